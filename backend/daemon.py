@@ -1,0 +1,27 @@
+"""What the long-running programs share: their log's form, and ending with their parent."""
+
+import logging
+import os
+import signal
+import threading
+
+FLAG = "--end-with-stdin"
+
+
+def begin(end_with_stdin: bool) -> None:
+    """With `end_with_stdin`, end as on SIGTERM once standard input closes.
+
+    That is how `labyard-server up` ends its children. Unlike a signal, it reaches one that runs
+    under sudo, and still works when the parent is killed.
+    """
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    for chatty in ("alembic", "asyncssh", "httpx", "uvicorn"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    if end_with_stdin:
+        threading.Thread(target=_end_with_stdin, daemon=True).start()
+
+
+def _end_with_stdin() -> None:
+    while os.read(0, 1024):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)

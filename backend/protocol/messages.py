@@ -1,0 +1,140 @@
+"""The messages between portal and agent.
+
+Orders and reports are whole pictures, never steps, so none can be lost or replayed. Unknown fields
+are ignored and new ones have defaults, so that the two sides can be upgraded one at a time.
+"""
+
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, IPvAnyAddress
+
+from backend.protocol.spec import Kind, Spec
+
+Id = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+"""Ids become file names and labels on machines, so their form is checked on arrival."""
+
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Text = Annotated[str, AfterValidator(lambda text: text[:2000])]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class EnrolmentRequest(Message):
+    token: str = Field(repr=False)
+    machine_id: Id | None = None
+    """Who it has been until now. Its disks are that machine's, so it cannot become another."""
+
+
+class Enrolled(Message):
+    lab_id: Id
+    machine_id: Id
+    machine_name: str
+    credential: str = Field(repr=False)
+
+
+class Inventory(Message):
+    """What a machine has, and what it offers of that."""
+
+    architecture: Text
+    cpu_vendor: Text
+    cpu_model: Text
+    cpu_flags: tuple[Text, ...]
+    found_cpus: Count
+    found_memory_bytes: Count
+    cpu_millis: Count
+    memory_bytes: Count
+    disk_bytes: Count
+    kinds: tuple[Kind, ...]
+
+
+class Hello(Message):
+    """The first word of each run of an agent. It outdates all that earlier runs still say."""
+
+    lab_id: Id
+    inventory: Inventory
+
+
+class Welcome(Message):
+    epoch: int
+    heartbeat_seconds: float
+
+
+class Wanted(StrEnum):
+    RUNNING = "running"
+    STOPPED = "stopped"
+
+
+class Owner(Message):
+    name: str
+    uid: int
+    gid: int
+
+
+class StartOrder(Message):
+    id: Id
+    wanted: Wanted
+    has_run: bool
+    """The portal has seen this start running, so people may be at work in it."""
+    environment_id: Id
+    name: str
+    owner: Owner
+    spec: Spec
+    disk_id: Id
+    disk_is_new: bool
+    """Only a new disk may be made. An empty one never stands in for one that is missing."""
+    host_key: str = Field(repr=False)
+    authority: str
+    """The public key that signs the gateway's certificates."""
+
+
+class Orders(Message):
+    lab_id: Id
+    starts: tuple[StartOrder, ...] = ()
+    disks_to_delete: tuple[Id, ...] = ()
+
+
+class Observed(StrEnum):
+    UNKNOWN = "unknown"
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+    @property
+    def has_ended(self) -> bool:
+        return self in (Observed.STOPPED, Observed.FAILED)
+
+
+class Endpoint(Message):
+    """Where the gateway finds an environment's sshd."""
+
+    address: IPvAnyAddress
+    port: int = Field(ge=1, le=65535)
+
+
+class StartReport(Message):
+    id: Id
+    observed: Observed
+    detail: Text = ""
+    endpoint: Endpoint | None = None
+
+
+class Condition(StrEnum):
+    PREPARING = "preparing"
+    READY = "ready"
+    BROKEN = "broken"
+
+
+class Report(Message):
+    epoch: Count
+    sequence: Count
+    condition: Condition
+    detail: Text = ""
+    free_disk_bytes: Count
+    starts: tuple[StartReport, ...] = ()
+    disks: tuple[Id, ...] = ()
+    deleted_disks: tuple[Id, ...] = ()

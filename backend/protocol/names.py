@@ -1,0 +1,59 @@
+"""Names of environments, machines, people and images, as typed and as kept."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from backend.protocol.quantities import quoted
+
+LONGEST_LABEL = 40
+
+_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?")
+_PERSON = re.compile(r"[a-z_][a-z0-9._-]{0,31}")
+_IMAGE_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_IMAGE = re.compile(
+    rf"(?:[a-zA-Z0-9][a-zA-Z0-9.-]*(?::[0-9]+)?/)?{_IMAGE_PART}(?:/{_IMAGE_PART})*"
+    r"(?::[A-Za-z0-9_][A-Za-z0-9_.-]{0,127})?(?:@sha256:[0-9a-f]{64})?"
+)
+
+
+def folded(name: str) -> str:
+    """The form in which a name is kept and looked up: case and spaces around it do not count."""
+    return name.strip().lower()
+
+
+def label(name: str) -> str:
+    name = folded(name)
+    if not name:
+        raise ValueError("must not be empty")
+    if len(name) > LONGEST_LABEL:
+        raise ValueError(f"may have at most {LONGEST_LABEL} characters, not {len(name)}")
+    if not _LABEL.fullmatch(name):
+        raise ValueError(
+            "may hold only the letters a to z, digits, and hyphens between them, "
+            f"not {quoted(name)}"
+        )
+    return name
+
+
+def person_name(name: str) -> str:
+    name = folded(name)
+    if not _PERSON.fullmatch(name):
+        raise ValueError(
+            "must start with a letter and have up to 32 of a to z, digits, dots, hyphens and "
+            f"underscores, not {quoted(name)}"
+        )
+    return name
+
+
+def image_name(name: str) -> str:
+    name = name.strip()
+    if len(name) > 255 or not _IMAGE.fullmatch(name):
+        raise ValueError(f"must be an image's name such as ubuntu:24.04, not {quoted(name)}")
+    return name
+
+
+Label = Annotated[str, AfterValidator(label)]
+PersonName = Annotated[str, AfterValidator(person_name)]
+ImageName = Annotated[str, AfterValidator(image_name)]

@@ -1,0 +1,48 @@
+"""Turns pydantic's findings into sentences that name the field."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from backend.protocol.quantities import quoted
+
+_ENDINGS = {
+    "missing": "is missing",
+    "string_type": "must be text",
+    "string_unicode": "must be valid Unicode text",
+    "string_too_short": "must have at least {min_length} characters",
+    "string_too_long": "may have at most {max_length} characters",
+    "too_long": "may have at most {max_length} items",
+    "int_type": "must be a whole number",
+    "int_parsing": "must be a whole number",
+    "int_parsing_size": "is too large",
+    "int_from_float": "must be a whole number",
+    "float_type": "must be a number",
+    "float_parsing": "must be a number",
+    "finite_number": "must be a number",
+    "bool_type": "must be true or false",
+    "bool_parsing": "must be true or false",
+    "list_type": "must be a list",
+    "model_type": "must be an object with named fields",
+    "model_attributes_type": "must be an object with named fields",
+    "literal_error": "must be {expected}",
+    "enum": "must be {expected}",
+    "greater_than": "must be more than {gt}",
+    "greater_than_equal": "must be at least {ge}",
+    "less_than": "must be less than {lt}",
+    "less_than_equal": "must be at most {le}",
+    "value_error": "{error}",
+}
+
+
+def field_name(path: Iterable[str | int]) -> str:
+    return ".".join(quoted(part)[1:-1] for part in path)
+
+
+def sentence(field: str, finding: Mapping[str, Any]) -> str:
+    """Repeats the input only where a validator of ours chose to: it may be a secret."""
+    if finding["type"] == "extra_forbidden":
+        return f"{field} is not a known field."
+    ending = _ENDINGS.get(finding["type"])
+    if ending is None:
+        return f"{field} is not valid: {finding['msg']}."
+    return f"{field} {ending.format(**finding.get('ctx', {}))}."
