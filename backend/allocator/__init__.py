@@ -1,0 +1,1 @@
+"""Decides where a spec goes, or why it cannot. Pure: no I/O and no clock."""
