@@ -1,0 +1,1 @@
+"""Tables, engine and locks: the only place that knows the SQL dialect."""

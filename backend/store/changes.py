@@ -1,0 +1,95 @@
+"""Wakes those who wait for a change, whichever process made it."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from sqlalchemy.exc import DBAPIError
+from sqlmodel import Session, func, select
+
+from backend.store.database import Database
+from backend.store.tables import Topic
+
+log = logging.getLogger(__name__)
+
+# This process's own writes wake the waiters at once. This is for other processes' writes.
+_SECONDS_BETWEEN_LOOKS = 0.25
+
+
+def announce(session: Session, *topics: str) -> None:
+    """Part of the writing transaction, so nobody wakes before the change can be read."""
+    if topics:
+        revision = (session.exec(select(func.max(Topic.revision))).one() or 0) + 1
+        for name in set(topics):
+            session.merge(Topic(name=name, revision=revision))
+
+
+class Watch:
+    def __init__(self, changes: "Changes") -> None:
+        self._changes = changes
+        self.changed = asyncio.Event()
+
+    async def wait(self, seconds: float) -> bool:
+        """Return after a change since the last call, or `seconds`. False once the portal ends."""
+        if not self._changes.closed:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.changed.wait(), seconds)
+        self.changed.clear()
+        return not self._changes.closed
+
+
+class Changes:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._watches: defaultdict[str, set[Watch]] = defaultdict(set)
+        self._look = asyncio.Event()
+        self.closed = False
+
+    @contextmanager
+    def watch(self, *topics: str) -> Iterator[Watch]:
+        """Begin to watch before you read, and no change falls between the two."""
+        watch = Watch(self)
+        for topic in topics:
+            self._watches[topic].add(watch)
+        try:
+            yield watch
+        finally:
+            for topic in topics:
+                self._watches[topic].discard(watch)
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+
+        def look_now() -> None:
+            loop.call_soon_threadsafe(self._look.set)
+
+        self._database.after_write = look_now
+        seen = 0
+        while not self.closed:
+            self._look.clear()
+            try:
+                for topic in await asyncio.to_thread(self._since, seen):
+                    seen = max(seen, topic.revision)
+                    self._wake(topic.name)
+            except DBAPIError as error:
+                log.warning("The database does not answer: %s", error.orig)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._look.wait(), _SECONDS_BETWEEN_LOOKS)
+        self._database.after_write = lambda: None
+
+    def close(self) -> None:
+        """End all waits, so that long polls and streams do not hold up the portal's end."""
+        self.closed = True
+        self._look.set()
+        for topic in self._watches:
+            self._wake(topic)
+
+    def _wake(self, topic: str) -> None:
+        for watch in self._watches.get(topic, ()):
+            watch.changed.set()
+
+    def _since(self, revision: int) -> list[Topic]:
+        with self._database.read() as session:
+            return list(session.exec(select(Topic).where(Topic.revision > revision)))

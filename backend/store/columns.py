@@ -1,0 +1,57 @@
+"""Kinds of column that the tables share."""
+
+import uuid
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import JSON, BigInteger, Column, Dialect, Enum, ForeignKey, TypeDecorator
+from sqlalchemy.types import String
+from sqlmodel import Field
+
+
+def new_id() -> str:
+    """Random, so that an id on a machine can never mean something else after a restore."""
+    return uuid.uuid4().hex
+
+
+def own_id() -> Any:
+    return Field(default_factory=new_id, primary_key=True)
+
+
+def id_of(table: str) -> Any:
+    # Checked at commit, so rows that refer to each other can be added in any order.
+    key = ForeignKey(f"{table}.id", deferrable=True, initially="DEFERRED")
+    return Field(sa_column=Column(String, key, nullable=False, index=True))
+
+
+def big(**options: Any) -> Any:
+    """A plain `int` has 32 bits on PostgreSQL."""
+    return Field(sa_type=BigInteger, **options)
+
+
+def word(words: type[StrEnum], **options: Any) -> Any:
+    """Kept as plain text, so that a new word needs no migration."""
+    kind = Enum(words, native_enum=False, length=32, values_callable=lambda e: [w.value for w in e])
+    return Field(sa_column=Column(kind, nullable=False), **options)
+
+
+def document(model: type[BaseModel], *, nullable: bool = False, **options: Any) -> Any:
+    return Field(sa_column=Column(Document(model), nullable=nullable), **options)
+
+
+class Document(TypeDecorator[BaseModel]):
+    """A frozen pydantic model, kept as JSON."""
+
+    impl = JSON(none_as_null=True)
+    cache_ok = True
+
+    def __init__(self, model: type[BaseModel]) -> None:
+        super().__init__()
+        self.model = model
+
+    def process_bind_param(self, value: BaseModel | None, dialect: Dialect) -> Any:
+        return None if value is None else value.model_dump(mode="json")
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> BaseModel | None:
+        return None if value is None else self.model.model_validate(value)

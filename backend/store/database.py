@@ -1,0 +1,60 @@
+"""The engine and its two kinds of transaction."""
+
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, event
+from sqlmodel import Session, create_engine
+
+_SECONDS_FOR_LOCK = 30
+
+
+class Database:
+    def __init__(self, file: Path) -> None:
+        file.touch(mode=0o600)
+        self.engine = create_engine(
+            URL.create("sqlite", database=str(file)),
+            connect_args={"timeout": _SECONDS_FOR_LOCK},
+            max_overflow=-1,
+            # Else a failed statement would put keys and digests in the log.
+            hide_parameters=True,
+        )
+        event.listen(self.engine, "connect", _configure)
+        event.listen(self.engine, "begin", _begin)
+        self.writer = self.engine.execution_options(writes=True)
+        # SQLite's own lock is what counts, but it waits by sleeping. This one wakes at once.
+        self._turn = threading.Lock()
+        self.after_write: Callable[[], None] = lambda: None
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        """One consistent picture. Never waits for a writer."""
+        with Session(self.engine) as session:
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """The only writer in the lab, across processes: what it reads stays true until it commits.
+
+        Do not wait for the network or a file in here.
+        """
+        with self._turn, Session(self.writer, expire_on_commit=False) as session, session.begin():
+            yield session
+        self.after_write()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def _configure(connection: sqlite3.Connection, _record: object) -> None:
+    connection.isolation_level = None  # We say BEGIN ourselves.
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin(connection: Connection) -> None:
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")

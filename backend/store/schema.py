@@ -1,0 +1,37 @@
+"""Brings a database up to this program's schema."""
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection
+from sqlalchemy.exc import DatabaseError
+
+from backend.store.database import Database
+
+
+class UnusableDatabase(Exception):
+    """Its text is the reason, as the end of a sentence."""
+
+
+def alembic_config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "migrations:.")
+    config.set_main_option("file_template", "%%(rev)s_%%(slug)s")
+    return config
+
+
+def upgrade(database: Database) -> None:
+    """All migrations in one transaction, so processes that start together take turns."""
+    try:
+        with database.writer.begin() as connection:
+            config = alembic_config(connection)
+            known = {step.revision for step in ScriptDirectory.from_config(config).walk_revisions()}
+            current = MigrationContext.configure(connection).get_current_revision()
+            if current is not None and current not in known:
+                raise UnusableDatabase(
+                    f"a newer Labyard wrote it (schema {current}). Run that one."
+                )
+            command.upgrade(config, "head")
+    except DatabaseError as error:
+        raise UnusableDatabase(f"{error.orig}.") from error
