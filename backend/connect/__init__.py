@@ -1,0 +1,1 @@
+"""SSH from the lab's own processes into an environment."""

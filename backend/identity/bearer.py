@@ -1,0 +1,14 @@
+"""Random secrets that are shown once and stored only as digests."""
+
+import hashlib
+import secrets
+
+
+def new_secret(kind: str) -> str:
+    """The prefix lets people, and scanners of repositories, see what a secret is."""
+    return f"labyard_{kind}_{secrets.token_hex(32)}"
+
+
+def digest(secret: str) -> str:
+    # 256 random bits need no slow hash.
+    return hashlib.sha256(secret.strip().encode(errors="replace")).hexdigest()

@@ -1,0 +1,1 @@
+"""Use cases, by noun. Each takes the acting person and checks permission itself."""

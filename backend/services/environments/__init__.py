@@ -1,0 +1,1 @@
+"""An environment's life, one transition to a file."""

@@ -1,0 +1,54 @@
+"""The one place where room is given out. It runs inside the caller's writing transaction."""
+
+from datetime import timedelta
+
+from sqlmodel import Session
+
+from backend.allocator.model import Refusal, Request
+from backend.allocator.place import place
+from backend.services import capacity
+from backend.services.errors import Conflict, Invalid
+from backend.services.lab import Lab
+from backend.store.tables import Disk, Environment, Lease, Start
+
+
+def admit(lab: Lab, session: Session, environment: Environment, disk: Disk | None) -> None:
+    """Give the environment a lease and a new start, and a disk if it has none."""
+    now, spec = lab.now(), environment.spec
+    duration = lab.settings.environments.default_duration
+    if environment.duration_seconds:
+        duration = timedelta(seconds=environment.duration_seconds)
+    request = Request(spec, now, now + duration, disk_on=disk.machine_id if disk else None)
+    answer = place(capacity.machines(lab, session), request, now)
+    if isinstance(answer, Refusal):
+        if answer.never:
+            raise Invalid(
+                answer.sentence, "never_fits", field=answer.field, machines=answer.reasons
+            )
+        raise Conflict(answer.sentence, "no_room", machines=answer.reasons)
+
+    machine_id = answer.machine.id
+    disk = disk or Disk(
+        environment_id=environment.id,
+        machine_id=machine_id,
+        size_bytes=spec.disk_bytes,
+        created_at=now,
+    )
+    lease = Lease(
+        machine_id=machine_id,
+        person_id=environment.owner_id,
+        cpu_millis=spec.cpu_millis,
+        memory_bytes=spec.memory_bytes,
+        starts_at=request.starts_at,
+        guaranteed_until=request.ends_at,
+    )
+    start = Start(
+        environment_id=environment.id,
+        machine_id=machine_id,
+        lease_id=lease.id,
+        disk_id=disk.id,
+        placement=answer.reason,
+        created_at=now,
+    )
+    environment.start_id = start.id
+    session.add_all([environment, disk, lease, start])

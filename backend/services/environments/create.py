@@ -1,0 +1,45 @@
+from backend.connect.keys import new_private_key
+from backend.protocol.quantities import quoted
+from backend.services.actors import Actor
+from backend.services.environments import records
+from backend.services.environments.admission import admit
+from backend.services.environments.request import NewEnvironment
+from backend.services.environments.view import EnvironmentView, view_of
+from backend.services.errors import Conflict, Invalid
+from backend.services.lab import Lab
+from backend.store.tables import Environment
+
+
+def create(lab: Lab, actor: Actor, request: NewEnvironment) -> EnvironmentView:
+    if request.datasets:
+        unknown = quoted(request.datasets[0])
+        raise Invalid(f"datasets names {unknown}, and this lab has no datasets.", field="datasets")
+    environment = Environment(
+        owner_id=actor.id,
+        name=request.name,
+        spec=request.spec(lab.settings.environments),
+        duration_seconds=int(request.duration.total_seconds()) if request.duration else None,
+        host_key=new_private_key(),
+        start_id="",
+        created_at=lab.now(),
+    )
+    with lab.database.write() as session:
+        same_name = (Environment.owner_id == actor.id, Environment.name == request.name)
+        for other in records.visible(session, actor, *same_name):
+            step = "Choose another name, or delete that one first"
+            if other.environment.delete_asked_at:
+                step = "It is being deleted: wait a moment, or choose another name"
+            raise Conflict(
+                f"The name {request.name} is taken by one of your environments. {step}.",
+                "name_taken",
+                field="name",
+            )
+        try:
+            admit(lab, session, environment, disk=None)
+        except Conflict as refusal:
+            if request.queue:
+                refusal.detail += " This lab has no queue to wait in."
+            raise
+        record = records.find(session, actor, request.name)
+        record.announce(session)
+        return view_of(lab, actor, record)

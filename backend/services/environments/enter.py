@@ -1,0 +1,58 @@
+from sqlmodel import Session
+
+from backend.connect.environment import Door
+from backend.services.actors import Actor
+from backend.services.environments import records
+from backend.services.environments.records import Record
+from backend.services.environments.view import is_stopping, state_of
+from backend.services.errors import Conflict, Forbidden, NotFound
+from backend.services.lab import Lab
+from backend.store.tables import Environment
+
+
+def enter(lab: Lab, actor: Actor, name: str | None, owner: str | None = None) -> Door:
+    """Without a name, the person's only environment."""
+    with lab.database.read() as session:
+        record = records.find(session, actor, name, owner) if name else _only(lab, session, actor)
+    environment, start = record.environment, record.start
+    # Admins may stop and delete anything, but whoever is inside acts as the owner.
+    if record.owner.id != actor.id:
+        raise Forbidden(f"Only {record.owner.name} may enter {environment.name}.")
+    # A silent machine is worth a try: its agent may be down while its environments run.
+    if start.ended_at or is_stopping(start) or not start.ran_at or not start.endpoint:
+        raise Conflict(_why_closed(lab, record), "not_running")
+    return Door(
+        environment_id=environment.id,
+        name=environment.name,
+        account=record.owner.name,
+        visitor=actor.name,
+        endpoint=start.endpoint,
+        host_key=environment.host_key,
+    )
+
+
+def _only(lab: Lab, session: Session, actor: Actor) -> Record:
+    mine = records.visible(session, actor, Environment.owner_id == actor.id)
+    if not mine:
+        raise NotFound(f"You have no environment yet. Ask for one at {lab.settings.portal.url}.")
+    if len(mine) > 1:
+        names = ", ".join(f"{actor.name}+{record.environment.name}" for record in mine)
+        raise Conflict(f"You have several environments. Sign in as one of: {names}.")
+    return mine[0]
+
+
+def _why_closed(lab: Lab, record: Record) -> str:
+    name = record.environment.name
+    match state_of(lab, record):
+        case "stopped":
+            return f"{name} is stopped. Start it in the portal, or with: labyard start {name}"
+        case "failed":
+            return f"{name} failed to start. {record.start.detail}"
+        case "starting":
+            return f"{name} is still starting. Try again in a moment."
+        case "unknown":
+            return f"The machine of {name} is not reporting. Try again later."
+        case "deleting":
+            return f"{name} is being deleted."
+        case _:
+            return f"{name} is stopping."

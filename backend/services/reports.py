@@ -1,0 +1,93 @@
+"""Takes in what agents see. Nothing else changes observed state, or frees room."""
+
+from datetime import datetime
+
+from sqlmodel import Session, col, select
+
+from backend.protocol.messages import Hello, Observed, Report, StartReport, Welcome
+from backend.services import capacity, topics
+from backend.services.actors import Agent
+from backend.services.environments.delete import finish_deletion
+from backend.services.errors import Conflict
+from backend.services.lab import Lab
+from backend.store.changes import announce
+from backend.store.tables import Disk, Environment, Lease, Machine, Start
+
+
+def greet(lab: Lab, agent: Agent, hello: Hello) -> Welcome:
+    if hello.lab_id != lab.id:
+        raise Conflict("This machine belongs to another lab.", "other_lab")
+    with lab.database.write() as session:
+        machine = session.get_one(Machine, agent.machine_id)
+        machine.inventory = hello.inventory
+        machine.epoch += 1
+        machine.sequence = 0
+        announce(session, topics.ROOM)
+    # Several heartbeats in a row must be lost before a machine counts as offline.
+    heartbeat = lab.settings.portal.offline_after.total_seconds() / 5
+    return Welcome(epoch=machine.epoch, heartbeat_seconds=heartbeat)
+
+
+def record(lab: Lab, agent: Agent, report: Report) -> None:
+    with lab.database.write() as session:
+        machine, now = session.get_one(Machine, agent.machine_id), lab.now()
+        if report.epoch != machine.epoch:
+            raise Conflict("Another run of this machine's agent has said hello.", "outdated")
+        if report.sequence <= machine.sequence:
+            return  # Overtaken on its way by a later report.
+        state_before = capacity.state_of(lab, machine)
+        machine.sequence, machine.seen_at = report.sequence, now
+        machine.condition, machine.detail = report.condition, report.detail
+        machine.free_disk_bytes = report.free_disk_bytes
+
+        changed = _record_disks(session, machine, report, now)
+        seen = {start.id: start for start in report.starts}
+        starts = session.exec(
+            select(Start).where(Start.machine_id == machine.id, col(Start.ended_at).is_(None))
+        ).all()
+        changed |= {
+            start.environment_id
+            for start in starts
+            if start.id in seen and _record_start(session, start, seen[start.id], now)
+        }
+        if capacity.state_of(lab, machine) != state_before:
+            changed |= {start.environment_id for start in starts}
+        elif not changed:
+            return
+        owners = session.exec(select(Environment.owner_id).where(col(Environment.id).in_(changed)))
+        announce(session, topics.ROOM, topics.orders(machine.id), *map(topics.environments, owners))
+
+
+def _record_start(session: Session, start: Start, seen: StartReport, now: datetime) -> bool:
+    # An agent that cannot see into Docker names no address, and the last one may still serve.
+    endpoint = seen.endpoint or start.endpoint
+    if (start.observed, start.detail, start.endpoint) == (seen.observed, seen.detail, endpoint):
+        return False
+    start.observed, start.detail, start.endpoint = seen.observed, seen.detail, endpoint
+    if seen.observed is Observed.RUNNING:
+        start.ran_at = start.ran_at or now
+    if seen.observed.has_ended:
+        start.ended_at = now
+        session.get_one(Lease, start.lease_id).released_at = now
+        disk = session.get_one(Disk, start.disk_id)
+        if disk.made_at is None and start.ran_at is None:
+            # It never came to be, so it must not hold room or tie the next start to this machine.
+            disk.delete_asked_at = disk.delete_asked_at or now
+    return True
+
+
+def _record_disks(session: Session, machine: Machine, report: Report, now: datetime) -> set[str]:
+    """Return the ids of the environments whose disks have changed."""
+    changed = set()
+    present, deleted = set(report.disks), set(report.deleted_disks)
+    for disk in session.exec(
+        select(Disk).where(Disk.machine_id == machine.id, col(Disk.deleted_at).is_(None))
+    ).all():
+        if disk.id in present and disk.made_at is None:
+            disk.made_at = now
+            changed.add(disk.environment_id)
+        if disk.id in deleted and disk.delete_asked_at:
+            disk.deleted_at = now
+            changed.add(disk.environment_id)
+            finish_deletion(session, session.get_one(Environment, disk.environment_id), now)
+    return changed
