@@ -1,0 +1,106 @@
+"""`labyard-agent`."""
+
+import argparse
+import fcntl
+import os
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+
+from agent import inventory, membership
+from agent.loops import Agent, patiently
+from agent.membership import Membership
+from agent.portal import Portal, PortalError
+from backend import daemon, settings
+from backend.protocol.messages import Hello
+from backend.provisioners.docker.container import Host
+from backend.provisioners.docker.provisioner import DockerProvisioner
+
+
+class AgentError(Exception):
+    pass
+
+
+def main() -> None:
+    # argparse, since every megabyte of an idle agent is taken from each machine for good.
+    parser = argparse.ArgumentParser(
+        prog="labyard-agent", description="Runs a Labyard lab's environments on this machine."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    joining = commands.add_parser("enrol", help="join a lab with a one-time token")
+    joining.set_defaults(command=_enrol)
+    joining.add_argument("--portal", required=True, metavar="URL")
+    joining.add_argument("--token", required=True, help="from `labyard admin add-machine`")
+    running = commands.add_parser("run", help="run in the foreground")
+    running.set_defaults(command=_run)
+    running.add_argument("--portal", metavar="URL", help="in place of the one it enrolled with")
+    running.add_argument("--token-file", type=Path, help="enrol with this first, if not enrolled")
+    running.add_argument("--config", type=Path, default=Path("/etc/labyard", settings.FILE_NAME))
+    running.add_argument(daemon.FLAG, action="store_true", help=argparse.SUPPRESS)
+    for command in (joining, running):
+        command.add_argument(
+            "--state-dir",
+            type=Path,
+            default=Path("/var/lib/labyard-agent"),
+            help="where the credential and people's disks are kept (%(default)s)",
+        )
+    arguments = parser.parse_args()
+    try:
+        if os.geteuid() != 0:
+            raise AgentError("The agent mounts disks, so it must run as root. Use sudo.")
+        folder = arguments.state_dir.resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        # Images unpacked in here hold setuid programs, and disks hold people's files.
+        folder.chmod(0o700)
+        arguments.command(arguments, folder)
+    except (AgentError, PortalError, settings.SettingsError) as error:
+        sys.exit(f"labyard-agent: {error}")
+
+
+def _enrol(arguments: argparse.Namespace, folder: Path) -> None:
+    member = _join(folder, arguments.portal, arguments.token)
+    print(f"This machine is {member.machine_name} in the lab. Now start: labyard-agent run")
+
+
+def _join(folder: Path, url: str, token: str) -> Membership:
+    url = url.strip().rstrip("/")
+    earlier = membership.load(folder)
+    enrolled = Portal(url).enrol(token, earlier.machine_id if earlier else None)
+    member = Membership(portal=url, **enrolled.model_dump())
+    membership.save(folder, member)
+    return member
+
+
+def _run(arguments: argparse.Namespace, folder: Path) -> None:
+    # There is nothing to tidy: environments run on, and the next run takes over from any point.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.umask(0o022)
+    daemon.begin(arguments.end_with_stdin)
+    machine = settings.load(arguments.config).machine
+    try:
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise AgentError(f"Another agent is running on {folder}.") from None
+    member = membership.load(folder)
+    if member is None and arguments.portal and arguments.token_file:
+        member = _join(folder, arguments.portal, arguments.token_file.read_text())
+    if member is None:
+        raise AgentError("This machine is in no lab. First run: labyard-agent enrol")
+
+    portal = Portal((arguments.portal or member.portal).rstrip("/"), member.credential)
+    host = Host(
+        machine_id=member.machine_id,
+        address=machine.address or patiently(portal.own_address),
+        pids=machine.pids,
+        stop_grace_seconds=int(machine.stop_grace.total_seconds()),
+    )
+    provisioner = DockerProvisioner(folder, host, machine.base_image)
+    found = inventory.take(machine, folder, (provisioner.kind,))
+    Agent(
+        portal,
+        provisioner,
+        Hello(lab_id=member.lab_id, inventory=found),
+        inventory.offered_cores(found, os.sched_getaffinity(0)),
+        partial(inventory.free_disk_bytes, machine, folder),
+    ).run()

@@ -1,0 +1,57 @@
+"""What this machine has, and how much of it goes to the lab."""
+
+import math
+import os
+import platform
+import shutil
+from pathlib import Path
+
+import psutil
+
+from backend.protocol.messages import Inventory
+from backend.protocol.quantities import MIB
+from backend.protocol.spec import Kind
+from backend.settings import MachineSettings
+
+_VENDORS = {"GenuineIntel": "intel", "AuthenticAMD": "amd", "0x41": "arm", "0x4e": "nvidia"}
+
+
+def take(settings: MachineSettings, folder: Path, kinds: tuple[Kind, ...]) -> Inventory:
+    vendor, model, flags = read_processor(Path("/proc/cpuinfo").read_text())
+    cpus, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory().total
+    share = 1 - settings.hold_back
+    disk = shutil.disk_usage(folder).total * share * settings.disk_overcommit
+    return Inventory(
+        architecture=platform.machine(),
+        cpu_vendor=vendor,
+        cpu_model=model,
+        cpu_flags=flags,
+        found_cpus=cpus,
+        found_memory_bytes=memory,
+        # On a machine with one CPU, holding back a tenth would leave room for no usual request.
+        cpu_millis=settings.cpus or max(1000, round(cpus * 1000 * share)),
+        memory_bytes=settings.memory or int(memory * share) // MIB * MIB,
+        disk_bytes=settings.disk or int(disk) // MIB * MIB,
+        kinds=kinds,
+    )
+
+
+def free_disk_bytes(settings: MachineSettings, folder: Path) -> int:
+    return int(shutil.disk_usage(folder).free * (1 - settings.hold_back))
+
+
+def offered_cores(inventory: Inventory, cores: set[int]) -> list[int]:
+    """The highest ones. The lowest, where the host's own work tends to run, are held back."""
+    return sorted(cores)[-math.ceil(inventory.cpu_millis / 1000) :]
+
+
+def read_processor(cpuinfo: str) -> tuple[str, str, tuple[str, ...]]:
+    """Vendor, model, and the flags that every core has."""
+    rows = [line.partition(":") for line in cpuinfo.splitlines()]
+
+    def values(*names: str) -> list[str]:
+        return [value.strip() for name, _, value in rows if name.strip() in names] or [""]
+
+    vendor = values("vendor_id", "CPU implementer")[0]
+    flags = set.intersection(*(set(line.split()) for line in values("flags", "Features")))
+    return _VENDORS.get(vendor, vendor), values("model name", "CPU part")[0], tuple(sorted(flags))

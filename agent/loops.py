@@ -1,0 +1,130 @@
+"""The running agent: one thread reconciles, and three others wait on the portal and the engine."""
+
+import itertools
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import suppress
+from typing import NoReturn, TypeVar
+
+from agent.portal import Portal, PortalError
+from agent.reconciler import Picture, Reconciler
+from backend.protocol.messages import Hello, Orders, Report, Welcome
+from backend.provisioners.interface import Provisioner, ProvisionError
+from backend.provisioners.waiting import in_thread
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# Events drive the passes. This pace is for retries, and for anything that sends no event.
+_SECONDS_BETWEEN_PASSES = 5
+_SECONDS_BETWEEN_REPORTS = 0.02
+
+
+def patiently(call: Callable[[], T]) -> T:
+    """Call the portal until it answers. Its absence is never a reason to do anything here."""
+    complaint, pause = "", 0.1
+    while True:
+        try:
+            answer = call()
+        except PortalError as error:
+            if str(error) != complaint:
+                log.warning("%s Trying again.", complaint := str(error))
+            time.sleep(pause)
+            pause = min(2 * pause, 2)
+        else:
+            if complaint:
+                log.info("The portal answers.")
+            return answer
+
+
+class Agent:
+    def __init__(
+        self,
+        portal: Portal,
+        provisioner: Provisioner,
+        hello: Hello,
+        offered_cores: Sequence[int],
+        free_disk_bytes: Callable[[], int],
+    ) -> None:
+        self._portal = portal
+        self._provisioner = provisioner
+        self._hello = hello
+        self._free_disk_bytes = free_disk_bytes
+        self._pass_due = threading.Event()
+        self._report_due = threading.Event()
+        self._reconciler = Reconciler(provisioner, offered_cores, self._pass_due.set)
+        self._orders: Orders | None = None
+        self._picture: Picture | None = None
+        self._sequence = itertools.count(1)
+
+    def run(self) -> NoReturn:
+        # Before the first orders are read, so that no word of an earlier run can outdate them.
+        self._welcome = patiently(self._say_hello)
+        loops = (self._follow_orders, self._follow_engine, self._reconcile, self._report)
+        ended = wait([in_thread(loop) for loop in loops], return_when=FIRST_COMPLETED).done
+        # Half an agent would go on looking healthy. End, and be started again.
+        raise RuntimeError("One of the agent's loops has ended.") from ended.pop().exception()
+
+    def _say_hello(self) -> Welcome:
+        return self._portal.hello(self._hello)
+
+    def _follow_orders(self) -> None:
+        tag = ""
+
+        def ask() -> tuple[str, Orders | None]:
+            new_tag, orders = self._portal.orders(tag)
+            if orders and orders.lab_id != self._hello.lab_id:
+                raise PortalError("The portal is another lab's, so its orders are ignored.")
+            return new_tag, orders
+
+        while True:
+            tag, orders = patiently(ask)
+            if orders:
+                self._orders = orders
+                self._pass_due.set()
+
+    def _follow_engine(self) -> None:
+        while True:
+            # The pass that follows finds out what is wrong, and reports it.
+            with suppress(ProvisionError):
+                self._provisioner.watch(self._pass_due.set)
+            self._pass_due.set()
+            time.sleep(1)
+
+    def _reconcile(self) -> None:
+        while True:
+            self._pass_due.wait(_SECONDS_BETWEEN_PASSES)
+            self._pass_due.clear()
+            if (
+                self._orders
+                and (picture := self._reconciler.run_pass(self._orders)) != self._picture
+            ):
+                self._picture = picture
+                self._report_due.set()
+
+    def _report(self) -> None:
+        while True:
+            self._report_due.wait(self._welcome.heartbeat_seconds)
+            patiently(self._send_report)
+            time.sleep(_SECONDS_BETWEEN_REPORTS)
+
+    def _send_report(self) -> None:
+        self._report_due.clear()
+        if self._picture is None:
+            return
+        report = Report(
+            epoch=self._welcome.epoch,
+            sequence=next(self._sequence),
+            free_disk_bytes=self._free_disk_bytes(),
+            **vars(self._picture),
+        )
+        try:
+            self._portal.report(report)
+        except PortalError as error:
+            if error.code == "outdated":  # As after the portal's database was restored.
+                self._welcome = self._say_hello()
+            raise

@@ -1,0 +1,115 @@
+"""One start's way from its order to its end."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+from backend.protocol.messages import Observed, StartOrder, StartReport, Wanted
+from backend.provisioners.interface import Cancelled, Instance, Provisioner, ProvisionError
+from backend.provisioners.waiting import in_thread
+
+log = logging.getLogger(__name__)
+
+SECONDS_BEFORE_RETRY = 2.0
+
+
+class Start:
+    """Only the reconciler's thread calls this. Slow work runs in one further thread at a time.
+
+    All of it may be lost: the order and the instance's labels are enough to go on from.
+    """
+
+    def __init__(self, provisioner: Provisioner, wake: Callable[[], None]) -> None:
+        self._provisioner = provisioner
+        self._wake = wake
+        self._work: Future[str | None] | None = None
+        self._cancel = threading.Event()
+        self._observed = Observed.STARTING
+        self._step = ""
+        self._detail = ""
+        self._failure = ""
+        self._retry_at = 0.0
+        self.claim: tuple[int, Sequence[int]] | None = None
+        """The amount of CPU and the cores that it was given."""
+
+    @property
+    def is_busy(self) -> bool:
+        return self._work is not None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._observed.has_ended
+
+    def collect(self) -> None:
+        """Take in finished work. Call it before looking at the instances, which that changed."""
+        if self._work is None or not self._work.done():
+            return
+        work, self._work = self._work, None
+        error = work.exception()
+        if self._observed is Observed.STARTING:
+            if error is None:
+                self._observed = Observed.RUNNING
+            elif not isinstance(error, Cancelled):
+                self._failure = sentence_for(error)
+        elif error:
+            # It has not ended until we know that it has, so its room stays taken.
+            self._detail = sentence_for(error)
+            self._retry_at = time.monotonic() + SECONDS_BEFORE_RETRY
+        elif self._failure:
+            self._observed, self._detail = Observed.FAILED, self._failure
+        else:
+            self._observed, self._detail = Observed.STOPPED, work.result() or ""
+
+    def advance(
+        self,
+        order: StartOrder,
+        instance: Instance | None,
+        pick_cores: Callable[[int], Sequence[int]] | None,
+    ) -> None:
+        """Take the next step, if there is one. Without `pick_cores`, nothing can start yet."""
+        if order.wanted is Wanted.STOPPED:
+            self._cancel.set()
+        if self.is_busy or self.has_ended:
+            return
+        if self._observed is Observed.STARTING and order.has_run:
+            self._observed = Observed.RUNNING
+        has_died = self._observed is Observed.RUNNING and not (instance and instance.alive)
+        if (
+            self._cancel.is_set()
+            or self._failure
+            or has_died
+            or self._observed is Observed.STOPPING
+        ):
+            self._observed = Observed.STOPPING
+            if time.monotonic() >= self._retry_at:
+                self._begin(lambda: self._provisioner.stop(order))
+        elif self._observed is Observed.STARTING and pick_cores:
+            amount = order.spec.cpu_millis
+            cores = instance.cores if instance else pick_cores(amount)
+            self.claim = amount, cores
+            self._begin(lambda: self._provisioner.start(order, cores, self._progress, self._cancel))
+
+    def report(self, start_id: str, instance: Instance | None) -> StartReport:
+        is_running = self._observed is Observed.RUNNING
+        endpoint = instance.endpoint if instance and is_running else None
+        detail = self._step if self._observed is Observed.STARTING else self._detail
+        return StartReport(id=start_id, observed=self._observed, detail=detail, endpoint=endpoint)
+
+    def _begin(self, work: Callable[[], str | None]) -> None:
+        self._work = in_thread(work)
+        self._work.add_done_callback(lambda _: self._wake())
+
+    def _progress(self, step: str) -> None:
+        # A fetch that a stop cut short goes on talking, so this is not the detail itself.
+        self._step = step
+        self._wake()
+
+
+def sentence_for(error: BaseException) -> str:
+    if isinstance(error, ProvisionError):
+        log.warning("%s", error)
+        return str(error)
+    log.error("A fault in the agent", exc_info=error)
+    return f"The machine's agent met a fault of its own ({type(error).__name__}). See its log."

@@ -1,0 +1,1 @@
+"""Runs environments on a machine, behind one small interface. Knows no database."""

@@ -1,0 +1,1 @@
+"""Containers on the machine's own Docker, each around a disk of ours."""

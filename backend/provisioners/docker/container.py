@@ -1,0 +1,113 @@
+"""How a start is described to Docker, and read back from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.types import LogConfig, Mount
+
+from backend.protocol.messages import Endpoint, StartOrder
+from backend.provisioners.docker import kit, network, start_files
+from backend.provisioners.docker.handover import LANDING
+from backend.provisioners.interface import Instance
+
+MACHINE_LABEL = "labyard.machine"
+START_LABEL = "labyard.start"
+
+_CPU_PERIOD = 100_000
+_SSH = f"{start_files.SSH_PORT}/tcp"
+
+
+@dataclass(frozen=True)
+class Host:
+    """What all containers on this machine have in common."""
+
+    machine_id: str
+    address: IPv4Address | IPv6Address
+    """Where the gateway reaches this machine."""
+    pids: int
+    stop_grace_seconds: int
+
+
+def name_of(start_id: str) -> str:
+    return f"labyard-{start_id}"
+
+
+def create(
+    api: docker.APIClient,
+    host: Host,
+    order: StartOrder,
+    cores: Sequence[int],
+    kit_folder: Path,
+    start_folder: Path,
+) -> None:
+    spec = order.spec
+    cpuset = ",".join(map(str, cores))
+    # Whole CPUs are held by the cpuset alone, which never throttles.
+    needs_quota = spec.cpu_millis < 1000 * len(cores)
+    api.create_container(
+        kit.EMPTY_IMAGE,
+        name=name_of(order.id),
+        hostname=order.name,
+        entrypoint=[f"{kit.INSIDE}/bin/busybox", "sh", f"{start_files.INSIDE}/init"],
+        ports=[start_files.SSH_PORT],
+        stop_timeout=host.stop_grace_seconds,
+        labels={
+            MACHINE_LABEL: host.machine_id,
+            START_LABEL: order.id,
+            "labyard.disk": order.disk_id,
+            "labyard.cpu-millis": str(spec.cpu_millis),
+            "labyard.cores": cpuset,
+            "labyard.owner": order.owner.name,
+            "labyard.environment": order.name,
+        },
+        host_config=api.create_host_config(
+            cpuset_cpus=cpuset,
+            cpu_period=_CPU_PERIOD if needs_quota else None,
+            cpu_quota=spec.cpu_millis * _CPU_PERIOD // 1000 if needs_quota else None,
+            cpu_shares=min(spec.cpu_millis * 1024 // 1000, 262_144),
+            mem_limit=spec.memory_bytes,
+            memswap_limit=spec.memory_bytes,
+            shm_size=spec.memory_bytes // 2,
+            pids_limit=host.pids,
+            cap_drop=["NET_RAW", "MKNOD"],
+            userns_mode="host",
+            init=False,
+            network_mode=network.NAME,
+            # A gateway on this very host dials the container itself. A port on loopback would go
+            # through Docker's proxy, and its connections would not outlive a restart of Docker.
+            port_bindings={} if host.address.is_loopback else {_SSH: (str(host.address),)},
+            mounts=[
+                Mount(kit.INSIDE, str(kit_folder), type="bind", read_only=True),
+                Mount(start_files.INSIDE, str(start_folder), type="bind", read_only=True),
+            ],
+            tmpfs={LANDING: "size=4k", "/run": "mode=755,exec"},
+            log_config=LogConfig(type="local", config={"max-size": "1m", "max-file": "2"}),
+        ),
+    )
+
+
+def instance_of(listed: dict[str, Any]) -> Instance:
+    """Read one row of Docker's list of containers."""
+    labels = listed["Labels"]
+    return Instance(
+        start_id=labels[START_LABEL],
+        disk_id=labels["labyard.disk"],
+        alive=listed["State"] not in ("created", "exited", "dead", "removing"),
+        cpu_millis=int(labels["labyard.cpu-millis"]),
+        cores=tuple(map(int, labels["labyard.cores"].split(","))),
+        endpoint=_endpoint(listed),
+    )
+
+
+def _endpoint(listed: dict[str, Any]) -> Endpoint | None:
+    for port in listed["Ports"] or []:
+        if port.get("PublicPort") and port["PrivatePort"] == start_files.SSH_PORT:
+            return Endpoint(address=ip_address(port["IP"]), port=port["PublicPort"])
+    attached = listed["NetworkSettings"]["Networks"].get(network.NAME, {})
+    if address := attached.get("IPAddress"):
+        return Endpoint(address=ip_address(address), port=start_files.SSH_PORT)
+    return None

@@ -1,0 +1,23 @@
+#!/bin/sh
+# Runs once, in a container of the default image. It copies busybox and OpenSSH's server, with
+# their libraries and loader, to where every environment finds them, whatever its own image holds.
+set -eu
+kit=/.labyard/kit
+mkdir -p $kit/bin $kit/lib $kit/ssh
+
+cp "$(command -v busybox)" $kit/bin/busybox
+$kit/bin/busybox --install -s $kit/bin
+
+# From OpenSSH 9.8 on, sshd runs helper programs.
+for program in /usr/sbin/sshd /usr/lib/openssh/sshd-session /usr/lib/openssh/sshd-auth; do
+    [ -e $program ] || continue
+    cp $program $kit/ssh/
+    ldd $program | grep -o '/[^ ]*' | xargs cp -L -t $kit/lib
+done
+loader=$kit/lib/$(basename "$(patchelf --print-interpreter /usr/sbin/sshd)")
+for program in "$kit"/ssh/*; do
+    patchelf --set-interpreter "$loader" "$program"
+    # An RPATH, unlike a RUNPATH, also holds for the libraries' own libraries.
+    patchelf --force-rpath --set-rpath $kit/lib "$program"
+done
+chmod -R a+rX,go-w $kit
