@@ -1,0 +1,54 @@
+from fastapi import APIRouter
+
+from backend.api.callers import Caller
+from backend.api.lists import Items
+from backend.services.environments import view
+from backend.services.environments.create import create
+from backend.services.environments.delete import delete
+from backend.services.environments.request import NewEnvironment
+from backend.services.environments.start import start
+from backend.services.environments.stop import stop
+from backend.services.environments.view import EnvironmentView
+from backend.web.dependencies import TheLab
+
+router = APIRouter(prefix="/environments", tags=["environments"])
+
+
+@router.post("", status_code=201)
+def create_environment(body: NewEnvironment, actor: Caller, lab: TheLab) -> EnvironmentView:
+    return create(lab, actor, body)
+
+
+@router.get("")
+def list_environments(
+    actor: Caller, lab: TheLab, owner: str | None = None, everyone: bool = False
+) -> Items[EnvironmentView]:
+    return Items(items=view.listing(lab, actor, owner, everyone))
+
+
+@router.get("/{name}")
+def show_environment(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+) -> EnvironmentView:
+    return view.show(lab, actor, name, owner)
+
+
+@router.post("/{name}/stop", status_code=202)
+def stop_environment(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+) -> EnvironmentView:
+    return stop(lab, actor, name, owner)
+
+
+@router.post("/{name}/start", status_code=202)
+def start_environment(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+) -> EnvironmentView:
+    return start(lab, actor, name, owner)
+
+
+@router.delete("/{name}", status_code=202)
+def delete_environment(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+) -> EnvironmentView:
+    return delete(lab, actor, name, owner)

@@ -1,0 +1,14 @@
+from fastapi import APIRouter
+
+from backend.api import account, agents, environments, machines, people
+from backend.web.problems import ProblemView
+
+PREFIX = "/api/v1"
+
+_PROBLEM = {"application/problem+json": {"schema": ProblemView.model_json_schema()}}
+
+router = APIRouter(
+    prefix=PREFIX, responses={"4XX": {"description": "A refusal", "content": _PROBLEM}}
+)
+for part in (account, environments, machines, people, agents):
+    router.include_router(part.router)

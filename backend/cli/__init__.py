@@ -1,0 +1,1 @@
+"""`labyard-server`: puts the parts together."""

@@ -1,0 +1,2 @@
+class CommandError(Exception):
+    """Its text is a sentence for whoever typed the command."""

@@ -1,0 +1,132 @@
+"""The commands of `labyard-server`. Each imports what it needs, so `--help` is quick."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from backend import daemon, settings
+from backend.cli.errors import CommandError
+from backend.services.errors import Problem
+
+if TYPE_CHECKING:
+    from backend.services.lab import Lab
+
+app = typer.Typer(
+    help="Runs a Labyard lab.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_DEFAULT_FOLDER = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "labyard")
+
+DataDir = Annotated[Path, typer.Option(help="Holds the database, the keys and labyard.toml.")]
+Port = Annotated[int | None, typer.Option(min=1, max=65535, help="The portal's port (8000).")]
+SshPort = Annotated[int | None, typer.Option(min=1, max=65535, help="The gateway's port (2222).")]
+EndWithStdin = Annotated[bool, typer.Option(daemon.FLAG, hidden=True)]
+
+
+@app.command()
+def up(data_dir: DataDir = _DEFAULT_FOLDER, port: Port = None, ssh_port: SshPort = None) -> None:
+    """Run portal, gateway and an agent for this machine, in the foreground."""
+    from backend.cli.up import Up
+
+    Up(_open(data_dir, port, ssh_port), data_dir.expanduser().resolve()).run()
+
+
+@app.command()
+def portal(
+    data_dir: DataDir = _DEFAULT_FOLDER,
+    port: Port = None,
+    ssh_port: SshPort = None,
+    end_with_stdin: EndWithStdin = False,
+) -> None:
+    """Run the pages and the API."""
+    from backend.cli.portal import PortalServer
+
+    daemon.begin(end_with_stdin)
+    PortalServer(_open(data_dir, port, ssh_port)).run()
+
+
+@app.command()
+def gateway(
+    data_dir: DataDir = _DEFAULT_FOLDER,
+    port: Port = None,
+    ssh_port: SshPort = None,
+    end_with_stdin: EndWithStdin = False,
+) -> None:
+    """Run the SSH front door."""
+    import uvloop
+
+    from backend.gateway.server import listen
+
+    async def serve() -> None:
+        try:
+            acceptor = await listen(lab)
+        except OSError as error:
+            raise CommandError(f"The gateway cannot listen: {error.strerror}.") from None
+        await acceptor.wait_closed()
+
+    daemon.begin(end_with_stdin)
+    lab = _open(data_dir, port, ssh_port)
+    uvloop.run(serve())
+
+
+@app.command()
+def add_admin(name: str, data_dir: DataDir = _DEFAULT_FOLDER, port: Port = None) -> None:
+    """Make a local admin account, and print a link to sign in with."""
+    from backend.services import browsers, people
+    from backend.services.actors import OPERATOR
+
+    lab = _open(data_dir, port)
+    people.add(lab, OPERATOR, people.NewPerson.typed({"name": name, "role": "admin"}))
+    print(browsers.make_link(lab, OPERATOR, name))
+
+
+@app.command()
+def sign_in_link(name: str, data_dir: DataDir = _DEFAULT_FOLDER, port: Port = None) -> None:
+    """Print a link that signs a browser in once."""
+    from backend.services import browsers
+    from backend.services.actors import OPERATOR
+
+    print(browsers.make_link(_open(data_dir, port, must_exist=True), OPERATOR, name))
+
+
+@app.command()
+def token(name: str, data_dir: DataDir = _DEFAULT_FOLDER) -> None:
+    """Print a new API token for a person."""
+    from backend.services import tokens
+    from backend.services.actors import OPERATOR
+
+    request = tokens.NewToken(name="labyard-server token")
+    print(tokens.create_for(_open(data_dir, must_exist=True), OPERATOR, name, request).token)
+
+
+def _open(
+    folder: Path, port: int | None = None, ssh_port: int | None = None, must_exist: bool = False
+) -> "Lab":
+    from backend.services.lab import DATABASE_NAME, Lab
+    from backend.store.schema import UnusableDatabase
+
+    folder = folder.expanduser()
+    try:
+        if must_exist and not (folder / DATABASE_NAME).exists():
+            raise CommandError(f"There is no lab in {folder}. Name its folder with --data-dir.")
+        read = settings.load(folder / settings.FILE_NAME)
+        return Lab.open(folder, read.with_ports(port, ssh_port))
+    except UnusableDatabase as error:
+        raise CommandError(f"{folder / DATABASE_NAME} cannot be used: {error}") from None
+    except OSError as error:
+        raise CommandError(
+            f"{error.filename or folder} cannot be used: {error.strerror}."
+        ) from None
+
+
+def main() -> None:
+    try:
+        app(prog_name="labyard-server")
+    except (CommandError, Problem, settings.SettingsError) as error:
+        sys.exit(f"labyard-server: {error}")

@@ -1,0 +1,79 @@
+"""The portal: the API and the pages in one application, and the server that runs it."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from backend.api import routes as api
+from backend.pages import routes as pages
+from backend.pages.rendering import problem_page
+from backend.services.errors import Problem
+from backend.services.lab import Lab
+from backend.web.guards import Guards
+from backend.web.problems import as_problem, json_response
+
+
+def application(lab: Lab) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        waking = asyncio.create_task(lab.changes.run())
+        yield
+        await waking
+
+    app = FastAPI(
+        title="Labyard",
+        version=version("labyard-server"),
+        lifespan=lifespan,
+        # FastAPI's own documentation pages load their scripts from the internet.
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.lab = lab
+    app.include_router(api.router)
+    pages.add_to(app)
+    app.add_middleware(Guards)
+    for kind in (Problem, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _refuse)
+
+    @app.get("/healthz", tags=["operations"])
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    return app
+
+
+def _refuse(request: Request, error: Exception) -> Response:
+    problem = as_problem(error)
+    if request.url.path.startswith("/api/"):
+        return json_response(problem, getattr(error, "headers", None))
+    return problem_page(request, problem)
+
+
+class PortalServer(uvicorn.Server):
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        super().__init__(
+            uvicorn.Config(
+                application(lab),
+                host=lab.settings.portal.listen,
+                port=lab.settings.portal.port,
+                log_config=None,
+                # Sign-in links carry a secret in their address.
+                access_log=False,
+                server_header=False,
+                # Longer than clients keep an idle connection, so that they close it first.
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=5,
+            )
+        )
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._lab.changes.close()
+        await super().shutdown(sockets)

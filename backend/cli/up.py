@@ -1,0 +1,184 @@
+"""`labyard-server up`: a whole lab on one machine."""
+
+import fcntl
+import os
+import re
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from backend.cli.children import Child, say
+from backend.cli.errors import CommandError
+from backend.protocol.names import LONGEST_LABEL
+from backend.services import browsers, enrolment, machines, people, tokens
+from backend.services.actors import OPERATOR
+from backend.services.errors import Conflict, NotSignedIn
+from backend.services.lab import Lab, remembered
+from backend.settings import FILE_NAME
+from backend.store.tables import Role
+
+_ADMIN = "admin"
+# -P keeps the working folder off the import path. -B keeps root's files out of the installation.
+_PYTHON = [sys.executable, "-PB", "-m"]
+
+
+class Up:
+    def __init__(self, lab: Lab, folder: Path) -> None:
+        self._lab = lab
+        self._folder = folder
+        self._ending = threading.Event()
+        self._children: list[Child] = []
+        self._enrolment_file = folder / "enrolment.token"
+        self._step = ""
+
+    def run(self) -> None:
+        portal, gateway = self._lab.settings.portal, self._lab.settings.gateway
+        self._lock_folder()
+        _check_free(portal.listen, portal.port, "--port")
+        _check_free(gateway.listen, gateway.port, "--ssh-port")
+        if (portal.listen, portal.port) == (gateway.listen, gateway.port):
+            raise CommandError("--port and --ssh-port must differ.")
+        as_root = _way_to_root()
+        self._provide_admin()
+        machine = self._invite_this_machine()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda *_: self._ending.set())
+        began = self._lab.now()
+        try:
+            self._start_server("portal")
+            self._start_server("gateway")
+            self._wait_until(lambda: _answers(portal.listen, portal.port))
+            self._start_agent(as_root)
+            self._wait_until(lambda: _answers(gateway.listen, gateway.port))
+            self._wait_until(lambda: self._is_ready(machine, began))
+            self._enrolment_file.unlink()
+            self._welcome()
+            while not self._ending.wait(0.2):
+                for child in self._children:
+                    child.restart_if_ended()
+        except _Interrupted:
+            pass
+        finally:
+            for child in reversed(self._children):
+                child.ask_to_end()
+            for child in self._children:
+                child.wait()
+        say("Labyard has stopped. Environments run on, and are found again at the next start.")
+
+    def _lock_folder(self) -> None:
+        try:
+            fcntl.flock(os.open(self._folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CommandError(f"Labyard is running on {self._folder} already.") from None
+
+    def _provide_admin(self) -> None:
+        with suppress(Conflict):
+            people.add(self._lab, OPERATOR, people.NewPerson(name=_ADMIN, role=Role.ADMIN))
+        file = self._folder / "admin.token"
+        try:
+            tokens.holder(self._lab, file.read_text())
+        except (FileNotFoundError, NotSignedIn):
+            request = tokens.NewToken(name=file.name)
+            _write_secret(file, tokens.create_for(self._lab, OPERATOR, _ADMIN, request).token)
+
+    def _invite_this_machine(self) -> str:
+        """The agent uses the token only if it has no credential, which only root can see."""
+        host = re.sub(r"[^a-z0-9]+", "-", socket.gethostname().lower().split(".")[0])
+        first = self._lab.settings.machine.name or host[:LONGEST_LABEL].strip("-") or "local"
+        name = remembered(self._lab.database, "own_machine", first)
+        invitation = enrolment.invite(self._lab, OPERATOR, enrolment.NewEnrolment(machine=name))
+        _write_secret(self._enrolment_file, invitation.token)
+        return name
+
+    def _start_server(self, name: str) -> None:
+        command = [*_PYTHON, "backend.cli", name, f"--data-dir={self._folder}"]
+        settings = self._lab.settings
+        command += [f"--port={settings.portal.port}", f"--ssh-port={settings.gateway.port}"]
+        self._children.append(Child(name, command))
+
+    def _start_agent(self, as_root: list[str]) -> None:
+        command = [*as_root, *_PYTHON, "agent", "run"]
+        command += [f"--portal={self._lab.settings.portal.local_url}"]
+        command += [f"--state-dir={self._folder / 'agent'}", f"--config={self._folder / FILE_NAME}"]
+        self._children.append(Child("agent", [*command, f"--token-file={self._enrolment_file}"]))
+
+    def _wait_until(self, holds: Callable[[], bool]) -> None:
+        while not holds():
+            if self._ending.wait(0.05):
+                raise _Interrupted
+            for child in self._children:
+                if child.has_ended and not self._ending.wait(0.2):
+                    raise CommandError(f"The {child.name} could not start. Its reason is above.")
+
+    def _is_ready(self, name: str, since: datetime) -> bool:
+        for machine in machines.listing(self._lab, OPERATOR):
+            # What the agent said in an earlier run proves nothing.
+            if machine.name == name and machine.seen_at and machine.seen_at > since:
+                step = machine.detail.partition(": ")[0]  # Without its count of bytes.
+                if step and step != self._step:
+                    say(f"Not ready yet. {machine.detail}" if machine.state == "broken" else step)
+                self._step = step
+                return machine.state == "online"
+        return False
+
+    def _welcome(self) -> None:
+        url = self._lab.settings.portal.url
+        command = Path(sys.executable).with_name("labyard")
+        say(
+            f"\nLabyard is ready at {url}\n\n"
+            f"  Sign in as {_ADMIN} (the link works once):\n"
+            f"    {browsers.make_link(self._lab, OPERATOR, _ADMIN)}\n\n"
+            "  Or, in another terminal:\n"
+            f"    export LABYARD_URL={url}\n"
+            f"    export LABYARD_TOKEN=$(cat {shlex.quote(str(self._folder / 'admin.token'))})\n"
+            f"    {shlex.quote(str(command))} --help\n\n"
+            "  Ctrl-C stops Labyard, and no environment.\n"
+        )
+
+
+class _Interrupted(Exception):
+    pass
+
+
+def _way_to_root() -> list[str]:
+    """Only the agent runs as root."""
+    if os.geteuid() == 0:
+        return []
+    say("The agent mounts people's disks, so it runs under sudo.")
+    if not shutil.which("sudo") or subprocess.run(["sudo", "true"]).returncode:
+        raise CommandError("The agent needs root, and sudo did not give it.")
+    kept = [name for name in os.environ if name.startswith(("DOCKER_", "LABYARD_MACHINE__"))]
+    return ["sudo", "env", *(f"{name}={os.environ[name]}" for name in kept)]
+
+
+def _check_free(host: str, port: int, flag: str) -> None:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise CommandError(
+            f"Cannot listen on {host}, port {port}: {reason}. Choose another with {flag}."
+        ) from None
+
+
+def _answers(host: str, port: int) -> bool:
+    try:
+        socket.create_connection((host, port), timeout=1).close()
+    except OSError:
+        return False
+    return True
+
+
+def _write_secret(file: Path, secret: str) -> None:
+    file.touch(mode=0o600)
+    file.chmod(0o600)
+    file.write_text(f"{secret}\n")

@@ -1,0 +1,1 @@
+"""HTML routes. A route translates and nothing more."""

@@ -1,0 +1,94 @@
+from fastapi import APIRouter, Request, Response
+
+from backend.pages.rendering import page, redirect
+from backend.pages.visitors import Form, SignedIn
+from backend.services import machines, ssh_keys
+from backend.services.actors import Actor
+from backend.services.environments import view
+from backend.services.environments.create import create
+from backend.services.environments.delete import delete
+from backend.services.environments.request import NewEnvironment
+from backend.services.environments.start import start
+from backend.services.environments.stop import stop
+from backend.services.errors import Conflict, Invalid, Problem
+from backend.services.lab import Lab
+from backend.web.dependencies import TheLab
+
+router = APIRouter()
+
+
+@router.get("/")
+def home(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
+    return page(
+        request,
+        "home.html",
+        environments=view.listing(lab, visitor.actor),
+        machines=machines.listing(lab, visitor.actor),
+        has_key=bool(ssh_keys.mine(lab, visitor.actor)),
+    )
+
+
+@router.get("/ask")
+def ask_form(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
+    return _ask_page(request, lab, visitor.actor)
+
+
+@router.post("/ask")
+def ask(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    try:
+        environment = create(lab, visitor.actor, NewEnvironment.typed(form))
+    except Problem as problem:
+        return _ask_page(request, lab, visitor.actor, problem, form)
+    return redirect(f"/environments/{environment.name}")
+
+
+@router.get("/environments/{name}")
+def show(request: Request, name: str, visitor: SignedIn, lab: TheLab) -> Response:
+    return _environment_page(request, lab, visitor.actor, name)
+
+
+@router.post("/environments/{name}/stop")
+def stop_it(name: str, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    return redirect(f"/environments/{stop(lab, visitor.actor, name).name}")
+
+
+@router.post("/environments/{name}/start")
+def start_it(request: Request, name: str, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    try:
+        return redirect(f"/environments/{start(lab, visitor.actor, name).name}")
+    except (Conflict, Invalid) as problem:
+        return _environment_page(request, lab, visitor.actor, name, problem)
+
+
+@router.get("/environments/{name}/delete")
+def confirm_deletion(request: Request, name: str, visitor: SignedIn, lab: TheLab) -> Response:
+    return page(request, "delete.html", environment=view.show(lab, visitor.actor, name))
+
+
+@router.post("/environments/{name}/delete")
+def delete_it(name: str, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    delete(lab, visitor.actor, name)
+    return redirect("/")
+
+
+def _ask_page(
+    request: Request,
+    lab: Lab,
+    actor: Actor,
+    problem: Problem | None = None,
+    typed: dict[str, str] | None = None,
+) -> Response:
+    listed, defaults = machines.listing(lab, actor), lab.settings.environments
+    return page(request, "ask.html", problem, typed, machines=listed, defaults=defaults)
+
+
+def _environment_page(
+    request: Request, lab: Lab, actor: Actor, name: str, problem: Problem | None = None
+) -> Response:
+    return page(
+        request,
+        "environment.html",
+        problem,
+        environment=view.show(lab, actor, name),
+        has_key=bool(ssh_keys.mine(lab, actor)),
+    )

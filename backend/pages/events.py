@@ -1,0 +1,32 @@
+"""Tells an open page when to load its live part again. The stream itself carries no data."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
+
+from backend.pages.visitors import SignedIn
+from backend.services import topics
+from backend.web.dependencies import TheLab
+
+router = APIRouter()
+
+# A machine that falls silent announces nothing, so pages also look again at this pace.
+_SECONDS_BETWEEN_LOOKS = 15
+_LEAST_SECONDS_BETWEEN_EVENTS = 0.1
+
+
+@router.get("/events")
+async def events(visitor: SignedIn, lab: TheLab) -> Response:
+    async def stream() -> AsyncIterator[str]:
+        with lab.changes.watch(topics.ROOM, topics.environments(visitor.actor.id)) as watch:
+            while True:
+                yield "retry: 1000\ndata: changed\n\n"
+                await asyncio.sleep(_LEAST_SECONDS_BETWEEN_EVENTS)
+                if not await watch.wait(_SECONDS_BETWEEN_LOOKS):
+                    return
+
+    # The header keeps nginx from holding events back.
+    headers = {"X-Accel-Buffering": "no"}
+    return StreamingResponse(stream(), media_type="text/event-stream", headers=headers)

@@ -1,0 +1,71 @@
+"""Templates, and the page that shows a refusal."""
+
+from datetime import datetime
+from http import HTTPStatus
+from importlib.resources import files
+from pathlib import Path
+from urllib.parse import urlencode
+
+import jinja2
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from markupsafe import Markup
+
+from backend.protocol.quantities import show_cpus, show_duration, show_size
+from backend.services.errors import NotSignedIn, Problem
+
+FRONTEND = Path(str(files("frontend")))
+
+
+def _time(moment: datetime) -> Markup:
+    """In UTC. The page's script puts it in the reader's own time zone."""
+    return Markup('<time datetime="{}">{:%d %b %Y, %H:%M} UTC</time>').format(
+        moment.isoformat(timespec="seconds"), moment
+    )
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(FRONTEND / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(
+    size=show_size,
+    cpus=lambda cpus: show_cpus(round(cpus * 1000)),
+    duration=show_duration,
+    time=_time,
+)
+
+
+def page(
+    request: Request,
+    template: str,
+    problem: Problem | None = None,
+    typed: dict[str, str] | None = None,
+    **values: object,
+) -> HTMLResponse:
+    """With a `problem`, the page shows it beside a form that holds what was `typed`."""
+    html = _templates.get_template(template).render(
+        visitor=getattr(request.state, "visitor", None),
+        path=request.url.path,
+        problem=problem,
+        typed=typed or {},
+        **values,
+    )
+    return HTMLResponse(html, problem.status if problem else HTTPStatus.OK)
+
+
+def redirect(path: str) -> Response:
+    return RedirectResponse(path, HTTPStatus.SEE_OTHER)
+
+
+def problem_page(request: Request, problem: Problem) -> Response:
+    if isinstance(problem, NotSignedIn):
+        url = request.url
+        if request.method != "GET" or url.path == "/":
+            return redirect("/sign-in")
+        then = f"{url.path}?{url.query}" if url.query else url.path
+        return redirect(f"/sign-in?{urlencode({'then': then})}")
+    return page(request, "problem.html", problem, title=HTTPStatus(problem.status).phrase)

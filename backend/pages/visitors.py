@@ -1,0 +1,80 @@
+"""Who is at the browser, and whether a form really comes from one of our pages."""
+
+import hmac
+from dataclasses import dataclass, field
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from fastapi import Depends, Request, Response
+
+from backend.services import browsers
+from backend.services.actors import Actor
+from backend.services.errors import Forbidden
+from backend.services.lab import Lab
+from backend.web.dependencies import TheLab
+
+_FORGED = "This form did not come from this portal, or from an earlier sign-in. Load it again."
+
+
+@dataclass(frozen=True)
+class Visitor:
+    actor: Actor
+    cookie: str = field(repr=False)
+
+    @property
+    def form_token(self) -> str:
+        return hmac.new(self.cookie.encode(), b"form", "sha256").hexdigest()
+
+
+def set_cookie(response: Response, request: Request, lab: Lab, value: str) -> None:
+    """An empty value removes it."""
+    response.set_cookie(
+        _cookie_name(request, lab),
+        value,
+        max_age=int(browsers.LONGEST_SIGN_IN.total_seconds()) if value else 0,
+        secure=_is_https(request, lab),
+        httponly=True,
+        samesite="lax",
+    )
+
+
+def visitor_of(request: Request, lab: TheLab) -> Visitor:
+    cookie = request.cookies.get(_cookie_name(request, lab), "")
+    visitor = request.state.visitor = Visitor(browsers.holder(lab, cookie), cookie)
+    return visitor
+
+
+def _cookie_name(request: Request, lab: Lab) -> str:
+    # Browsers share a host's cookies among its ports, so two labs on one host need two names.
+    return f"{'__Host-' if _is_https(request, lab) else ''}labyard-{lab.id[:8]}"
+
+
+def _is_https(request: Request, lab: Lab) -> bool:
+    return request.url.scheme == "https" or lab.settings.portal.url.startswith("https:")
+
+
+async def _form_from_here(request: Request, lab: TheLab) -> dict[str, str]:
+    # Browsers send Sec-Fetch-Site only over HTTPS and to loopback. Origin stands in elsewhere.
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    ours = (request.headers.get("host"), urlsplit(lab.settings.portal.url).netloc)
+    if site not in (None, "same-origin") or (
+        site is None and origin is not None and origin.partition("://")[2] not in ours
+    ):
+        raise Forbidden(_FORGED, "forged_form")
+    async with request.form(max_files=0, max_fields=100) as form:
+        return {name: str(value) for name, value in form.items()}
+
+
+SignedIn = Annotated[Visitor, Depends(visitor_of)]
+FormOfAnyone = Annotated[dict[str, str], Depends(_form_from_here)]
+
+
+async def _form_of_visitor(visitor: SignedIn, form: FormOfAnyone) -> dict[str, str]:
+    token = form.pop("form_token", "").encode(errors="replace")
+    if not hmac.compare_digest(token, visitor.form_token.encode()):
+        raise Forbidden(_FORGED, "forged_form")
+    return form
+
+
+Form = Annotated[dict[str, str], Depends(_form_of_visitor)]
+"""Every route that changes something takes this, also if it needs none of the fields."""

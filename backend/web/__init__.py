@@ -1,0 +1,1 @@
+"""What the JSON routes and the HTML routes share."""

@@ -1,0 +1,54 @@
+"""What holds for every request and reply."""
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from backend.protocol.quantities import MIB, show_size
+from backend.services.errors import TooLarge
+
+LARGEST_BODY = MIB
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; "
+        "object-src 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+}
+
+
+class Guards:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        declared = int(Headers(scope=scope).get("content-length", 0))
+        received = 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal received
+            _check(declared)
+            message = await receive()
+            received += len(message.get("body", b""))
+            _check(received)
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                # Static files are checked against their ETag, so an upgrade shows at once.
+                is_static = scope["path"].startswith("/static/")
+                headers["Cache-Control"] = "no-cache" if is_static else "no-store"
+            await send(message)
+
+        await self._app(scope, receive_within_limit, send_with_headers)
+
+
+def _check(size: int) -> None:
+    if size > LARGEST_BODY:
+        raise TooLarge(f"The body is too large: a request may have {show_size(LARGEST_BODY)}.")

@@ -1,0 +1,1 @@
+"""Templates and static files. Pages need no internet and no build."""
