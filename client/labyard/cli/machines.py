@@ -1,0 +1,30 @@
+import typer
+
+from labyard.cli.output import Json, say, show_json, show_table, size
+from labyard.client import Client
+
+app = typer.Typer()
+
+
+@app.command()
+def machines(as_json: Json = False) -> None:
+    """List the lab's machines, and what is free on them."""
+    with Client() as client:
+        found = client.machines()
+    if as_json:
+        show_json(found)
+    elif not found:
+        say("The lab has no machines yet. An admin adds one: labyard admin add-machine NAME")
+    else:
+        rows = [
+            (
+                m.name,
+                m.state,
+                f"{m.free_cpus:g} of {m.cpus:g}",
+                f"{size(m.free_memory_bytes)} of {size(m.memory_bytes)}",
+                size(m.free_disk_bytes),
+                m.detail,
+            )
+            for m in found
+        ]
+        show_table([("NAME", "STATE", "FREE CPUS", "FREE MEMORY", "FREE DISK", ""), *rows])

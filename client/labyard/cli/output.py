@@ -1,0 +1,42 @@
+"""Results go to standard output. Progress and next steps go to standard error."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import typer
+
+from labyard.models import Reply
+
+Json = Annotated[bool, typer.Option("--json", help="Print the portal's answer as JSON.")]
+
+
+def printable(text: str) -> str:
+    """Other people's text must not steer the terminal."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def say(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def show_json(reply: Reply | Sequence[Reply]) -> None:
+    raw = reply.raw if isinstance(reply, Reply) else [one.raw for one in reply]
+    print(json.dumps(raw, indent=2))
+
+
+def show_table(rows: Iterable[Sequence[object]]) -> None:
+    """Never cut or wrapped, so that a line can be copied or given to grep."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def size(count: int) -> str:
+    """As the portal shows it: binary units, rounded down."""
+    for power, letter in zip((5, 4, 3, 2, 1), "PTGMK", strict=True):
+        if count >= 1024**power:
+            return f"{(count + 1) * 100 // 1024**power / 100:g}{letter}"
+    return f"{count}B"

@@ -1,0 +1,156 @@
+"""One method for each call of the API, and waiting."""
+
+import os
+import time
+from collections.abc import Callable
+
+from labyard import saved
+from labyard.connection import Connection, portal_url, segment
+from labyard.errors import DidNotStart, LabyardError, Refused, Unreachable
+from labyard.models import Enrolment, Environment, Key, Machine, Person
+
+_SECONDS_FOR_A_RESTART = 30
+
+
+class Client:
+    """Without arguments it uses LABYARD_URL and LABYARD_TOKEN, or else what `labyard login` saved.
+
+    Methods raise `Refused` or `Unreachable`. An `owner` names another person, for admins.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, timeout: float = 30):
+        url = url or os.environ.get("LABYARD_URL")
+        token = os.environ.get("LABYARD_TOKEN") or None if token is None else token
+        login = saved.login() if not url or token is None else None
+        if not url and login:
+            url = login[0]
+        if not url:
+            raise LabyardError(
+                "No lab is named. Run labyard login URL, or set LABYARD_URL and LABYARD_TOKEN."
+            )
+        self.url = portal_url(url)
+        # A saved token goes to the lab that it came from, and to no other.
+        if token is None and login and login[0] == self.url:
+            token = login[1]
+        if token is None:
+            raise LabyardError(f"You are not signed in. Run: labyard login {self.url}")
+        self._connection = Connection(self.url, token.strip(), timeout)
+        self._call = self._connection.call
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def new_token(self, username: str, password: str, name: str = "") -> str:
+        body = {"username": username, "password": password, "name": name}
+        return str(self._call("POST", "/tokens", body)["token"])
+
+    def me(self) -> Person:
+        return Person.of(self._call("GET", "/me"))
+
+    def ssh_keys(self) -> list[Key]:
+        return [Key.of(item) for item in self._call("GET", "/ssh-keys")["items"]]
+
+    def add_ssh_key(self, key: str) -> Key:
+        return Key.of(self._call("POST", "/ssh-keys", {"key": key}))
+
+    def remove_ssh_key(self, key_id: str) -> None:
+        self._call("DELETE", f"/ssh-keys/{segment(key_id)}")
+
+    def machines(self) -> list[Machine]:
+        return [Machine.of(item) for item in self._call("GET", "/machines")["items"]]
+
+    def create(
+        self,
+        name: str,
+        *,
+        cpus: float | str | None = None,
+        memory: int | str | None = None,
+        disk: int | str | None = None,
+        image: str | None = None,
+        duration: str | None = None,
+    ) -> Environment:
+        """Returns once it has room. Sizes are bytes, or text such as "1.5G"."""
+        body = {"name": name, "cpus": cpus, "memory": memory, "disk": disk}
+        body |= {"image": image, "duration": duration}
+        return Environment.of(self._call("POST", "/environments", body))
+
+    def environments(self, *, everyone: bool = False) -> list[Environment]:
+        reply = self._call("GET", "/environments", everyone="true" if everyone else None)
+        return [Environment.of(item) for item in reply["items"]]
+
+    def environment(self, name: str, *, owner: str | None = None) -> Environment:
+        return self._on("GET", name, "", owner)
+
+    def stop(self, name: str, *, owner: str | None = None) -> Environment:
+        return self._on("POST", name, "/stop", owner)
+
+    def start(self, name: str, *, owner: str | None = None) -> Environment:
+        return self._on("POST", name, "/start", owner)
+
+    def delete(self, name: str, *, owner: str | None = None) -> Environment:
+        return self._on("DELETE", name, "", owner)
+
+    def wait(
+        self,
+        environment: Environment,
+        *,
+        timeout: float | None = None,
+        on_change: Callable[[Environment], None] = lambda _: None,
+    ) -> Environment | None:
+        """Wait out the start, stop or deletion that `environment` is in. None once it is gone.
+
+        Raises DidNotStart if a start comes to nothing, and TimeoutError after `timeout` seconds.
+        """
+        began = answered = time.monotonic()
+        now: Environment | None = environment
+        on_change(environment)
+        while now and now.state in ("starting", "stopping", "deleting", "unknown"):
+            waited = time.monotonic() - began
+            if timeout is not None and waited > timeout:
+                raise TimeoutError(f"{now.name} is still {now.state} after {timeout:g} s.")
+            time.sleep(min(0.05 + waited / 10, 2))
+            try:
+                before, now, answered = now, self._again(now), time.monotonic()
+            except Unreachable:
+                if time.monotonic() - answered > _SECONDS_FOR_A_RESTART:
+                    raise
+                continue
+            if now and now != before:
+                on_change(now)
+        if environment.state == "starting" and not (now and now.state == "running"):
+            reason = (now.detail or "It was stopped.") if now else "It was deleted."
+            raise DidNotStart(f"{environment.name} did not start. {reason}")
+        return now
+
+    def people(self) -> list[Person]:
+        return [Person.of(item) for item in self._call("GET", "/people")["items"]]
+
+    def add_person(
+        self, name: str, password: str, *, role: str = "member", uid: int | None = None
+    ) -> Person:
+        body = {"name": name, "password": password, "role": role, "uid": uid}
+        return Person.of(self._call("POST", "/people", body))
+
+    def reset_password(self, name: str, password: str) -> None:
+        self._call("PUT", f"/people/{segment(name)}/password", {"password": password})
+
+    def add_machine(self, name: str) -> Enrolment:
+        return Enrolment.of(self._call("POST", "/enrolments", {"machine": name}))
+
+    def _on(self, method: str, name: str, verb: str, owner: str | None) -> Environment:
+        path = f"/environments/{segment(name)}{verb}"
+        return Environment.of(self._call(method, path, owner=owner))
+
+    def _again(self, environment: Environment) -> Environment | None:
+        try:
+            return self.environment(environment.name, owner=environment.owner)
+        except Refused as refusal:
+            if refusal.code == "not_found":
+                return None
+            raise

@@ -1,0 +1,85 @@
+"""What the portal answers. Fields that a later portal adds are in `raw`."""
+
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from typing import Any, TypeVar
+
+R = TypeVar("R", bound="Reply")
+
+
+@dataclass(frozen=True)
+class Reply:
+    raw: dict[str, Any] = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls: type[R], raw: dict[str, Any]) -> R:
+        values = {}
+        for one in fields(cls)[1:]:
+            value = raw[one.name]
+            if value is not None and one.type in (datetime, datetime | None):
+                value = datetime.fromisoformat(value.replace("Z", "+00:00"))
+            values[one.name] = value
+        return cls(raw, **values)
+
+
+@dataclass(frozen=True)
+class Person(Reply):
+    name: str
+    uid: int
+    groups: list[str]
+    role: str
+
+
+@dataclass(frozen=True)
+class Key(Reply):
+    id: str
+    fingerprint: str
+    comment: str
+
+
+@dataclass(frozen=True)
+class Machine(Reply):
+    name: str
+    state: str
+    detail: str
+    cpus: float
+    memory_bytes: int
+    free_cpus: float
+    free_memory_bytes: int
+    free_disk_bytes: int
+
+
+@dataclass(frozen=True)
+class Enrolment(Reply):
+    machine: str
+    token: str = field(repr=False)
+    expires_at: datetime
+
+
+@dataclass(frozen=True)
+class SshAddress(Reply):
+    user: str
+    host: str
+    port: int
+    command: str
+    host_key: str
+
+
+@dataclass(frozen=True)
+class Environment(Reply):
+    name: str
+    owner: str
+    state: str
+    detail: str
+    machine: str
+    placement: str
+    image: str | None
+    cpus: float
+    memory_bytes: int
+    disk_bytes: int
+    guaranteed_until: datetime | None
+
+    @property
+    def ssh(self) -> SshAddress | None:
+        """None for those who may not enter."""
+        return SshAddress.of(self.raw["ssh"]) if self.raw["ssh"] else None
