@@ -19,6 +19,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from backend.protocol import amounts
 from backend.protocol.names import ImageName, Label
 from backend.protocol.quantities import GIB, parse_cpus, parse_duration, parse_size, quoted
 from backend.protocol.sentences import field_name, sentence
@@ -50,6 +51,12 @@ def _origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
+def _long_enough(length: timedelta) -> timedelta:
+    if length < timedelta(seconds=5):
+        raise ValueError("must be at least 5s")
+    return length
+
+
 Size = Annotated[int, Field(gt=0, lt=2**63), BeforeValidator(parse_size)]
 CpuMillis = Annotated[int, Field(gt=0, lt=2**31), BeforeValidator(parse_cpus)]
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
@@ -64,7 +71,7 @@ class PortalSettings(Section):
     listen: str = "127.0.0.1"
     port: Port = 8000
     public_url: Annotated[str, AfterValidator(_origin)] | None = None
-    offline_after: Duration = timedelta(seconds=45)
+    offline_after: Annotated[Duration, AfterValidator(_long_enough)] = timedelta(seconds=45)
     first_local_uid: int = Field(default=90000, ge=1000, lt=2**31)
 
     @property
@@ -86,10 +93,10 @@ class GatewaySettings(Section):
 
 
 class EnvironmentSettings(Section):
-    default_cpus: CpuMillis = 1000
-    default_memory: Size = GIB
-    default_disk: Size = 10 * GIB
-    default_duration: Duration = timedelta(days=1)
+    default_cpus: amounts.CpuMillis = 1000
+    default_memory: amounts.Memory = GIB
+    default_disk: amounts.DiskSize = 10 * GIB
+    default_duration: amounts.Duration = timedelta(days=1)
 
 
 class MachineSettings(Section):

@@ -18,6 +18,6 @@ def list_people(actor: Caller, lab: TheLab) -> Items[people.PersonView]:
     return Items(items=people.everyone(lab, actor))
 
 
-@router.put("/{name}/password", status_code=204)
-def reset_password(name: str, body: people.NewPassword, actor: Caller, lab: TheLab) -> None:
-    people.reset_password(lab, actor, name, body)
+@router.put("/{person}/password", status_code=204)
+def reset_password(person: str, body: people.NewPassword, actor: Caller, lab: TheLab) -> None:
+    people.reset_password(lab, actor, person, body)

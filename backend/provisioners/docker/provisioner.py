@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +57,12 @@ class DockerProvisioner:
     @explained()
     def watch(self, changed: Callable[[], None]) -> None:
         filters = {"label": self._ours, "type": "container", "event": ["die", "destroy"]}
-        events = self._engine.api.events(filters=filters, decode=True)
-        changed()  # For what happened while nobody was listening.
-        for _ in events:
-            changed()
+        with closing(self._engine.api.events(filters=filters, decode=True)) as events:
+            changed()  # For what happened while nobody was listening.
+            for event in events:
+                # Docker sends the event before its list shows the change. This waits for that.
+                self._inspect(event["Actor"]["Attributes"][container.START_LABEL])
+                changed()
 
     @explained()
     def instances(self) -> list[Instance]:

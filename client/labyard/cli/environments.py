@@ -122,7 +122,8 @@ def _follow(client: Client, asked: Environment, no_wait: bool, as_json: bool) ->
 
 
 def _say_state(environment: Environment) -> None:
-    say(f"{environment.name} is {environment.state}. {environment.detail}".strip())
+    if environment.state != "failed":  # That ends the command, with its reason.
+        say(f"{environment.name}: {environment.state}. {environment.detail}".strip())
 
 
 def _size(one: Environment) -> str:
