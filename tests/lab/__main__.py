@@ -1,0 +1,38 @@
+"""`scripts/lab`."""
+
+import argparse
+import signal
+import sys
+
+from tests.lab.ground import Ground
+from tests.lab.lab import SIZES, Lab
+from tests.lab.machine import PROGRAMS
+
+parser = argparse.ArgumentParser(prog="scripts/lab", description="Runs the test lab until Ctrl-C.")
+parser.add_argument("--port", type=int, default=0, help="the portal's (any free one)")
+parser.add_argument("--ssh-port", type=int, default=0, help="the gateway's (any free one)")
+parser.add_argument("--machines", nargs="+", choices=SIZES, default=list(SIZES))
+arguments = parser.parse_args()
+
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, signal.default_int_handler)
+try:
+    with Ground() as ground:
+        print(f"Starting the machines, with their logs in {ground.folder}", flush=True)
+        sizes = {name: SIZES[name] for name in arguments.machines}
+        lab = Lab(ground, sizes, arguments.port, arguments.ssh_port)
+        print(
+            f"\nThe test lab is ready: {', '.join(sizes)}. They reach nothing outside the lab.\n\n"
+            f"  Sign in as admin:\n    {lab.sign_in_link}\n\n"
+            "  Or, in another terminal:\n"
+            f"    export LABYARD_URL={lab.hub.url}\n"
+            f"    export LABYARD_TOKEN={lab.admin_token}\n"
+            f"    {PROGRAMS / 'labyard'} machines\n\n"
+            "  Ctrl-C removes the lab, with all its environments and their files.",
+            flush=True,
+        )
+        signal.pause()
+except KeyboardInterrupt:
+    print("The test lab is gone.")
+except OSError as error:
+    sys.exit(f"scripts/lab: {error}")

@@ -1,0 +1,69 @@
+"""A real dockerd on a test host, at the usual socket."""
+
+import fcntl
+import json
+import os
+import socket
+from contextlib import closing
+from pathlib import Path
+
+import docker
+
+from backend.provisioners.docker import default_image
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def default_image_archive():
+    """Built once from this machine's apt mirror, by the product's own code, and kept."""
+    cache = CHECKOUT / ".cache"
+    archive = cache / f"{default_image.NAME.replace(':', '-')}.tar"
+    cache.mkdir(exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not archive.exists():
+            print("Building the default image from the apt mirror, once (a minute or two)")
+            draft = cache / "draft.tar"
+            draft.unlink(missing_ok=True)
+            default_image.bootstrap(draft)
+            draft.rename(archive)
+    owner = CHECKOUT.stat()
+    for path in (cache, cache / "lock", archive):
+        os.chown(path, owner.st_uid, owner.st_gid)
+    return archive
+
+
+class Dockerd:
+    def __init__(self, host, **settings):
+        self._host = host
+        settings |= {
+            "exec-opts": ["native.cgroupdriver=cgroupfs"],
+            "cgroup-parent": f"/{host.ground.folder.name}/{host.name}",
+        }
+        (host.folder / "etc/docker/daemon.json").write_text(json.dumps(settings))
+        self.start()
+        with closing(self.api()) as api:
+            default_image.import_archive(api, default_image_archive())
+
+    def start(self):
+        self.process = self._host.spawn("dockerd", "dockerd")
+        self.process.until(self._answers)
+
+    @property
+    def url(self):
+        return f"unix://{self._host.path('/run/docker.sock')}"
+
+    def api(self):
+        return docker.APIClient(self.url, timeout=240)
+
+    def containers(self, *labels):
+        with closing(self.api()) as api:
+            return api.containers(all=True, filters={"label": list(labels)})
+
+    def _answers(self):
+        with socket.socket(socket.AF_UNIX) as connection:
+            if connection.connect_ex(self._host.path("/run/docker.sock")):
+                return False
+            connection.settimeout(120)
+            connection.sendall(b"GET /_ping HTTP/1.0\r\n\r\n")
+            return b" 200 " in connection.recv(100)

@@ -1,0 +1,54 @@
+"""Puts the lab together."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from labyard import Client
+from tests.lab.dockerd import default_image_archive
+from tests.lab.hosts import Host
+from tests.lab.hub import Hub
+from tests.lab.machine import Machine
+from tests.lab.members import run
+from tests.lab.waiting import until
+
+# What each offers. They share this machine's real cores and memory, so their cpusets overlap.
+SIZES = {"small": (2, "2G"), "medium": (4, "8G"), "large": (8, "12G")}
+
+
+class Lab:
+    def __init__(self, ground, sizes=SIZES, port=0, ssh_port=0):
+        default_image_archive()
+        self.ground = ground
+        self.hub = Hub(ground, port, ssh_port)
+        self.sign_in_link = self.hub.operator("add-admin", "admin")
+        self.admin_token = self.hub.operator("token", "admin")
+        self.admin = Client(self.hub.url, self.admin_token)
+        self.ssh_options = self._ssh_options()
+
+        def add(number, host):
+            machine = Machine(self.hub, host, number, *sizes[host.name])
+            machine.enrol(self.admin.add_machine(host.name).token)
+            machine.start_agent()
+            return host.name, machine
+
+        hosts = [Host(ground, name) for name in sizes]
+        with ThreadPoolExecutor() as pool:
+            self.machines = dict(pool.map(add, range(11, 255), hosts))
+        self.until_online()
+
+    def until_online(self):
+        until(
+            lambda: all(machine.state == "online" for machine in self.admin.machines()),
+            seconds=240,
+            what=self.admin.machines,
+        )
+
+    def free(self):
+        return {m.name: (m.free_cpus, m.free_memory_bytes) for m in self.admin.machines()}
+
+    def _ssh_options(self):
+        key = run("ssh-keygen", "-yf", self.hub.data / "keys/gateway").stdout
+        known_hosts = self.ground.folder / "known_hosts"
+        known_hosts.write_text(f"[127.0.0.1]:{self.hub.ssh_port} {key}")
+        options = [f"Port={self.hub.ssh_port}", f"UserKnownHostsFile={known_hosts}"]
+        options += ["StrictHostKeyChecking=yes", "BatchMode=yes", "IdentitiesOnly=yes"]
+        return ["-F", "/dev/null", *(word for option in options for word in ("-o", option))]

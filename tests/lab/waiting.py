@@ -1,0 +1,13 @@
+import time
+
+
+def until(check, seconds=60, what=None, pause=0.02):
+    """Return the first true value of `check`. The deadline is for faults, and measures nothing."""
+    deadline = time.monotonic() + seconds
+    while not (value := check()):
+        if time.monotonic() > deadline:
+            told = what() if callable(what) else what or check
+            raise TimeoutError(f"Still waiting after {seconds} s for: {told}")
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.5)
+    return value
