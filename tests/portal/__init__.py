@@ -1,0 +1,1 @@
+"""Tests of the real portal and database over HTTP, with agents that are played by the test."""
