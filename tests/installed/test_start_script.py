@@ -1,0 +1,54 @@
+import json
+import signal
+import stat
+from contextlib import closing
+
+from tests.installed.using import PIP, Admin
+from tests.lab.dockerd import Dockerd
+from tests.lab.waiting import until
+
+
+def test_a_fresh_clone_starts_docker_and_a_lab_and_finds_both_again(host, repository):
+    # Docker is installed and has the default image, which needs a mirror. It is not running.
+    dockerd = Dockerd(host)
+    dockerd.process.end(signal.SIGTERM)
+    clone, data = host.folder / "clone", host.folder / "data"
+    host.run("git", "clone", repository, clone)
+    data.mkdir()
+    (data / "labyard.toml").write_text('[machine]\ncpus = 3\nmemory = "3G"\n')
+    command = [clone / "scripts/start", "--data-dir", data, "--port", "8100", "--ssh-port", "2300"]
+
+    def start():
+        up = host.spawn("start", *command, **PIP)
+        return up, Admin(host, clone / ".venv/bin", data, up, port=8100)
+
+    up, admin = start()
+    assert "Starting Docker" in up.output
+    with closing(dockerd.api()) as api:
+        assert api.info()["LiveRestoreEnabled"]
+    assert stat.S_IMODE((data / "admin.token").stat().st_mode) == 0o600
+    [machine] = json.loads(admin.labyard("machines", "--json"))
+    assert (machine["cpus"], machine["memory_bytes"]) == (3, 3 << 30)
+    admin.does_the_main_job()
+    assert "is running on" in host.run(*command, check=False, **PIP).stderr
+    sleeper = admin.inside("echo thesis > notes; nohup sleep 999 &>/dev/null & echo $!")
+
+    assert up.press_ctrl_c() == 0
+    assert "Traceback" not in up.output
+    up, _ = start()
+    assert "Starting Docker" not in up.output
+    assert "Installing" not in up.output
+    assert admin.inside("cat notes; pgrep -n sleep") == f"thesis\n{sleeper}"
+
+    # Each of its three children is started again if it is killed.
+    for child in up.process.children():
+        child.kill()
+    until(lambda: up.output.count("Starting it again") == 3)
+    until(lambda: "running" in admin.labyard("list", check=False))
+    until(lambda: admin.inside("pgrep -n sleep", check=False) == sleeper)
+    admin.labyard("stop", "first")
+
+    # None of them outlives it.
+    children = up.process.children()
+    up.end()
+    until(lambda: not any(child.is_running() for child in children))

@@ -1,0 +1,1 @@
+"""Tests on the test lab: real portal, gateway, agents, Docker and OpenSSH."""

@@ -1,0 +1,65 @@
+import itertools
+
+import pytest
+
+from tests.lab.ground import Ground
+from tests.lab.lab import Lab
+from tests.lab.members import Member
+from tests.lab.waiting import until
+
+_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="package")
+def running_lab():
+    with Ground() as ground:
+        lab = Lab(ground)
+        with lab.admin:
+            yield lab
+
+
+@pytest.fixture
+def lab(running_lab):
+    """Empty before each test. That it empties again shows that nothing leaks, whatever the test."""
+    lab = running_lab
+    lab.until_online()
+    free = lab.free()
+    yield lab
+    for environment in lab.admin.environments(everyone=True):
+        lab.admin.delete(environment.name, owner=environment.owner)
+    until(
+        lambda: not lab.admin.environments(everyone=True),
+        what=lambda: lab.admin.environments(everyone=True),
+    )
+    for machine in lab.machines.values():
+        until(lambda m=machine: not m.dockerd.containers("labyard.machine"))
+        assert machine.disks() == []
+    lab.until_online()
+    assert lab.free() == free
+    for log in lab.ground.folder.glob("*/*.log"):
+        if log.stem != "dockerd" and "Traceback" in (text := log.read_text()):
+            log.write_text("")
+            pytest.fail(f"{log}:\n{text}")
+
+
+@pytest.fixture
+def new_member(lab):
+    members = []
+
+    def add(name, **account):
+        members.append(Member(lab, f"{name}{next(_numbers)}", **account))
+        return members[-1]
+
+    yield add
+    for member in members:
+        member.client.close()
+
+
+@pytest.fixture
+def ada(new_member):
+    return new_member("ada")
+
+
+@pytest.fixture
+def bob(new_member):
+    return new_member("bob")
