@@ -67,10 +67,18 @@ class Wanted(StrEnum):
     STOPPED = "stopped"
 
 
+class OwnersGroup(Message):
+    name: str
+    gid: int
+
+
 class Owner(Message):
     name: str
     uid: int
     gid: int
+    home: str | None = None
+    shell: str | None = None
+    groups: tuple[OwnersGroup, ...] = ()
 
 
 class StartOrder(Message):

@@ -23,6 +23,11 @@ def folded(name: str) -> str:
     return name.strip().lower()
 
 
+def one_line(text: str) -> str:
+    """Free text, without what could steer a terminal or forge a line of a log."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
 def label(name: str) -> str:
     name = folded(name)
     if not name:

@@ -1,34 +1,26 @@
-"""The one settings file, read by portal, gateway and agent alike."""
+"""The sections of the settings, with their defaults."""
 
-import codecs
-import difflib
-import tomllib
+import ipaddress
+import socket
 from datetime import timedelta
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     IPvAnyAddress,
-    ValidationError,
+    ValidationInfo,
+    field_validator,
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from backend.protocol import amounts
 from backend.protocol.names import ImageName, Label
-from backend.protocol.quantities import GIB, parse_cpus, parse_duration, parse_size, quoted
-from backend.protocol.sentences import field_name, sentence
-
-FILE_NAME = "labyard.toml"
-
-
-class SettingsError(Exception):
-    pass
+from backend.protocol.quantities import GIB, quoted
+from backend.settings.directory import KerberosSettings, LdapSettings
+from backend.settings.values import CpuMillis, Duration, Port, Section, Several, Size, at_least
 
 
 def _share(value: object) -> float:
@@ -51,28 +43,23 @@ def _origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
-def _long_enough(length: timedelta) -> timedelta:
-    if length < timedelta(seconds=5):
-        raise ValueError("must be at least 5s")
-    return length
-
-
-Size = Annotated[int, Field(gt=0, lt=2**63), BeforeValidator(parse_size)]
-CpuMillis = Annotated[int, Field(gt=0, lt=2**31), BeforeValidator(parse_cpus)]
-Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
-Port = Annotated[int, Field(ge=1, le=65535)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+def _networks(texts: tuple[str, ...]) -> tuple[str, ...]:
+    for text in texts:
+        try:
+            ipaddress.ip_network(text)
+        except ValueError:
+            raise ValueError(f"must hold addresses or networks, not {quoted(text)}") from None
+    return texts
 
 
 class PortalSettings(Section):
     listen: str = "127.0.0.1"
     port: Port = 8000
     public_url: Annotated[str, AfterValidator(_origin)] | None = None
-    offline_after: Annotated[Duration, AfterValidator(_long_enough)] = timedelta(seconds=45)
+    offline_after: Annotated[Duration, at_least(5)] = timedelta(seconds=45)
     first_local_uid: int = Field(default=90000, ge=1000, lt=2**31)
+    longest_sign_in: Annotated[amounts.Duration, at_least(60)] = timedelta(days=14)
+    proxies: Annotated[Several, AfterValidator(_networks)] = ("127.0.0.1", "::1")
 
     @property
     def local_url(self) -> str:
@@ -90,6 +77,7 @@ class GatewaySettings(Section):
     port: Port = 2222
     public_host: str | None = None
     public_port: Port | None = None
+    passwords: bool = True
 
 
 class EnvironmentSettings(Section):
@@ -121,6 +109,22 @@ class Settings(BaseSettings):
     gateway: GatewaySettings = GatewaySettings()
     environments: EnvironmentSettings = EnvironmentSettings()
     machine: MachineSettings = MachineSettings()
+    ldap: LdapSettings | None = None
+    kerberos: KerberosSettings | None = None
+
+    @field_validator("kerberos")
+    @classmethod
+    def _has_a_directory(cls, kerberos: object, info: ValidationInfo) -> object:
+        if kerberos and "ldap" in info.data and info.data["ldap"] is None:
+            raise ValueError("needs [ldap] too, which says who people are")
+        return kerberos
+
+    @property
+    def ssh_host(self) -> str:
+        """The name by which people reach the gateway."""
+        gateway = self.gateway
+        own = socket.gethostname() if gateway.listen in ("0.0.0.0", "::") else gateway.listen
+        return gateway.public_host or urlsplit(self.portal.public_url or "").hostname or own
 
     def with_ports(self, port: int | None, ssh_port: int | None) -> "Settings":
         """Flags win over variables and the file."""
@@ -139,47 +143,3 @@ class Settings(BaseSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         # The file's values arrive as arguments, and variables win over them.
         return env_settings, init_settings
-
-
-def load(path: Path | None) -> Settings:
-    """Read `path`, if it is there, under variables such as LABYARD_PORTAL__PORT."""
-    values = _read(path) if path and path.exists() else {}
-    # Checked here because BaseSettings would take a key like _env_file as an instruction.
-    problems = [_unknown((key,)) for key in values if key not in Settings.model_fields]
-    if not problems:
-        try:
-            return Settings(**values)
-        except ValidationError as error:
-            problems = [
-                _unknown(finding["loc"])
-                if finding["type"] == "extra_forbidden"
-                else sentence(field_name(finding["loc"]), finding)
-                for finding in error.errors()
-            ]
-    source = f"{path} or a LABYARD_ variable" if values else "a LABYARD_ variable"
-    raise SettingsError(f"A setting in {source} is wrong: {' '.join(problems)}")
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        raw = path.read_bytes()
-        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
-    except OSError as error:
-        raise SettingsError(f"{path} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise SettingsError(
-            f'{path} is not valid TOML: {error}. Text needs straight quotes, as in memory = "16G".'
-        ) from None
-
-
-def _unknown(path: tuple[str | int, ...]) -> str:
-    known = list(Settings.model_fields)
-    for section, field in Settings.model_fields.items():
-        known += [f"{section}.{key}" for key in type(field.default).model_fields]
-    name = field_name(path)
-    nearest = difflib.get_close_matches(name.lower(), known, n=1)
-    return f"{name} is not a setting." + (f" Did you mean {nearest[0]}?" if nearest else "")

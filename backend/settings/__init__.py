@@ -1,0 +1,13 @@
+"""The one settings file, read by portal, gateway and agent alike."""
+
+from backend.settings.reading import FILE_NAME, SettingsError, load
+from backend.settings.sections import EnvironmentSettings, MachineSettings, Settings
+
+__all__ = [
+    "FILE_NAME",
+    "EnvironmentSettings",
+    "MachineSettings",
+    "Settings",
+    "SettingsError",
+    "load",
+]

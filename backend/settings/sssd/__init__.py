@@ -1,0 +1,1 @@
+"""Turns an sssd.conf into `[ldap]` and `[kerberos]`."""
