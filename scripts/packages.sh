@@ -41,3 +41,37 @@ need_dockerd() {
     fi
     need "${pairs[@]}"
 }
+
+# For packages that bring no program.
+need_packages() {
+    local package missing=()
+    for package; do
+        dpkg-query -Wf '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
+}
+
+# Like `need`, for servers that the tests run by themselves. Debian would start each on the real
+# network, now and at every boot.
+need_servers() {
+    local pair policy=/usr/sbin/policy-rc.d
+    for pair; do command -v "${pair%%:*}" >/dev/null || break; done
+    command -v "${pair%%:*}" >/dev/null && return
+    enabled() { find /etc/systemd/system/*.wants /etc/rc2.d -type l ! -name 'K*' 2>/dev/null | sort; }
+    local before unit
+    before=$(enabled || true)
+    (
+        if [ ! -e $policy ]; then
+            trap 'as_root rm -f $policy' EXIT
+            printf '#!/bin/sh\nexit 101\n' | as_root tee $policy >/dev/null
+            as_root chmod +x $policy
+        fi
+        need "$@"
+    )
+    if [ -d /run/systemd/system ]; then
+        for unit in $(comm -13 <(echo "$before") <(enabled) | sed -E 's|.*/(S[0-9]+)?||'); do
+            as_root systemctl --quiet disable "$unit"
+        done
+    fi
+}

@@ -1,0 +1,1 @@
+"""Reads people from LDAP. Only `entries` can be imported without python-ldap."""

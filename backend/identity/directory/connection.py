@@ -1,0 +1,198 @@
+"""One connection to one server."""
+
+import ssl
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import ldap
+from ldap.controls import SimplePagedResultsControl
+from ldap.dn import str2dn
+from ldap.filter import escape_filter_chars
+
+from backend.identity.errors import NoAnswer, PartAnswer, PasswordExpired
+from backend.settings.directory import LdapSettings
+
+_PAGE_SIZE = 500
+# How Active Directory says that a password is right, and must be changed.
+_EXPIRED = ("data 532", "data 773")
+# Servers differ in how they turn a locked account away.
+_REFUSALS = (
+    ldap.INVALID_CREDENTIALS,
+    ldap.INAPPROPRIATE_AUTH,
+    ldap.UNWILLING_TO_PERFORM,
+    ldap.CONSTRAINT_VIOLATION,
+)
+
+
+def equals(attribute: str, value: str | int | bytes) -> str:
+    """The only way in which a value gets into a filter."""
+    if isinstance(value, bytes):
+        return "({}={})".format(attribute, "".join(f"\\{byte:02x}" for byte in value))
+    return f"({attribute}={escape_filter_chars(str(value))})"
+
+
+@dataclass(frozen=True)
+class Found:
+    dn: str
+    attributes: Mapping[str, list[bytes]]
+
+    def raw(self, attribute: str) -> list[bytes]:
+        return self.attributes.get(attribute.lower(), [])
+
+    def texts(self, *attributes: str) -> list[str]:
+        return [value.decode(errors="replace") for name in attributes for value in self.raw(name)]
+
+    def text(self, *attributes: str) -> str | None:
+        return next(iter(self.texts(*attributes)), None)
+
+    def own_name(self, attribute: str) -> str:
+        """Of several values, the one in the DN, or else always the same one."""
+        in_dn = {value.lower() for _, value, _ in next(iter(str2dn(self.dn)), [])}
+        values = self.texts(attribute)
+        return min(values, key=lambda value: (value.lower() not in in_dn, value), default="")
+
+    def number(self, attribute: str) -> int | None:
+        try:
+            return int(self.text(attribute) or "")
+        except ValueError:
+            return None
+
+
+class Connection:
+    """Its methods raise NoAnswer for whatever is not a whole answer."""
+
+    def __init__(self, url: str, settings: LdapSettings) -> None:
+        self.url = url
+        self._settings = settings
+        self._seconds = settings.timeout.total_seconds()
+        self._page_size = _PAGE_SIZE
+        with self._step("takes no connection"):
+            self._ldap = ldap.initialize(url)
+
+    def open(self) -> None:
+        settings = self._settings
+        self._ldap.timeout = self._seconds
+        for option, value in (
+            (ldap.OPT_NETWORK_TIMEOUT, self._seconds),
+            (ldap.OPT_TIMEOUT, self._seconds),
+            # A referral would be followed as nobody, to wherever it points.
+            (ldap.OPT_REFERRALS, 0),
+        ):
+            self._ldap.set_option(option, value)
+        has_tls = self.url.startswith("ldaps:") or settings.starts_tls(self.url)
+        if has_tls:
+            self._demand_a_certificate()
+            # Else no timeout holds for the handshake. Its price: a name's first address must do.
+            self._ldap.set_option(ldap.OPT_CONNECT_ASYNC, 1)
+        doubt = ", or its certificate is not for that name from a trusted authority (ca_file)"
+        with self._step(f"does not answer{doubt if has_tls else ''}"):
+            if settings.starts_tls(self.url):
+                try:
+                    self._ldap.start_tls_s()
+                except (ldap.PROTOCOL_ERROR, ldap.UNAVAILABLE) as error:
+                    raise NoAnswer(f"{self.url} offers no StartTLS: {_told(error)}.") from None
+            if settings.bind_dn:
+                if not self._binds(settings.bind_dn, settings.bind_password.get_secret_value()):
+                    raise NoAnswer(f"{self.url} refuses bind_dn with bind_password.")
+            else:
+                self._ldap.simple_bind_s()
+
+    def close(self) -> None:
+        with suppress(ldap.LDAPError):
+            self._ldap.unbind_s()
+
+    def read(self, dn: str, attributes: Iterable[str] = ("1.1",)) -> Found | None:
+        with self._step(f"does not show {dn or 'its root entry'}"):
+            try:
+                rows = self._ldap.search_s(dn, ldap.SCOPE_BASE, attrlist=list(attributes))
+            except (ldap.NO_SUCH_OBJECT, ldap.INSUFFICIENT_ACCESS):
+                return None
+        return next(_entries(rows), None)
+
+    def search(self, base: str, condition: str, attributes: Iterable[str]) -> list[Found]:
+        """All that match, or an error. Never some of them."""
+        with self._step(f"failed a search in {base}"):
+            while True:
+                try:
+                    return list(self._pages(base, condition, list(attributes)))
+                except (ldap.SIZELIMIT_EXCEEDED, ldap.TIMELIMIT_EXCEEDED) as error:
+                    raise PartAnswer(f"{self.url} cut an answer short: {_told(error)}.") from None
+                except ldap.ADMINLIMIT_EXCEEDED:
+                    # OpenLDAP refuses a page above its limit, and does not say what that is.
+                    if self._page_size == 1:
+                        raise
+                    self._page_size //= 2
+
+    def has_any(self, base: str, condition: str) -> bool:
+        with self._step(f"failed a search in {base}"):
+            try:
+                rows = self._ldap.search_ext_s(
+                    base, ldap.SCOPE_SUBTREE, condition, ["1.1"], timeout=self._seconds, sizelimit=1
+                )
+            except ldap.SIZELIMIT_EXCEEDED:
+                return True
+        return any(_entries(rows))
+
+    def takes_password(self, dn: str, password: str) -> bool:
+        """After this the connection is no longer ours to search with."""
+        with self._step("did not check a password"):
+            return self._binds(dn, password, may_expire=True)
+
+    def _binds(self, dn: str, password: str, may_expire: bool = False) -> bool:
+        if not password:
+            return False  # A server may take that as anonymous, and say yes.
+        try:
+            self._ldap.simple_bind_s(dn, password)
+        except _REFUSALS as error:
+            if may_expire and any(sign in _told(error) for sign in _EXPIRED):
+                raise PasswordExpired from None
+            return False
+        return True
+
+    def _pages(self, base: str, condition: str, attributes: list[str]) -> Iterator[Found]:
+        paging = SimplePagedResultsControl(criticality=False, size=self._page_size, cookie=b"")
+        while True:
+            asked = self._ldap.search_ext(
+                base, ldap.SCOPE_SUBTREE, condition, attributes, serverctrls=[paging]
+            )
+            _, rows, _, controls = self._ldap.result3(asked, timeout=self._seconds)
+            yield from _entries(rows)
+            cookies = [one.cookie for one in controls if one.controlType == paging.controlType]
+            if not any(cookies):
+                return
+            paging.cookie = cookies[0]
+
+    def _demand_a_certificate(self) -> None:
+        # A context of our own forgets the authorities of ldap.conf, so they are named again.
+        file = (
+            self._settings.ca_file
+            or ldap.get_option(ldap.OPT_X_TLS_CACERTFILE)
+            or ssl.get_default_verify_paths().cafile
+        )
+        try:
+            ssl.create_default_context(cafile=file)
+            self._ldap.set_option(ldap.OPT_X_TLS_CACERTFILE, str(file))
+            self._ldap.set_option(ldap.OPT_X_TLS_REQUIRE_CERT, ldap.OPT_X_TLS_DEMAND)
+            self._ldap.set_option(ldap.OPT_X_TLS_NEWCTX, 0)  # Last: it applies the others.
+        except (OSError, ValueError) as error:
+            raise NoAnswer(f"ca_file {file} is no readable PEM file: {error}.") from None
+
+    @contextmanager
+    def _step(self, failure: str) -> Iterator[None]:
+        try:
+            yield
+        except ldap.LDAPError as error:
+            raise NoAnswer(f"{self.url} {failure}: {_told(error)}.") from None
+
+
+def _entries(rows: Iterable[tuple[str | None, Any]]) -> Iterator[Found]:
+    for dn, attributes in rows:
+        if dn is not None:  # Else it is a referral.
+            yield Found(dn, {name.lower(): values for name, values in attributes.items()})
+
+
+def _told(error: Exception) -> str:
+    facts = error.args[0] if error.args and isinstance(error.args[0], dict) else {}
+    return ", ".join(str(facts[key]) for key in ("desc", "info") if key in facts) or "Timed out"

@@ -1,0 +1,48 @@
+"""What the directory says of a person, whatever its kind."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    gid: int | None
+    dn: str = ""
+
+    def is_called(self, name_or_dn: str) -> bool:
+        """A DN tells apart two groups of one name."""
+        if "=" in name_or_dn and self.dn and _plain(name_or_dn) == _plain(self.dn):
+            return True
+        # A group that is named like another's DN must not pass for it.
+        return "=" not in name_or_dn and name_or_dn.lower() == self.name.lower()
+
+
+@dataclass(frozen=True)
+class Identity:
+    uid: int
+    gid: int
+    home: str | None
+    shell: str | None
+    groups: tuple[Group, ...]
+
+
+@dataclass(frozen=True)
+class Entry:
+    dn: str
+    id: str | None
+    """Outlasts a change of name. A later entry of the same name has another."""
+    name: str
+    principal_name: str | None
+    """The name as the KDC spells it. None if the KDC ignores letter case."""
+    mail: str | None
+    keys: tuple[str, ...]
+    identity: Identity | None
+    obstacle: str
+    """Why it cannot be used, as the end of a sentence. Never empty without an identity."""
+
+
+def _plain(dn: str) -> str:
+    """Servers and people differ in letter case, spaces, and how they escape a comma."""
+    escaped = re.sub(r"\\([^0-9A-Fa-f])", lambda match: f"\\{ord(match[1]):02x}", dn)
+    return re.sub(r"\s*([,=+])\s*", r"\1", escaped.strip()).lower()

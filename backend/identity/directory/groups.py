@@ -1,0 +1,82 @@
+"""A person's groups: the primary, those that list them, and those that hold any of these."""
+
+import struct
+
+from backend.identity import accounts
+from backend.identity.directory.connection import Connection, Found, equals
+from backend.identity.directory.entries import Group
+from backend.identity.directory.kinds import Layout
+
+ATTRIBUTES = ("objectSid", "primaryGroupID")
+
+_FOR_SECURITY = 0x80000000
+
+
+def usable_id(number: int | None) -> int | None:
+    is_usable = number is not None and 0 < number < 2**32 and number not in accounts.SYSTEM_IDS
+    return number if is_usable else None
+
+
+class Groups:
+    """Remembers which groups hold which, so it serves one reading and no more."""
+
+    def __init__(self, connection: Connection, layout: Layout) -> None:
+        self._connection = connection
+        self._layout = layout
+        self._holders: dict[str, list[Group]] = {}
+
+    def of(self, person: Found, name: str, gid: int | None) -> list[Group]:
+        layout = self._layout
+        ways = [equals(attribute, name) for attribute in layout.members_by_name]
+        ways += [equals(attribute, person.dn) for attribute in layout.members_by_dn]
+        ways += [equals("gidNumber", gid)] if gid else []
+        waiting, found = self._search(ways + _windows_primary_group(person, layout)), {}
+        while waiting:
+            group = waiting.pop()
+            if group.dn not in found:  # Groups may hold each other.
+                found[group.dn] = group
+                waiting += self._holders_of(group)
+        return list(found.values())
+
+    def exists(self, name_or_dn: str) -> bool:
+        if "=" in name_or_dn:
+            return self._connection.read(name_or_dn) is not None
+        return bool(self._search([equals(self._layout.group_name, name_or_dn)]))
+
+    def show_members(self) -> bool:
+        """FreeIPA, for one, shows groups to anyone, and their members only after a bind."""
+        layout = self._layout
+        lists = "".join(f"({one}=*)" for one in (*layout.members_by_name, *layout.members_by_dn))
+        return self._connection.has_any(layout.groups_dn, f"(&{layout.is_group}(|{lists}))")
+
+    def _holders_of(self, group: Group) -> list[Group]:
+        if group.dn not in self._holders:
+            ways = [equals(attribute, group.dn) for attribute in self._layout.members_by_dn]
+            self._holders[group.dn] = self._search(ways) if ways else []
+        return self._holders[group.dn]
+
+    def _search(self, ways: list[str]) -> list[Group]:
+        layout = self._layout
+        rows = self._connection.search(
+            layout.groups_dn,
+            f"(&{layout.is_group}(|{''.join(ways)}))",
+            [layout.group_name, "gidNumber", "groupType"],
+        )
+        return [
+            Group(name, usable_id(row.number("gidNumber")), row.dn)
+            for row in rows
+            if (name := row.own_name(layout.group_name)) and not _is_a_mailing_list(row)
+        ]
+
+
+def _windows_primary_group(person: Found, layout: Layout) -> list[str]:
+    """Active Directory lists nobody in it. Its SID is the person's, with another last number."""
+    sids, number = person.raw("objectSid"), person.number("primaryGroupID")
+    if layout.kind != "ad" or not sids or not number:
+        return []
+    return [equals("objectSid", sids[0][:-4] + struct.pack("<I", number))]
+
+
+def _is_a_mailing_list(group: Found) -> bool:
+    flags = group.number("groupType")
+    return flags is not None and not flags & _FOR_SECURITY

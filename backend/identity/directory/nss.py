@@ -1,0 +1,50 @@
+"""Identities from this host's name service, for labs where SSSD makes up the numbers."""
+
+import grp
+import os
+import pwd
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from backend.identity.directory.entries import Group, Identity
+from backend.identity.directory.groups import usable_id
+from backend.identity.errors import PartAnswer
+
+
+def is_the_hosts_own(name: str, form: str) -> bool:
+    """NSS answers from /etc/passwd first, and that account is not the directory's person."""
+    return form.replace("{name}", name) in _names_in("/etc/passwd")
+
+
+def identity_of(name: str, form: str, listed: Sequence[Group]) -> Identity:
+    """`listed` are the directory's groups. They stay, with the numbers that NSS gives them."""
+    asked = form.replace("{name}", name)
+    try:
+        account = pwd.getpwnam(asked)
+    except KeyError:
+        # That is also what NSS says while SSSD is down.
+        raise PartAnswer(f"This host does not know {asked}. See: getent passwd {asked}") from None
+    before, _, after = form.lower().partition("{name}")
+    numbers = {
+        group.gr_name.lower().removeprefix(before).removesuffix(after): usable_id(group.gr_gid)
+        for group in _groups_of(account)
+    }
+    groups = [Group(one.name, numbers.get(one.name.lower()), one.dn) for one in listed]
+    others = numbers.keys() - {one.name.lower() for one in listed}
+    groups += [Group(other, numbers[other]) for other in others]
+    return Identity(account.pw_uid, account.pw_gid, account.pw_dir, account.pw_shell, tuple(groups))
+
+
+def _groups_of(account: pwd.struct_passwd) -> Iterator[grp.struct_group]:
+    hosts_own = _names_in("/etc/group")
+    for gid in os.getgrouplist(account.pw_name, account.pw_gid):
+        try:
+            group = grp.getgrgid(gid)
+        except KeyError:
+            continue
+        if group.gr_name not in hosts_own:
+            yield group
+
+
+def _names_in(file: str) -> set[str]:
+    return {line.partition(":")[0] for line in Path(file).read_text(errors="replace").splitlines()}

@@ -1,0 +1,141 @@
+"""Looks people up on one connection."""
+
+import unicodedata
+from dataclasses import replace
+from datetime import datetime
+from pathlib import PurePosixPath
+
+from backend.identity import accounts
+from backend.identity.directory import groups, locks, nss
+from backend.identity.directory.connection import Connection, Found, equals
+from backend.identity.directory.entries import Entry, Identity
+from backend.identity.directory.kinds import layout_of
+from backend.identity.errors import NoAnswer, PartAnswer
+from backend.protocol.names import folded
+from backend.protocol.quantities import quoted
+from backend.settings.directory import LdapSettings
+
+
+class _Unusable(Exception):
+    pass
+
+
+class Reading:
+    def __init__(self, connection: Connection, settings: LdapSettings, now: datetime) -> None:
+        self.connection = connection
+        self.layout = layout_of(connection, settings)
+        self.groups = groups.Groups(connection, self.layout)
+        self._settings = settings
+        self._now = now
+        self._must_show_member_groups()
+
+    def named(self, name: str) -> Entry | None:
+        found = self._search(equals(self.layout.name, name))
+        if len(found) > 1:
+            places = " and ".join(one.dn for one in found[:3])
+            raise PartAnswer(f"Several entries have the name {name}: {places}. Set people_dn.")
+        entry = self._entry(found[0]) if found else None
+        if not entry or not entry.identity:
+            self.must_show_people()
+        return entry
+
+    def with_id(self, entry_id: str) -> Entry | None:
+        ways = "".join(equals(one, bytes.fromhex(entry_id)) for one in self.layout.ids)
+        found = self._search(f"(|{ways})")
+        return self._entry(found[0]) if found else None
+
+    def filter_for(self, name: str) -> str:
+        return self._condition(equals(self.layout.name, name))
+
+    def must_show_people(self) -> None:
+        """A server that has lost its data, or hides it from us, answers that nobody exists."""
+        layout = self.layout
+        numbered = f"({layout.uid}=*)" if self._settings.identities == "directory" else ""
+        if not self.connection.has_any(
+            layout.people_dn, self._condition(f"({layout.name}=*){numbered}")
+        ):
+            who = f"person with a {layout.uid}" if numbered else "person"
+            raise NoAnswer(
+                f"{self.connection.url} shows no {who} under {layout.people_dn}. Check base_dn, "
+                "people_filter, identities, and what "
+                f"{self._settings.bind_dn or 'a search without bind_dn'} may read."
+            )
+
+    def _must_show_member_groups(self) -> None:
+        """Else a slip in the settings, or groups that are hidden from us, would bar everyone."""
+        welcome = self._settings.member_groups
+        is_ours_to_see = welcome and self._settings.identities == "directory"
+        if is_ours_to_see and not any(map(self.groups.exists, welcome)):
+            raise NoAnswer(
+                f"{self.connection.url} shows none of member_groups: {', '.join(welcome)}. "
+                "Check those names, groups_dn, and what may be read."
+            )
+
+    def _condition(self, condition: str) -> str:
+        return f"(&{self.layout.is_person}{self._settings.people_filter or ''}{condition})"
+
+    def _search(self, condition: str) -> list[Found]:
+        layout = self.layout
+        wanted = [layout.name, layout.uid, layout.gid, layout.home, layout.shell, layout.mail]
+        wanted += [layout.ssh_key, *layout.ids, *locks.ATTRIBUTES, *groups.ATTRIBUTES]
+        return self.connection.search(layout.people_dn, self._condition(condition), wanted)
+
+    def _entry(self, found: Found) -> Entry:
+        layout = self.layout
+        spelling = found.own_name(layout.name)
+        name = folded(unicodedata.normalize("NFKC", spelling))
+        try:
+            identity = self._identity(found, name, spelling)
+            obstacle = locks.lock_on(found, identity.shell, self._now)
+        except _Unusable as flaw:
+            identity, obstacle = None, str(flaw)
+        return Entry(
+            dn=found.dn,
+            id=next((value.hex() for one in layout.ids for value in found.raw(one)), None),
+            name=name,
+            principal_name=None if layout.kind == "ad" else spelling,
+            mail=found.text(layout.mail),
+            keys=tuple(found.texts(layout.ssh_key)),
+            identity=identity,
+            obstacle=obstacle,
+        )
+
+    def _identity(self, found: Found, name: str, spelling: str) -> Identity:
+        settings = self._settings
+        if not accounts.can_be_a_name(name) or name in accounts.SYSTEM_NAMES:
+            raise _Unusable(f"has the name {quoted(name)}, which no person's account can have")
+        if settings.identities == "directory":
+            identity = self._stated_identity(found, spelling)
+        elif nss.is_the_hosts_own(name, settings.nss_name):
+            raise _Unusable("has the name of an account in the /etc/passwd of the portal's host")
+        else:
+            listed = self.groups.of(found, spelling, found.number(self.layout.gid))
+            identity = nss.identity_of(name, settings.nss_name, listed)
+        if not groups.usable_id(identity.uid):
+            raise _Unusable(f"has the UID {identity.uid}, which no person can have")
+        if identity.uid < settings.least_uid:
+            raise _Unusable(f"has the UID {identity.uid}, and least_uid is {settings.least_uid}")
+        if not 0 < identity.gid < 2**32 - 1:
+            raise _Unusable(f"has the GID {identity.gid}, which no person can have")
+        return replace(
+            identity,
+            home=_path(identity.home),
+            shell=_path(identity.shell),
+            groups=tuple(sorted(identity.groups, key=lambda one: (one.name.lower(), one.dn))),
+        )
+
+    def _stated_identity(self, found: Found, spelling: str) -> Identity:
+        layout = self.layout
+        uid, gid = found.number(layout.uid), found.number(layout.gid)
+        if uid is None or gid is None:
+            raise _Unusable(f"has no {layout.uid if uid is None else layout.gid}")
+        listed = tuple(self.groups.of(found, spelling, gid))
+        return Identity(uid, gid, found.text(layout.home), found.text(layout.shell), listed)
+
+
+def _path(text: str | None) -> str | None:
+    """None for what cannot stand in a passwd file. People may be able to edit their own entry."""
+    path = PurePosixPath((text or "").strip())
+    is_plain = str(path).isprintable() and ":" not in str(path) and ".." not in path.parts
+    is_usable = is_plain and path.root == "/" and path.name and len(str(path)) < 1024
+    return str(path) if is_usable else None
