@@ -1,28 +1,55 @@
 """The caller's own account, tokens and keys."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
 
-from backend.api.callers import Caller
+from backend.api.callers import Bearer, Caller, caller_of
 from backend.api.lists import Items
-from backend.services import people, ssh_keys, tokens
-from backend.web.dependencies import TheLab
+from backend.services import ssh_keys, tokens
+from backend.services.errors import Invalid
+from backend.services.people import local, view
+from backend.services.sign_in.by_password import by_password
+from backend.web.dependencies import TheLab, TheOrigin
 
 router = APIRouter(tags=["account"])
 
 
+class TokenRequest(tokens.NewToken):
+    """Without a name and a password, the call needs a Kerberos ticket or another token."""
+
+    username: str | None = Field(default=None, max_length=256)
+    password: str | None = Field(default=None, max_length=1024, repr=False)
+
+
 @router.get("/me")
-def show_me(actor: Caller) -> people.PersonView:
-    return people.PersonView.of(actor)
+def show_me(actor: Caller, lab: TheLab) -> view.PersonView:
+    return view.me(lab, actor)
 
 
 @router.put("/me/password", status_code=204)
-def change_password(body: people.ChangedPassword, actor: Caller, lab: TheLab) -> None:
-    people.change_password(lab, actor, body)
+def change_password(body: local.ChangedPassword, actor: Caller, lab: TheLab) -> None:
+    local.change_password(lab, actor, body)
 
 
 @router.post("/tokens", status_code=201)
-def create_token(body: tokens.PasswordForToken, lab: TheLab) -> tokens.IssuedToken:
-    return tokens.for_password(lab, body)
+async def create_token(
+    request: Request,
+    response: Response,
+    lab: TheLab,
+    origin: TheOrigin,
+    bearer: Bearer,
+    body: TokenRequest | None = None,
+) -> tokens.IssuedToken:
+    body = body or TokenRequest()
+    if body.username is not None and body.password is not None:
+        actor = await lab.aside(by_password, lab, body.username, body.password, origin)
+    elif body.username is None and body.password is None:
+        actor = await caller_of(request, response, lab, origin, bearer)
+    else:
+        field = "username" if body.username is None else "password"
+        raise Invalid(f"{field} is missing.", field=field)
+    return await run_in_threadpool(tokens.create, lab, actor, body)
 
 
 @router.get("/tokens")

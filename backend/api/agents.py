@@ -10,14 +10,14 @@ from fastapi.concurrency import run_in_threadpool
 from backend.api.callers import CallingAgent
 from backend.protocol.messages import Enrolled, EnrolmentRequest, Hello, Report, Welcome
 from backend.services import enrolment, orders, reports, topics
-from backend.web.dependencies import TheLab
+from backend.web.dependencies import TheLab, TheOrigin
 
 router = APIRouter(prefix="/agent", include_in_schema=False)
 
 
 @router.post("/enrol", status_code=201)
-def enrol(body: EnrolmentRequest, lab: TheLab) -> Enrolled:
-    return enrolment.enrol(lab, body)
+def enrol(body: EnrolmentRequest, lab: TheLab, origin: TheOrigin) -> Enrolled:
+    return enrolment.enrol(lab, body, origin)
 
 
 @router.post("/hello")

@@ -1,16 +1,19 @@
-"""Who is calling. The API takes tokens and never cookies, so no page can be made to call it."""
+"""Who is calling. The API takes nothing that a browser sends by itself, so no page can call it."""
 
 from typing import Annotated
 
-from fastapi import Depends
+from fastapi import Depends, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from backend.services import enrolment, tokens
 from backend.services.actors import Actor, Agent
-from backend.services.errors import NotSignedIn
-from backend.web.dependencies import TheLab
+from backend.services.errors import Forbidden, NotSignedIn
+from backend.services.sign_in.by_ticket import by_ticket
+from backend.web import negotiate
+from backend.web.dependencies import TheLab, TheOrigin
 
-_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
 def _secret(bearer: HTTPAuthorizationCredentials | None) -> str:
@@ -19,13 +22,23 @@ def _secret(bearer: HTTPAuthorizationCredentials | None) -> str:
     return bearer.credentials
 
 
-def _person(lab: TheLab, bearer: _Bearer) -> Actor:
-    return tokens.holder(lab, _secret(bearer))
+async def caller_of(
+    request: Request, response: Response, lab: TheLab, origin: TheOrigin, bearer: Bearer
+) -> Actor:
+    ticket = negotiate.ticket_in(request)
+    if ticket is None:
+        return await run_in_threadpool(tokens.holder, lab, _secret(bearer), origin)
+    # A browser adds its ticket to what any page asks of it, and names that page's site.
+    if "origin" in request.headers or request.headers.get("sec-fetch-site", "none") != "none":
+        raise Forbidden("A page cannot call the API with a Kerberos ticket. Use a token.")
+    actor, reply = await lab.aside(by_ticket, lab, ticket, origin)
+    negotiate.confirm(response, reply)
+    return actor
 
 
-def _agent(lab: TheLab, bearer: _Bearer) -> Agent:
+def _agent(lab: TheLab, bearer: Bearer) -> Agent:
     return enrolment.holder(lab, _secret(bearer))
 
 
-Caller = Annotated[Actor, Depends(_person)]
+Caller = Annotated[Actor, Depends(caller_of)]
 CallingAgent = Annotated[Agent, Depends(_agent)]

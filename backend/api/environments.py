@@ -5,7 +5,9 @@ from backend.api.lists import Items
 from backend.services.environments import view
 from backend.services.environments.create import create
 from backend.services.environments.delete import delete
+from backend.services.environments.hand_over import HandOver, hand_over
 from backend.services.environments.request import NewEnvironment
+from backend.services.environments.share import NewShare, share, unshare
 from backend.services.environments.start import start
 from backend.services.environments.stop import stop
 from backend.services.environments.view import EnvironmentView
@@ -52,3 +54,24 @@ def delete_environment(
     name: str, actor: Caller, lab: TheLab, owner: str | None = None
 ) -> EnvironmentView:
     return delete(lab, actor, name, owner)
+
+
+@router.post("/{name}/shares", status_code=201)
+def share_environment(
+    name: str, body: NewShare, actor: Caller, lab: TheLab, owner: str | None = None
+) -> EnvironmentView:
+    return share(lab, actor, name, body, owner)
+
+
+@router.delete("/{name}/shares/{colleague}", status_code=204)
+def unshare_environment(
+    name: str, colleague: str, actor: Caller, lab: TheLab, owner: str | None = None
+) -> None:
+    unshare(lab, actor, name, colleague, owner)
+
+
+@router.post("/{name}/hand-over")
+def hand_environment_over(
+    name: str, body: HandOver, actor: Caller, lab: TheLab, owner: str | None = None
+) -> EnvironmentView:
+    return hand_over(lab, actor, name, body, owner)

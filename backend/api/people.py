@@ -2,22 +2,40 @@ from fastapi import APIRouter
 
 from backend.api.callers import Caller
 from backend.api.lists import Items
-from backend.services import people
+from backend.services.people import blocking, local, sync, view
+from backend.services.people.view import PersonView
 from backend.web.dependencies import TheLab
 
-router = APIRouter(prefix="/people", tags=["people"])
+router = APIRouter(tags=["people"])
 
 
-@router.post("", status_code=201)
-def add_person(body: people.NewPerson, actor: Caller, lab: TheLab) -> people.PersonView:
-    return people.add(lab, actor, body)
+@router.post("/people", status_code=201)
+def add_person(body: local.NewPerson, actor: Caller, lab: TheLab) -> PersonView:
+    return local.add(lab, actor, body)
 
 
-@router.get("")
-def list_people(actor: Caller, lab: TheLab) -> Items[people.PersonView]:
-    return Items(items=people.everyone(lab, actor))
+@router.get("/people")
+def list_people(actor: Caller, lab: TheLab) -> Items[PersonView]:
+    return Items(items=view.everyone(lab, actor))
 
 
-@router.put("/{person}/password", status_code=204)
-def reset_password(person: str, body: people.NewPassword, actor: Caller, lab: TheLab) -> None:
-    people.reset_password(lab, actor, person, body)
+@router.put("/people/{person}/password", status_code=204)
+def reset_password(person: str, body: local.NewPassword, actor: Caller, lab: TheLab) -> None:
+    local.reset_password(lab, actor, person, body)
+
+
+@router.post("/people/{person}/block")
+def block_person(
+    person: str, actor: Caller, lab: TheLab, body: blocking.Block | None = None
+) -> PersonView:
+    return blocking.block(lab, actor, person, body or blocking.Block())
+
+
+@router.post("/people/{person}/unblock")
+def unblock_person(person: str, actor: Caller, lab: TheLab) -> PersonView:
+    return blocking.unblock(lab, actor, person)
+
+
+@router.post("/directory/sync")
+def sync_with_the_directory(actor: Caller, lab: TheLab) -> sync.SyncView:
+    return sync.sync_now(lab, actor)

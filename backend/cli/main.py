@@ -59,6 +59,8 @@ def gateway(
     end_with_stdin: EndWithStdin = False,
 ) -> None:
     """Run the SSH front door."""
+    import asyncio
+
     import uvloop
 
     from backend.gateway.server import listen
@@ -68,7 +70,7 @@ def gateway(
             acceptor = await listen(lab)
         except OSError as error:
             raise CommandError(f"The gateway cannot listen: {error.strerror}.") from None
-        await acceptor.wait_closed()
+        await asyncio.gather(acceptor.wait_closed(), lab.changes.run())
 
     daemon.begin(end_with_stdin)
     lab = _open(data_dir, port, ssh_port)
@@ -78,11 +80,12 @@ def gateway(
 @app.command()
 def add_admin(name: str, data_dir: DataDir = _DEFAULT_FOLDER, port: Port = None) -> None:
     """Make a local admin account, and print a link to sign in with."""
-    from backend.services import browsers, people
+    from backend.services import browsers
     from backend.services.actors import OPERATOR
+    from backend.services.people import local
 
     lab = _open(data_dir, port)
-    people.add(lab, OPERATOR, people.NewPerson.typed({"name": name, "role": "admin"}))
+    local.add(lab, OPERATOR, local.NewPerson.typed({"name": name, "role": "admin"}))
     print(browsers.make_link(lab, OPERATOR, name))
 
 
@@ -103,6 +106,54 @@ def token(name: str, data_dir: DataDir = _DEFAULT_FOLDER) -> None:
 
     request = tokens.NewToken(name="labyard-server token")
     print(tokens.create_for(_open(data_dir, must_exist=True), OPERATOR, name, request).token)
+
+
+@app.command()
+def doctor(
+    person: Annotated[str | None, typer.Option(help="Also take this person's steps.")] = None,
+    password: Annotated[bool, typer.Option("--password", help="Ask for theirs, too.")] = False,
+    data_dir: DataDir = _DEFAULT_FOLDER,
+) -> None:
+    """Check the directory and Kerberos, and say which step fails."""
+    from backend.cli.doctor.run import is_well
+
+    if password and person is None:
+        raise CommandError("--password needs --person.")
+    has_settings = (data_dir.expanduser() / settings.FILE_NAME).exists()
+    lab = _open(data_dir, must_exist=not has_settings)
+    raise typer.Exit(not is_well(lab, person, _password() if password else None))
+
+
+@app.command()
+def import_sssd(
+    file: Annotated[Path, typer.Argument()] = Path("/etc/sssd/sssd.conf"),
+    domain: Annotated[str | None, typer.Option(help="Which one, if it has several.")] = None,
+) -> None:
+    """Print the settings that match an sssd.conf, to add to labyard.toml."""
+    from backend.settings.sssd.file import read_domain
+    from backend.settings.sssd.translation import Translation
+
+    translation = Translation(read_domain(file, domain))
+    sys.stdout.buffer.write(translation.toml().encode())
+    if not sys.stdout.isatty():
+        print("".join(f"Note: {note}\n" for note in translation.notes), end="", file=sys.stderr)
+
+
+@app.command(
+    hidden=True, context_settings={"ignore_unknown_options": True, "allow_extra_args": True}
+)
+def missing_extras(data_dir: DataDir = _DEFAULT_FOLDER) -> None:
+    """For scripts/start, which passes on the flags of `up`."""
+    from backend.identity import extras
+
+    read = settings.load(data_dir.expanduser() / settings.FILE_NAME)
+    print(*(extra.name for extra in extras.missing(read)))
+
+
+def _password() -> str:
+    if not sys.stdin.isatty():
+        return sys.stdin.readline().rstrip("\r\n")
+    return str(typer.prompt("Their password", hide_input=True, err=True))
 
 
 def _open(

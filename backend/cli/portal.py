@@ -14,8 +14,10 @@ from starlette.exceptions import HTTPException
 from backend.api import routes as api
 from backend.pages import routes as pages
 from backend.pages.rendering import problem_page
-from backend.services.errors import Problem
+from backend.services.errors import NotSignedIn, Problem
 from backend.services.lab import Lab
+from backend.services.people import sync
+from backend.web import negotiate
 from backend.web.guards import Guards
 from backend.web.problems import as_problem, json_response
 
@@ -23,9 +25,9 @@ from backend.web.problems import as_problem, json_response
 def application(lab: Lab) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        waking = asyncio.create_task(lab.changes.run())
+        loops = asyncio.gather(lab.changes.run(), sync.keep_in_step(lab))
         yield
-        await waking
+        await loops
 
     app = FastAPI(
         title="Labyard",
@@ -51,9 +53,12 @@ def application(lab: Lab) -> FastAPI:
 
 def _refuse(request: Request, error: Exception) -> Response:
     problem = as_problem(error)
-    if request.url.path.startswith("/api/"):
-        return json_response(problem, getattr(error, "headers", None))
-    return problem_page(request, problem)
+    if not request.url.path.startswith("/api/"):
+        return problem_page(request, problem)
+    response = json_response(problem, getattr(error, "headers", None))
+    if isinstance(problem, NotSignedIn):
+        negotiate.invite(response, request.app.state.lab)
+    return response
 
 
 class PortalServer(uvicorn.Server):
@@ -64,6 +69,7 @@ class PortalServer(uvicorn.Server):
                 application(lab),
                 host=lab.settings.portal.listen,
                 port=lab.settings.portal.port,
+                forwarded_allow_ips=list(lab.settings.portal.proxies),
                 log_config=None,
                 # Sign-in links carry a secret in their address.
                 access_log=False,

@@ -18,12 +18,12 @@ from pathlib import Path
 from backend.cli.children import Child, say
 from backend.cli.errors import CommandError
 from backend.protocol.names import LONGEST_LABEL
-from backend.services import browsers, enrolment, machines, people, tokens
+from backend.services import browsers, enrolment, machines, tokens
 from backend.services.actors import OPERATOR
 from backend.services.errors import Conflict, NotSignedIn
 from backend.services.lab import Lab, remembered
+from backend.services.people import local
 from backend.settings import FILE_NAME
-from backend.store.tables import Role
 
 _ADMIN = "admin"
 # -P keeps the working folder off the import path. -B keeps root's files out of the installation.
@@ -81,13 +81,14 @@ class Up:
 
     def _provide_admin(self) -> None:
         with suppress(Conflict):
-            people.add(self._lab, OPERATOR, people.NewPerson(name=_ADMIN, role=Role.ADMIN))
+            local.add(self._lab, OPERATOR, local.NewPerson(name=_ADMIN, role="admin"))
         file = self._folder / "admin.token"
         try:
-            tokens.holder(self._lab, file.read_text())
+            tokens.holder(self._lab, file.read_text(), OPERATOR.origin)
         except (FileNotFoundError, NotSignedIn):
             request = tokens.NewToken(name=file.name)
-            _write_secret(file, tokens.create_for(self._lab, OPERATOR, _ADMIN, request).token)
+            with suppress(NotSignedIn):  # A lab with admins of its own may have blocked this one.
+                _write_secret(file, tokens.create_for(self._lab, OPERATOR, _ADMIN, request).token)
 
     def _invite_this_machine(self) -> str:
         """The agent uses the token only if it has no credential, which only root can see."""
@@ -132,10 +133,15 @@ class Up:
     def _welcome(self) -> None:
         url = self._lab.settings.portal.url
         command = Path(sys.executable).with_name("labyard")
+        try:
+            link = browsers.make_link(self._lab, OPERATOR, _ADMIN)
+        except NotSignedIn as refusal:
+            say(f"\nLabyard is ready at {url}\n{refusal.detail}\n")
+            return
         say(
             f"\nLabyard is ready at {url}\n\n"
             f"  Sign in as {_ADMIN} (the link works once):\n"
-            f"    {browsers.make_link(self._lab, OPERATOR, _ADMIN)}\n\n"
+            f"    {link}\n\n"
             "  Or, in another terminal:\n"
             f"    export LABYARD_URL={url}\n"
             f"    export LABYARD_TOKEN=$(cat {shlex.quote(str(self._folder / 'admin.token'))})\n"

@@ -1,28 +1,23 @@
-"""Listens, and finds out who is there."""
-
-import asyncio
-import logging
+"""Listens."""
 
 import asyncssh
 
-from backend.gateway.address import Address
-from backend.gateway.relay import SessionRelay
-from backend.gateway.visit import Visit
-from backend.services import ssh_keys
+from backend.gateway.caller import Caller
 from backend.services.lab import Lab
-
-log = logging.getLogger(__name__)
 
 
 async def listen(lab: Lab) -> asyncssh.SSHAcceptor:
     return await asyncssh.listen(
         lab.settings.gateway.listen,
         lab.settings.gateway.port,
-        server_factory=lambda: _Connection(lab),
+        server_factory=lambda: Caller(lab),
         server_host_keys=[lab.keys.gateway],
         server_version="Labyard",
         config=None,
-        gss_host=None,
+        gss_host=lab.realm.ssh_principal if lab.realm else None,
+        gss_store=lab.realm.store if lab.realm else None,
+        # A connection keyed by Kerberos would break at its first new key after the ticket's end.
+        gss_kex=False,
         x509_trusted_certs=None,
         # Bytes pass as they are, and the terminal is the environment's.
         encoding=None,
@@ -30,48 +25,8 @@ async def listen(lab: Lab) -> asyncssh.SSHAcceptor:
         # These would open sockets on the gateway's own host.
         agent_forwarding=False,
         x11_forwarding=False,
-        login_timeout=60,
+        login_timeout=120,
         keepalive_interval=60,
         keepalive_count_max=10,
         reuse_address=True,
     )
-
-
-class _Connection(asyncssh.SSHServer):
-    """One person's connection. Port forwards are refused, which is the library's default."""
-
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
-        self._accepted: tuple[str, str] | None = None
-        self._visit: Visit | None = None
-
-    def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
-        self._connection = conn
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self._visit:
-            self._visit.end()
-
-    def begin_auth(self, username: str) -> bool:
-        return True  # False would let everyone in.
-
-    def public_key_auth_supported(self) -> bool:
-        return True
-
-    async def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
-        """The library checks the signature after this, so nobody is signed in yet."""
-        person, fingerprint = Address.parse(username).person, key.get_fingerprint("sha256")
-        known = await asyncio.to_thread(ssh_keys.holder, self._lab, person, fingerprint)
-        self._accepted = (username, fingerprint) if known else None
-        return known is not None
-
-    def auth_completed(self) -> None:
-        # A client may change its user name between tries. Only the pair that was proved counts.
-        if self._accepted and self._accepted[0] == self._connection.get_extra_info("username"):
-            username, fingerprint = self._accepted
-            self._visit = Visit(self._lab, Address.parse(username), fingerprint)
-            peer = self._connection.get_extra_info("peername")[0]
-            log.info("%r signed in from %s with %s", username, peer, fingerprint)
-
-    def session_requested(self) -> SessionRelay | bool:
-        return SessionRelay(self._visit) if self._visit else False

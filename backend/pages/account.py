@@ -2,10 +2,11 @@ from fastapi import APIRouter, Request, Response
 
 from backend.pages.rendering import page, redirect
 from backend.pages.visitors import Form, SignedIn, set_cookie
-from backend.services import browsers, people, tokens
+from backend.services import browsers, tokens
 from backend.services.actors import Actor
 from backend.services.errors import Problem
 from backend.services.lab import Lab
+from backend.services.people import local, view
 from backend.web.dependencies import TheLab
 
 router = APIRouter(prefix="/account")
@@ -34,13 +35,12 @@ def revoke_token(token_id: str, _: Form, visitor: SignedIn, lab: TheLab) -> Resp
 @router.post("/password")
 def change_password(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
     try:
-        change = people.ChangedPassword.typed(form)
-        people.change_password(lab, visitor.actor, change)
+        local.change_password(lab, visitor.actor, local.ChangedPassword.typed(form))
     except Problem as problem:
         return _page(request, lab, visitor.actor, problem)
     # That signed every browser out, and this one stays in.
     response = redirect("/account?saved=true")
-    set_cookie(response, request, lab, browsers.sign_in(lab, visitor.actor.name, change.password))
+    set_cookie(response, request, lab, browsers.cookie_for(lab, visitor.actor))
     return response
 
 
@@ -57,7 +57,8 @@ def _page(
         "account.html",
         problem,
         tokens=tokens.mine(lab, actor),
-        has_password=people.has_password(lab, actor),
+        me=view.me(lab, actor),
+        has_password=local.has_password(lab, actor),
         url=lab.settings.portal.url,
         issued=issued,
         saved=saved,

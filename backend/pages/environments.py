@@ -1,6 +1,6 @@
 from fastapi import APIRouter, Request, Response
 
-from backend.pages.rendering import page, redirect
+from backend.pages.rendering import page, path_of, redirect
 from backend.pages.visitors import Form, SignedIn
 from backend.services import machines, ssh_keys
 from backend.services.actors import Actor
@@ -23,8 +23,9 @@ def home(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
         request,
         "home.html",
         environments=view.listing(lab, visitor.actor),
+        shared=view.shared_with_me(lab, visitor.actor),
         machines=machines.listing(lab, visitor.actor),
-        has_key=bool(ssh_keys.mine(lab, visitor.actor)),
+        needs_key=ssh_keys.needs_one(lab, visitor.actor),
     )
 
 
@@ -39,35 +40,40 @@ def ask(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Respons
         environment = create(lab, visitor.actor, NewEnvironment.typed(form))
     except Problem as problem:
         return _ask_page(request, lab, visitor.actor, problem, form)
-    return redirect(f"/environments/{environment.name}")
+    return redirect(path_of(environment))
 
 
 @router.get("/environments/{name}")
-def show(request: Request, name: str, visitor: SignedIn, lab: TheLab) -> Response:
-    return _environment_page(request, lab, visitor.actor, name)
+def show(request: Request, name: str, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
+    return _environment_page(request, lab, visitor.actor, name, owner)
 
 
 @router.post("/environments/{name}/stop")
-def stop_it(name: str, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
-    return redirect(f"/environments/{stop(lab, visitor.actor, name).name}")
+def stop_it(name: str, _: Form, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
+    return redirect(path_of(stop(lab, visitor.actor, name, owner)))
 
 
 @router.post("/environments/{name}/start")
-def start_it(request: Request, name: str, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
+def start_it(
+    request: Request, name: str, _: Form, visitor: SignedIn, lab: TheLab, owner: str = ""
+) -> Response:
     try:
-        return redirect(f"/environments/{start(lab, visitor.actor, name).name}")
+        return redirect(path_of(start(lab, visitor.actor, name, owner)))
     except (Conflict, Invalid) as problem:
-        return _environment_page(request, lab, visitor.actor, name, problem)
+        return _environment_page(request, lab, visitor.actor, name, owner, problem)
 
 
 @router.get("/environments/{name}/delete")
-def confirm_deletion(request: Request, name: str, visitor: SignedIn, lab: TheLab) -> Response:
-    return page(request, "delete.html", environment=view.show(lab, visitor.actor, name))
+def confirm_deletion(
+    request: Request, name: str, visitor: SignedIn, lab: TheLab, owner: str = ""
+) -> Response:
+    environment = view.show(lab, visitor.actor, name, owner, in_order_to="delete")
+    return page(request, "delete.html", environment=environment)
 
 
 @router.post("/environments/{name}/delete")
-def delete_it(name: str, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
-    delete(lab, visitor.actor, name)
+def delete_it(name: str, _: Form, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
+    delete(lab, visitor.actor, name, owner)
     return redirect("/")
 
 
@@ -83,12 +89,12 @@ def _ask_page(
 
 
 def _environment_page(
-    request: Request, lab: Lab, actor: Actor, name: str, problem: Problem | None = None
+    request: Request, lab: Lab, actor: Actor, name: str, owner: str, problem: Problem | None = None
 ) -> Response:
     return page(
         request,
         "environment.html",
         problem,
-        environment=view.show(lab, actor, name),
-        has_key=bool(ssh_keys.mine(lab, actor)),
+        environment=view.show(lab, actor, name, owner),
+        needs_key=ssh_keys.needs_one(lab, actor),
     )

@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from fastapi import APIRouter, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from backend.pages.visitors import SignedIn
-from backend.services import topics
+from backend.services import browsers, topics
+from backend.services.errors import NotSignedIn
 from backend.web.dependencies import TheLab
 
 router = APIRouter()
@@ -20,8 +23,11 @@ _LEAST_SECONDS_BETWEEN_EVENTS = 0.1
 @router.get("/events")
 async def events(visitor: SignedIn, lab: TheLab) -> Response:
     async def stream() -> AsyncIterator[str]:
-        with lab.changes.watch(topics.ROOM, topics.environments(visitor.actor.id)) as watch:
+        actor = visitor.actor
+        watched = (topics.ROOM, topics.environments(actor.id), topics.access(actor.id))
+        with lab.changes.watch(*watched) as watch, suppress(NotSignedIn):
             while True:
+                await run_in_threadpool(browsers.holder, lab, visitor.cookie, actor.origin)
                 yield "retry: 1000\ndata: changed\n\n"
                 await asyncio.sleep(_LEAST_SECONDS_BETWEEN_EVENTS)
                 if not await watch.wait(_SECONDS_BETWEEN_LOOKS):

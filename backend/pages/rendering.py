@@ -4,7 +4,7 @@ from datetime import datetime
 from http import HTTPStatus
 from importlib.resources import files
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import jinja2
 from fastapi import Request, Response
@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
 from backend.protocol.quantities import show_cpus, show_duration, show_size
+from backend.services.environments.view import EnvironmentView
 from backend.services.errors import NotSignedIn, Problem
 
 FRONTEND = Path(str(files("frontend")))
@@ -22,6 +23,12 @@ def _time(moment: datetime) -> Markup:
     return Markup('<time datetime="{}">{:%d %b %Y, %H:%M} UTC</time>').format(
         moment.isoformat(timespec="seconds"), moment
     )
+
+
+def path_of(environment: EnvironmentView, *steps: str) -> str:
+    path = "/".join(["/environments", environment.name, *(quote(s, safe="") for s in steps)])
+    is_own = "share" in environment.rights
+    return path if is_own else f"{path}?{urlencode({'owner': environment.owner})}"
 
 
 _templates = jinja2.Environment(
@@ -36,6 +43,7 @@ _templates.filters.update(
     cpus=lambda cpus: show_cpus(round(cpus * 1000)),
     duration=show_duration,
     time=_time,
+    path=path_of,
 )
 
 

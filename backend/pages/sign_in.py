@@ -1,13 +1,19 @@
 import re
+from http import HTTPStatus
 
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 
+from backend.pages import visitors
 from backend.pages.rendering import page, redirect
-from backend.pages.visitors import Form, FormOfAnyone, SignedIn, set_cookie, visitor_of
+from backend.pages.visitors import Form, FormOfAnyone, SignedIn
 from backend.services import browsers
 from backend.services.errors import NotSignedIn, Problem
 from backend.services.lab import Lab
-from backend.web.dependencies import TheLab
+from backend.services.sign_in.by_password import by_password
+from backend.services.sign_in.by_ticket import by_ticket
+from backend.web import negotiate
+from backend.web.dependencies import TheLab, TheOrigin
 
 router = APIRouter()
 
@@ -16,40 +22,71 @@ _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
 @router.get("/sign-in")
-def sign_in_form(request: Request, then: str = "") -> Response:
-    return page(request, "sign_in.html", typed={"then": then})
+async def sign_in_by_ticket(
+    request: Request, lab: TheLab, origin: TheOrigin, then: str = "", form: bool = False
+) -> Response:
+    """The form is the body of the call for a ticket, so a browser that has none shows it."""
+    if form or not lab.realm:
+        return _form(request, lab, {"then": then})
+    try:
+        if (ticket := negotiate.ticket_in(request)) is None:
+            response = _form(request, lab, {"then": then})
+            response.status_code = HTTPStatus.UNAUTHORIZED
+            negotiate.invite(response, lab)
+            return response
+        actor, reply = await lab.aside(by_ticket, lab, ticket, origin)
+        cookie = await run_in_threadpool(browsers.cookie_for, lab, actor)
+    except Problem as problem:
+        return _form(request, lab, {"then": then}, problem)
+    response = _signed_in(request, lab, cookie, then)
+    negotiate.confirm(response, reply)
+    return response
 
 
 @router.post("/sign-in")
-def sign_in(request: Request, form: FormOfAnyone, lab: TheLab) -> Response:
+async def sign_in(request: Request, form: FormOfAnyone, lab: TheLab, origin: TheOrigin) -> Response:
+    name, password = form.get("name", ""), form.pop("password", "")
+    mark = visitors.mark_of(request, lab)
     try:
-        cookie = browsers.sign_in(lab, form.get("name", ""), form.pop("password", ""))
+        actor = await lab.aside(by_password, lab, name, password, origin, mark)
+        cookie = await run_in_threadpool(browsers.cookie_for, lab, actor)
+        mark = await run_in_threadpool(browsers.mark_for, lab, actor, mark)
     except Problem as problem:
-        return page(request, "sign_in.html", problem, form)
-    return _signed_in(request, lab, cookie, form.get("then", ""))
+        return _form(request, lab, form, problem)
+    response = _signed_in(request, lab, cookie, form.get("then", ""))
+    visitors.set_mark(response, request, lab, mark)
+    return response
 
 
 @router.get("/sign-in/link")
-def sign_in_by_link(request: Request, lab: TheLab, code: str = "") -> Response:
+def sign_in_by_link(request: Request, lab: TheLab, origin: TheOrigin, code: str = "") -> Response:
     try:
-        return _signed_in(request, lab, browsers.sign_in_by_link(lab, code), "/")
+        return _signed_in(request, lab, browsers.sign_in_by_link(lab, code, origin), "/")
     except NotSignedIn as problem:
         try:
-            visitor_of(request, lab)
+            visitors.visitor_of(request, lab, origin)
         except NotSignedIn:
-            return page(request, "sign_in.html", problem)
+            return _form(request, lab, {}, problem)
         return redirect("/")  # A second click, in the browser that the first signed in.
 
 
 @router.post("/sign-out")
 def sign_out(request: Request, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
-    browsers.sign_out(lab, visitor.cookie)
-    response = redirect("/sign-in")
-    set_cookie(response, request, lab, "")
+    browsers.sign_out(lab, visitor.actor, visitor.cookie)
+    # Else a ticket would sign them in again at once.
+    response = redirect("/sign-in?form=true" if lab.realm else "/sign-in")
+    visitors.set_cookie(response, request, lab, "")
     return response
+
+
+def _form(
+    request: Request, lab: Lab, typed: dict[str, str], problem: Problem | None = None
+) -> Response:
+    ways = {"has_directory": bool(lab.directory), "has_kerberos": bool(lab.realm)}
+    return page(request, "sign_in.html", problem, typed, **ways)
 
 
 def _signed_in(request: Request, lab: Lab, cookie: str, then: str) -> Response:
     response = redirect(then if _LOCAL_PATH.fullmatch(then) else "/")
-    set_cookie(response, request, lab, cookie)
+    visitors.set_cookie(response, request, lab, cookie)
     return response

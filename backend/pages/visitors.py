@@ -2,6 +2,7 @@
 
 import hmac
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -11,8 +12,9 @@ from backend.services import browsers
 from backend.services.actors import Actor
 from backend.services.errors import Forbidden
 from backend.services.lab import Lab
-from backend.web.dependencies import TheLab
+from backend.web.dependencies import TheLab, TheOrigin
 
+_MARK = "-mark"
 _FORGED = "This form did not come from this portal, or from an earlier sign-in. Load it again."
 
 
@@ -28,20 +30,35 @@ class Visitor:
 
 def set_cookie(response: Response, request: Request, lab: Lab, value: str) -> None:
     """An empty value removes it."""
+    lifetime = lab.settings.portal.longest_sign_in if value else timedelta(0)
+    _set(response, request, lab, "", value, lifetime)
+
+
+def set_mark(response: Response, request: Request, lab: Lab, value: str) -> None:
+    _set(response, request, lab, _MARK, value, browsers.MARK_LIFETIME)
+
+
+def mark_of(request: Request, lab: Lab) -> str:
+    return request.cookies.get(_cookie_name(request, lab) + _MARK, "")
+
+
+def visitor_of(request: Request, lab: TheLab, origin: TheOrigin) -> Visitor:
+    cookie = request.cookies.get(_cookie_name(request, lab), "")
+    visitor = request.state.visitor = Visitor(browsers.holder(lab, cookie, origin), cookie)
+    return visitor
+
+
+def _set(
+    response: Response, request: Request, lab: Lab, suffix: str, value: str, lifetime: timedelta
+) -> None:
     response.set_cookie(
-        _cookie_name(request, lab),
+        _cookie_name(request, lab) + suffix,
         value,
-        max_age=int(browsers.LONGEST_SIGN_IN.total_seconds()) if value else 0,
+        max_age=int(lifetime.total_seconds()),
         secure=_is_https(request, lab),
         httponly=True,
         samesite="lax",
     )
-
-
-def visitor_of(request: Request, lab: TheLab) -> Visitor:
-    cookie = request.cookies.get(_cookie_name(request, lab), "")
-    visitor = request.state.visitor = Visitor(browsers.holder(lab, cookie), cookie)
-    return visitor
 
 
 def _cookie_name(request: Request, lab: Lab) -> str:

@@ -1,23 +1,44 @@
 """Who is acting."""
 
+import ipaddress
 from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
 
 from backend.services.errors import Forbidden
-from backend.store.tables import Person, Role
+from backend.store.tables import Role
+
+Way = Literal["page", "api", "ssh", "host", "sync"]
+
+
+@dataclass(frozen=True)
+class Origin:
+    way: Way
+    address: str = ""
+
+    @classmethod
+    def of(cls, way: Way, address: str | None) -> "Origin":
+        """One spelling for each address. What a proxy passes on may be none at all."""
+        try:
+            parsed = ipaddress.ip_address((address or "").partition("%")[0])
+        except ValueError:
+            return cls(way, "unknown")
+        return cls(way, str(getattr(parsed, "ipv4_mapped", None) or parsed))
 
 
 @dataclass(frozen=True)
 class Actor:
+    """Made anew for each request, from the person's present groups."""
+
     id: str
     name: str
     uid: int
     groups: tuple[str, ...]
     role: Role
-
-    @classmethod
-    def of(cls, person: Person) -> "Actor":
-        # A local account is in one group, of its own name.
-        return cls(person.id, person.name, person.uid, (person.name,), person.role)
+    origin: Origin
+    manages: tuple[str, ...] = ()
+    read_only: bool = False
+    token_expires_at: datetime | None = None
 
     @property
     def is_admin(self) -> bool:
@@ -27,9 +48,15 @@ class Actor:
         if not self.is_admin:
             raise Forbidden(f"Only an admin may {doing}.")
 
+    def must_not_be_read_only(self) -> None:
+        if self.read_only:
+            raise Forbidden("This token is read-only.", "read_only")
 
-OPERATOR = Actor(id="", name="operator", uid=0, groups=(), role=Role.ADMIN)
+
+# No person can have these names.
+OPERATOR = Actor("", "the operator", 0, (), Role.ADMIN, Origin("host"))
 """Whoever runs `labyard-server` on the portal's host. They could read the database anyway."""
+DIRECTORY = Actor("", "the directory", 0, (), Role.MEMBER, Origin("sync"))
 
 
 @dataclass(frozen=True)

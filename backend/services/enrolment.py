@@ -8,7 +8,9 @@ from sqlmodel import Session, select
 from backend.identity import bearer
 from backend.protocol.messages import Enrolled, EnrolmentRequest
 from backend.protocol.names import Label
-from backend.services.actors import Actor, Agent
+from backend.services import audit
+from backend.services.acting import change
+from backend.services.actors import Actor, Agent, Origin
 from backend.services.errors import Conflict, NotSignedIn
 from backend.services.lab import Lab
 from backend.services.requests import Request
@@ -31,7 +33,8 @@ def invite(lab: Lab, actor: Actor, request: NewEnrolment) -> EnrolmentView:
     """Replaces an unused token for that name. Once used, it replaces that machine's credential."""
     actor.must_be_admin("add machines")
     token, expires_at = bearer.new_secret("enrol"), lab.now() + _LIFETIME
-    with lab.database.write() as session:
+    with change(lab, actor) as session:
+        audit.record(lab, session, actor, "machine.invite", request.machine)
         session.merge(
             Enrolment(
                 machine_name=request.machine, digest=bearer.digest(token), expires_at=expires_at
@@ -40,7 +43,7 @@ def invite(lab: Lab, actor: Actor, request: NewEnrolment) -> EnrolmentView:
     return EnrolmentView(machine=request.machine, token=token, expires_at=expires_at)
 
 
-def enrol(lab: Lab, request: EnrolmentRequest) -> Enrolled:
+def enrol(lab: Lab, request: EnrolmentRequest, origin: Origin) -> Enrolled:
     credential = bearer.new_secret("machine")
     digest = bearer.digest(credential)
     with lab.database.write() as session:
@@ -64,6 +67,7 @@ def enrol(lab: Lab, request: EnrolmentRequest) -> Enrolled:
         machine.credential_digest = digest
         session.add(machine)
         session.delete(enrolment)
+        audit.record_for(lab, session, "an agent", origin, "machine.enrol", name)
     return Enrolled(lab_id=lab.id, machine_id=machine.id, machine_name=name, credential=credential)
 
 

@@ -40,6 +40,14 @@ class TooLarge(Problem):
     status, code = 413, "too_large"
 
 
+class TooManyTries(Problem):
+    status, code = 429, "too_many_tries"
+
+
+class Unavailable(Problem):
+    status, code = 503, "unavailable"
+
+
 class Invalid(Problem):
     status, code = 422, "invalid"
 

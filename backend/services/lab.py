@@ -1,19 +1,35 @@
 """What every use case works with."""
 
+import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from urllib.parse import urlsplit
 
 from backend.connect.keys import LabKeys
-from backend.settings import Settings
+from backend.identity import extras
+from backend.settings import Settings, SettingsError
 from backend.store import schema
 from backend.store.changes import Changes
 from backend.store.columns import new_id
 from backend.store.database import Database
 from backend.store.tables import Fact
 
+if TYPE_CHECKING:
+    from backend.identity.directory.servers import Directory
+    from backend.identity.kerberos import Realm
+
 DATABASE_NAME = "labyard.db"
+
+# Fewer than a name has tries, so that right passwords sent all at once do not use those up.
+_THREADS_ASIDE = 8
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def _clock() -> datetime:
@@ -28,10 +44,15 @@ class Lab:
     changes: Changes
     keys: LabKeys
     now: Callable[[], datetime]
+    directory: "Directory | None"
+    realm: "Realm | None"
+    _aside: ThreadPoolExecutor = field(default_factory=partial(ThreadPoolExecutor, _THREADS_ASIDE))
 
     @classmethod
     def open(cls, folder: Path, settings: Settings, now: Callable[[], datetime] = _clock) -> "Lab":
         """Makes a new lab in a folder that has none, and migrates an older one."""
+        if missing := extras.missing(settings):
+            raise SettingsError(missing[0].sentence)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         database = Database(folder / DATABASE_NAME)
         try:
@@ -41,7 +62,31 @@ class Lab:
             raise
         lab_id = remembered(database, "lab_id", new_id())
         keys = LabKeys.load(folder / "keys")
-        return cls(lab_id, settings, database, Changes(database), keys, now)
+        directory, realm = _directory(settings, now), _realm(settings)
+        return cls(lab_id, settings, database, Changes(database), keys, now, directory, realm)
+
+    async def aside(
+        self, call: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
+        """On threads of its own, so that a silent directory or KDC holds up nobody else."""
+        return await asyncio.wrap_future(self._aside.submit(call, *args, **kwargs))
+
+
+def _directory(settings: Settings, now: Callable[[], datetime]) -> "Directory | None":
+    if not settings.ldap:
+        return None
+    from backend.identity.directory.servers import Directory
+
+    return Directory(settings.ldap, now)
+
+
+def _realm(settings: Settings) -> "Realm | None":
+    if not settings.kerberos:
+        return None
+    from backend.identity.kerberos import Realm
+
+    web_host = urlsplit(settings.portal.url).hostname or ""
+    return Realm(settings.kerberos, web_host, settings.ssh_host)
 
 
 def remembered(database: Database, name: str, first_value: str) -> str:

@@ -3,11 +3,11 @@
 from sqlmodel import col, select
 
 from backend.connect.keys import public_line
-from backend.protocol.messages import Orders, Owner, StartOrder
+from backend.protocol.messages import Orders, StartOrder
 from backend.services import enrolment
 from backend.services.actors import Agent
 from backend.services.lab import Lab
-from backend.store.tables import Disk, Environment, Person, Start
+from backend.store.tables import Disk, Environment, Start
 
 
 def current(lab: Lab, agent: Agent) -> Orders:
@@ -16,9 +16,8 @@ def current(lab: Lab, agent: Agent) -> Orders:
         # A long poll may outlast its credential, and orders hold host keys.
         enrolment.machine_with(session, agent.credential_digest)
         rows = session.exec(
-            select(Start, Environment, Person, Disk)
+            select(Start, Environment, Disk)
             .join(Environment, col(Environment.id) == Start.environment_id)
-            .join(Person, col(Person.id) == Environment.owner_id)
             .join(Disk, col(Disk.id) == Start.disk_id)
             .where(Start.machine_id == agent.machine_id, col(Start.ended_at).is_(None))
             .order_by(col(Start.created_at), Start.id)
@@ -30,14 +29,14 @@ def current(lab: Lab, agent: Agent) -> Orders:
                 has_run=start.ran_at is not None,
                 environment_id=environment.id,
                 name=environment.name,
-                owner=Owner(name=owner.name, uid=owner.uid, gid=owner.gid),
+                owner=start.owner,
                 spec=environment.spec,
                 disk_id=disk.id,
                 disk_is_new=disk.made_at is None,
                 host_key=environment.host_key,
                 authority=authority,
             )
-            for start, environment, owner, disk in rows
+            for start, environment, disk in rows
         )
         unwanted = session.exec(
             select(Disk.id)

@@ -6,12 +6,14 @@ from pydantic import BaseModel, Field
 from sqlmodel import col, select
 
 from backend.identity import public_keys
-from backend.protocol.names import folded
+from backend.services import audit, topics
+from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.errors import Conflict, Invalid, NotFound
 from backend.services.lab import Lab
 from backend.services.requests import Request
-from backend.store.tables import Person, SshKey
+from backend.store.changes import announce
+from backend.store.tables import Person, Source, SshKey
 
 MOST_KEYS = 50
 
@@ -25,6 +27,7 @@ class KeyView(BaseModel):
     fingerprint: str
     key: str
     comment: str
+    source: Source
     created_at: datetime
 
 
@@ -34,7 +37,7 @@ def add(lab: Lab, actor: Actor, request: NewKey) -> KeyView:
         key = public_keys.parse(request.key)
     except ValueError as error:
         raise Invalid(f"key {error}.", field="key") from None
-    with lab.database.write() as session:
+    with change(lab, actor) as session:
         rows = session.exec(select(SshKey).where(SshKey.person_id == actor.id)).all()
         row = next((row for row in rows if row.fingerprint == key.fingerprint), None)
         if row is None:
@@ -48,6 +51,7 @@ def add(lab: Lab, actor: Actor, request: NewKey) -> KeyView:
                 created_at=lab.now(),
             )
             session.add(row)
+            audit.record(lab, session, actor, "key.add", actor.name, key.fingerprint)
     return KeyView.model_validate(row, from_attributes=True)
 
 
@@ -59,20 +63,21 @@ def mine(lab: Lab, actor: Actor) -> list[KeyView]:
         return [KeyView.model_validate(row, from_attributes=True) for row in rows]
 
 
+def needs_one(lab: Lab, actor: Actor) -> bool:
+    """Whether it takes a password, or cannot be done at all, for this person to get a shell."""
+    with lab.database.read() as session:
+        has_tickets = lab.realm and session.get_one(Person, actor.id).source is Source.DIRECTORY
+    return not (has_tickets or mine(lab, actor))
+
+
 def remove(lab: Lab, actor: Actor, key_id: str) -> None:
-    with lab.database.write() as session:
+    """Shells that it opened end."""
+    with change(lab, actor) as session:
         row = session.get(SshKey, key_id)
         if row is None or row.person_id != actor.id:
             raise NotFound("You have no such key.")
+        if row.source is Source.DIRECTORY:
+            raise Conflict("This key is the directory's, and is removed there.", "from_directory")
         session.delete(row)
-
-
-def holder(lab: Lab, name: str, fingerprint: str) -> Actor | None:
-    """The person with this name, if they have added this key."""
-    with lab.database.read() as session:
-        person = session.exec(
-            select(Person)
-            .join(SshKey)
-            .where(Person.name == folded(name), SshKey.fingerprint == fingerprint)
-        ).first()
-    return Actor.of(person) if person else None
+        announce(session, topics.access(actor.id))
+        audit.record(lab, session, actor, "key.remove", actor.name, row.fingerprint)

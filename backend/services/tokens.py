@@ -1,35 +1,36 @@
-"""API tokens."""
+"""API tokens. One holds no rights: each call has those that its owner has then."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
 from sqlmodel import col, select
 
-from backend.services import credentials, people
-from backend.services.actors import Actor
+from backend.protocol.amounts import Duration
+from backend.protocol.names import one_line
+from backend.services import audit, credentials
+from backend.services.acting import change
+from backend.services.actors import Actor, Origin
 from backend.services.errors import NotFound, NotSignedIn
 from backend.services.lab import Lab
+from backend.services.people import standing
+from backend.services.people.finding import find
 from backend.services.requests import Request
-from backend.store.tables import Credential, CredentialKind
+from backend.store.tables import Credential, CredentialKind, Person
 
-
-def _one_line(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+_USUAL_LIFETIME = timedelta(days=365)
 
 
 class NewToken(Request):
-    name: Annotated[str, Field(max_length=100), AfterValidator(_one_line)] = ""
-
-
-class PasswordForToken(NewToken):
-    username: str = Field(max_length=256)
-    password: str = Field(max_length=1024, repr=False)
+    name: Annotated[str, Field(max_length=100), AfterValidator(one_line)] = ""
+    duration: Duration | None = None
+    read_only: bool = False
 
 
 class TokenView(BaseModel):
     id: str
     name: str
+    read_only: bool
     created_at: datetime
     expires_at: datetime
 
@@ -38,26 +39,18 @@ class IssuedToken(TokenView):
     token: str
 
 
-def for_password(lab: Lab, request: PasswordForToken) -> IssuedToken:
-    return create(lab, credentials.check_password(lab, request.username, request.password), request)
-
-
 def create(lab: Lab, actor: Actor, request: NewToken) -> IssuedToken:
-    with lab.database.write() as session:
-        row, secret = credentials.issue(lab, session, actor.id, CredentialKind.TOKEN, request.name)
-    return IssuedToken.model_validate({**row.model_dump(), "token": secret})
+    return _create(lab, actor, actor.id, request)
 
 
 def create_for(lab: Lab, actor: Actor, name: str, request: NewToken) -> IssuedToken:
     actor.must_be_admin("make tokens for others")
-    with lab.database.read() as session:
-        person = people.must_exist(session, name)
-    return create(lab, Actor.of(person), request)
+    return _create(lab, actor, find(lab, actor, name), request)
 
 
-def holder(lab: Lab, token: str) -> Actor:
+def holder(lab: Lab, token: str, origin: Origin) -> Actor:
     with lab.database.read() as session:
-        actor = credentials.holder(lab, session, CredentialKind.TOKEN, token)
+        actor = credentials.holder(lab, session, CredentialKind.TOKEN, token, origin)
     if actor is None:
         raise NotSignedIn("The token is wrong, expired or revoked. Get a new one: labyard login.")
     return actor
@@ -75,8 +68,27 @@ def mine(lab: Lab, actor: Actor) -> list[TokenView]:
 
 
 def revoke(lab: Lab, actor: Actor, token_id: str) -> None:
-    with lab.database.write() as session:
+    with change(lab, actor) as session:
         row = session.get(Credential, token_id)
         if row is None or row.person_id != actor.id or row.kind is not CredentialKind.TOKEN:
             raise NotFound("You have no such token.")
         session.delete(row)
+        audit.record(lab, session, actor, "token.revoke", actor.name, _described(row))
+
+
+def _create(lab: Lab, actor: Actor, person_id: str, request: NewToken) -> IssuedToken:
+    with change(lab, actor) as session:
+        person = session.get_one(Person, person_id)
+        standing.must_be_welcome(lab, person)
+        lifetime = request.duration or _USUAL_LIFETIME
+        row, secret = credentials.issue(lab, session, person.id, CredentialKind.TOKEN, lifetime)
+        row.name, row.read_only = request.name, request.read_only
+        # Else a stolen token would never run out.
+        row.expires_at = min(row.expires_at, actor.token_expires_at or row.expires_at)
+        audit.record(lab, session, actor, "token.create", person.name, _described(row))
+    return IssuedToken.model_validate({**row.model_dump(), "token": secret})
+
+
+def _described(token: Credential) -> str:
+    kind = "Read-only" if token.read_only else "Full"
+    return f'{kind} token {token.id} "{token.name}", until {token.expires_at:%Y-%m-%d %H:%M} UTC.'

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 # This process's own writes wake the waiters at once. This is for other processes' writes.
 _SECONDS_BETWEEN_LOOKS = 0.25
+_THE_END = "the end"
 
 
 def announce(session: Session, *topics: str) -> None:
@@ -50,7 +51,7 @@ class Changes:
     @contextmanager
     def watch(self, *topics: str) -> Iterator[Watch]:
         """Begin to watch before you read, and no change falls between the two."""
-        watch = Watch(self)
+        watch, topics = Watch(self), (*topics, _THE_END)
         for topic in topics:
             self._watches[topic].add(watch)
         try:
@@ -83,8 +84,7 @@ class Changes:
         """End all waits, so that long polls and streams do not hold up the portal's end."""
         self.closed = True
         self._look.set()
-        for topic in self._watches:
-            self._wake(topic)
+        self._wake(_THE_END)
 
     def _wake(self, topic: str) -> None:
         for watch in self._watches.get(topic, ()):

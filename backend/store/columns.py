@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import JSON, BigInteger, Column, Dialect, Enum, ForeignKey, TypeDecorator
+from sqlalchemy import JSON, BigInteger, Column, Dialect, Enum, ForeignKey, Integer, TypeDecorator
 from sqlalchemy.types import String
 from sqlmodel import Field
 
@@ -17,6 +17,12 @@ def new_id() -> str:
 
 def own_id() -> Any:
     return Field(default_factory=new_id, primary_key=True)
+
+
+def counted_id() -> Any:
+    """In the order of writing. SQLite counts only a plain INTEGER, which has 64 bits there."""
+    kind = BigInteger().with_variant(Integer, "sqlite")
+    return Field(default=None, sa_column=Column(kind, primary_key=True))
 
 
 def id_of(table: str) -> Any:

@@ -12,6 +12,10 @@ from sqlmodel import Session, create_engine
 _SECONDS_FOR_LOCK = 30
 
 
+class BrokenReferences(Exception):
+    pass
+
+
 class Database:
     def __init__(self, file: Path) -> None:
         file.touch(mode=0o600)
@@ -44,6 +48,23 @@ class Database:
         with self._turn, Session(self.writer, expire_on_commit=False) as session, session.begin():
             yield session
         self.after_write()
+
+    @contextmanager
+    def alter(self) -> Iterator[Connection]:
+        """For migrations. SQLite alters a table by making it anew, which its keys would forbid."""
+        with self.writer.connect() as connection:
+            driver = connection.connection.dbapi_connection
+            assert isinstance(driver, sqlite3.Connection)
+            driver.execute("PRAGMA foreign_keys = OFF")  # Has no effect inside a transaction.
+            try:
+                with connection.begin():
+                    version = driver.execute("PRAGMA schema_version").fetchone()
+                    yield connection
+                    was_altered = driver.execute("PRAGMA schema_version").fetchone() != version
+                    if was_altered and driver.execute("PRAGMA foreign_key_check").fetchone():
+                        raise BrokenReferences
+            finally:
+                driver.execute("PRAGMA foreign_keys = ON")
 
     def close(self) -> None:
         self.engine.dispose()

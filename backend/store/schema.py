@@ -7,7 +7,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 from sqlalchemy.exc import DatabaseError
 
-from backend.store.database import Database
+from backend.store.database import BrokenReferences, Database
 
 
 class UnusableDatabase(Exception):
@@ -24,7 +24,7 @@ def alembic_config(connection: Connection) -> Config:
 def upgrade(database: Database) -> None:
     """All migrations in one transaction, so processes that start together take turns."""
     try:
-        with database.writer.begin() as connection:
+        with database.alter() as connection:
             config = alembic_config(connection)
             known = {step.revision for step in ScriptDirectory.from_config(config).walk_revisions()}
             current = MigrationContext.configure(connection).get_current_revision()
@@ -33,5 +33,7 @@ def upgrade(database: Database) -> None:
                     f"a newer Labyard wrote it (schema {current}). Run that one."
                 )
             command.upgrade(config, "head")
+    except BrokenReferences:
+        raise UnusableDatabase("some of its rows refer to rows that it lacks.") from None
     except DatabaseError as error:
         raise UnusableDatabase(f"{error.orig}.") from error

@@ -6,9 +6,9 @@ from enum import StrEnum
 from sqlalchemy import Index, MetaData, UniqueConstraint, text
 from sqlmodel import Field, SQLModel
 
-from backend.protocol.messages import Condition, Endpoint, Inventory, Observed, Wanted
+from backend.protocol.messages import Condition, Endpoint, Inventory, Observed, Owner, Wanted
 from backend.protocol.spec import Spec
-from backend.store.columns import big, document, id_of, own_id, word
+from backend.store.columns import big, counted_id, document, id_of, own_id, word
 
 
 class Table(SQLModel):
@@ -45,17 +45,45 @@ class Topic(Table, table=True):
 
 class Role(StrEnum):
     ADMIN = "admin"
+    MANAGER = "manager"
     MEMBER = "member"
 
 
+class Source(StrEnum):
+    LOCAL = "local"
+    DIRECTORY = "directory"
+
+
 class Person(Table, table=True):
+    """A local account, or what the directory last said of someone who has been here."""
+
     id: str = own_id()
     name: str = Field(unique=True)
-    uid: int = big(unique=True)
+    source: Source = word(Source, default=Source.LOCAL)
+    entry_id: str | None = Field(default=None, index=True)
+    # Not unique: a directory may give the number of someone who has left to someone else.
+    uid: int = big(index=True)
     gid: int = big()
-    role: Role = word(Role)
+    home: str | None = None
+    shell: str | None = None
+    mail: str | None = None
+    role: Role = word(Role, default=Role.MEMBER)
+    """That of a local account. Others' roles follow from their groups."""
     password_hash: str | None = None
     created_at: datetime
+    blocked: str | None = None
+    """The reason of the admin who shut them out."""
+    barred: str | None = None
+    """Why the directory shuts them out."""
+
+
+class Membership(Table, table=True):
+    id: str = own_id()
+    person_id: str = id_of("person")
+    name: str
+    folded_name: str = Field(index=True)
+    gid: int | None = big(default=None)
+    dn: str
 
 
 class SshKey(Table, table=True):
@@ -67,6 +95,7 @@ class SshKey(Table, table=True):
     fingerprint: str
     key: str
     comment: str
+    source: Source = word(Source, default=Source.LOCAL)
     created_at: datetime
 
 
@@ -74,6 +103,8 @@ class CredentialKind(StrEnum):
     TOKEN = "token"
     COOKIE = "cookie"
     LINK = "link"
+    MARK = "mark"
+    """Of a browser that has signed in before. It opens nothing, and has tries of its own."""
 
 
 class Credential(Table, table=True):
@@ -82,8 +113,34 @@ class Credential(Table, table=True):
     kind: CredentialKind = word(CredentialKind)
     name: str
     digest: str = Field(unique=True)
+    read_only: bool = False
     created_at: datetime
     expires_at: datetime
+
+
+class Guess(Table, table=True):
+    """A recent password that was wrong, or is being checked."""
+
+    id: str = own_id()
+    name_digest: str = Field(index=True)
+    place: str = Field(index=True)
+    at: datetime = Field(index=True)
+
+
+class AuditEntry(Table, table=True):
+    """Never changed. It holds names, as they were then."""
+
+    __tablename__ = "audit_entry"
+    __table_args__ = (Index("ix_audit_entry_actor_address", "actor", "address"),)
+
+    id: int | None = counted_id()
+    at: datetime
+    actor: str
+    action: str
+    subject: str
+    detail: str
+    way: str
+    address: str
 
 
 class Enrolment(Table, table=True):
@@ -127,6 +184,17 @@ class Environment(Table, table=True):
     deleted_at: datetime | None = None
 
 
+class Share(Table, table=True):
+    """Lets a colleague into an environment."""
+
+    __table_args__ = (UniqueConstraint("environment_id", "person_id"),)
+
+    id: str = own_id()
+    environment_id: str = id_of("environment")
+    person_id: str = id_of("person")
+    until: datetime
+
+
 class Disk(Table, table=True):
     """One copy of an environment's files. It takes room until its deletion is confirmed."""
 
@@ -166,6 +234,8 @@ class Start(Table, table=True):
     machine_id: str = id_of("machine")
     lease_id: str = id_of("lease")
     disk_id: str = id_of("disk")
+    owner: Owner = document(Owner)
+    """Their account in this run. What the directory changes counts from the next."""
     placement: str
     wanted: Wanted = word(Wanted, default=Wanted.RUNNING)
     created_at: datetime

@@ -2,6 +2,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from backend.services.actors import Origin
 from backend.services.lab import Lab
 
 
@@ -10,4 +11,10 @@ async def _lab(request: Request) -> Lab:
     return lab
 
 
+async def origin_of(request: Request) -> Origin:
+    address = request.client.host if request.client else None
+    return Origin.of("api" if request.url.path.startswith("/api/") else "page", address)
+
+
+TheOrigin = Annotated[Origin, Depends(origin_of)]
 TheLab = Annotated[Lab, Depends(_lab)]

@@ -59,4 +59,6 @@ def json_response(problem: Problem, headers: Mapping[str, str] | None = None) ->
     }
     if status == HTTPStatus.UNAUTHORIZED:
         headers = {"WWW-Authenticate": "Bearer"}
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        headers = {"Retry-After": str(problem.facts["retry_after"])}
     return JSONResponse({**body, **problem.facts}, status, headers, "application/problem+json")

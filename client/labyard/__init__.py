@@ -1,11 +1,22 @@
 """The Python client for a Labyard lab."""
 
 from labyard.client import Client
-from labyard.errors import DidNotStart, LabyardError, Refused, Unreachable
-from labyard.models import Enrolment, Environment, Key, Machine, Person
+from labyard.errors import DidNotStart, LabyardError, NoTicket, Refused, Unreachable
+from labyard.models import (
+    AuditEntry,
+    Enrolment,
+    Environment,
+    Key,
+    Machine,
+    Person,
+    Share,
+    Sync,
+    Token,
+)
 from labyard.version import __version__
 
 __all__ = [
+    "AuditEntry",
     "Client",
     "DidNotStart",
     "Enrolment",
@@ -13,8 +24,12 @@ __all__ = [
     "Key",
     "LabyardError",
     "Machine",
+    "NoTicket",
     "Person",
     "Refused",
+    "Share",
+    "Sync",
+    "Token",
     "Unreachable",
     "__version__",
 ]

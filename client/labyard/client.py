@@ -7,7 +7,7 @@ from collections.abc import Callable
 from labyard import saved
 from labyard.connection import Connection, portal_url, segment
 from labyard.errors import DidNotStart, LabyardError, Refused, Unreachable
-from labyard.models import Enrolment, Environment, Key, Machine, Person
+from labyard.models import AuditEntry, Enrolment, Environment, Key, Machine, Person, Sync, Token
 
 _SECONDS_FOR_A_RESTART = 30
 
@@ -15,7 +15,7 @@ _SECONDS_FOR_A_RESTART = 30
 class Client:
     """Without arguments it uses LABYARD_URL and LABYARD_TOKEN, or else what `labyard login` saved.
 
-    Methods raise `Refused` or `Unreachable`. An `owner` names another person, for admins.
+    Methods raise `Refused` or `Unreachable`. An `owner` says whose an environment is.
     """
 
     def __init__(self, url: str | None = None, token: str | None = None, timeout: float = 30):
@@ -49,6 +49,25 @@ class Client:
     def new_token(self, username: str, password: str, name: str = "") -> str:
         body = {"username": username, "password": password, "name": name}
         return str(self._call("POST", "/tokens", body)["token"])
+
+    def takes_tickets(self) -> bool:
+        return self._connection.takes_tickets()
+
+    def new_token_by_ticket(self, name: str = "") -> str:
+        """Raises NoTicket if this computer has none for the lab."""
+        return str(self._connection.post_with_ticket("/tokens", {"name": name})["token"])
+
+    def create_token(
+        self, name: str, *, duration: str | None = None, read_only: bool = False
+    ) -> Token:
+        body = {"name": name, "duration": duration, "read_only": read_only}
+        return Token.of(self._call("POST", "/tokens", body))
+
+    def tokens(self) -> list[Token]:
+        return [Token.of(item) for item in self._call("GET", "/tokens")["items"]]
+
+    def revoke_token(self, token_id: str) -> None:
+        self._call("DELETE", f"/tokens/{segment(token_id)}")
 
     def me(self) -> Person:
         return Person.of(self._call("GET", "/me"))
@@ -96,6 +115,25 @@ class Client:
     def delete(self, name: str, *, owner: str | None = None) -> Environment:
         return self._on("DELETE", name, "", owner)
 
+    def share(
+        self, name: str, person: str, *, duration: str | None = None, understood: bool = False
+    ) -> Environment:
+        """Without `understood` it is refused as `needs_consent`, with what that would allow."""
+        body = {"person": person, "duration": duration, "understood": understood}
+        return Environment.of(self._call("POST", f"/environments/{segment(name)}/shares", body))
+
+    def unshare(self, name: str, person: str, *, owner: str | None = None) -> None:
+        self._call("DELETE", f"/environments/{segment(name)}/shares/{segment(person)}", owner=owner)
+
+    def hand_over(
+        self, name: str, person: str, *, owner: str, new_name: str | None = None
+    ) -> Environment:
+        path, body = (
+            f"/environments/{segment(name)}/hand-over",
+            {"person": person, "name": new_name},
+        )
+        return Environment.of(self._call("POST", path, body, owner=owner))
+
     def wait(
         self,
         environment: Environment,
@@ -139,6 +177,27 @@ class Client:
 
     def reset_password(self, name: str, password: str) -> None:
         self._call("PUT", f"/people/{segment(name)}/password", {"password": password})
+
+    def block(self, name: str, reason: str = "") -> Person:
+        return Person.of(self._call("POST", f"/people/{segment(name)}/block", {"reason": reason}))
+
+    def unblock(self, name: str) -> Person:
+        return Person.of(self._call("POST", f"/people/{segment(name)}/unblock"))
+
+    def sync(self) -> Sync:
+        return Sync.of(self._call("POST", "/directory/sync"))
+
+    def audit(
+        self,
+        text: str | None = None,
+        *,
+        actor: str | None = None,
+        before: int | None = None,
+        limit: int | None = None,
+    ) -> list[AuditEntry]:
+        """The newest first. For the next page, `before` is the last one's id."""
+        reply = self._call("GET", "/audit", text=text, actor=actor, before=before, limit=limit)
+        return [AuditEntry.of(item) for item in reply["items"]]
 
     def add_machine(self, name: str) -> Enrolment:
         return Enrolment.of(self._call("POST", "/enrolments", {"machine": name}))

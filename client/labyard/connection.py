@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import httpx
 
+from labyard import kerberos
 from labyard.errors import LabyardError, Refused, Unreachable
 
 
@@ -48,17 +49,33 @@ class Connection:
         )
 
     def call(
-        self, method: str, path: str, body: dict[str, Any] | None = None, **query: str | None
+        self, method: str, path: str, body: dict[str, Any] | None = None, **query: object
     ) -> Any:
         """Values of None are left out."""
+        return self._read(
+            self._send(method, path, json=body and _given(body), params=_given(query))
+        )
+
+    def takes_tickets(self) -> bool:
+        ways = self._send("GET", "/me", headers={"Authorization": ""}).headers
+        return "negotiate" in ways.get("www-authenticate", "").lower()
+
+    def post_with_ticket(self, path: str, body: dict[str, Any]) -> Any:
+        headers = {"Authorization": kerberos.negotiate(httpx.URL(self._url).host)}
+        return self._read(self._send("POST", path, json=_given(body), headers=headers))
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _send(self, method: str, path: str, **parts: Any) -> httpx.Response:
         try:
-            response = self._http.request(
-                method, path, json=body and _given(body), params=_given(query)
-            )
+            return self._http.request(method, path, **parts)
         except httpx.HTTPError as error:
             raise Unreachable(f"The portal at {self._url} does not answer: {error}") from error
         except UnicodeError:
             raise LabyardError("A value is not valid Unicode text.") from None
+
+    def _read(self, response: httpx.Response) -> Any:
         if response.status_code == httpx.codes.NO_CONTENT:
             return None
         try:
@@ -69,9 +86,6 @@ class Connection:
             moved = response.headers.get("location")
             what = f"points to {moved}" if moved else f"answered {response.status_code}"
             raise Unreachable(f"{self._url} {what}, and not as a Labyard portal does.") from None
-
-    def close(self) -> None:
-        self._http.close()
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:

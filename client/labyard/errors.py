@@ -21,3 +21,7 @@ class Refused(LabyardError):
 
 class DidNotStart(LabyardError):
     """An environment that was waited for ended before it ran."""
+
+
+class NoTicket(LabyardError):
+    """Kerberos cannot be used here. A password may still do."""

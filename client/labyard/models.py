@@ -28,6 +28,47 @@ class Person(Reply):
     uid: int
     groups: list[str]
     role: str
+    manages: list[str]
+    source: str
+    state: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Token(Reply):
+    id: str
+    name: str
+    read_only: bool
+    expires_at: datetime
+
+    @property
+    def secret(self) -> str | None:
+        """Only in the answer that made it."""
+        return self.raw.get("token")
+
+
+@dataclass(frozen=True)
+class AuditEntry(Reply):
+    id: int
+    at: datetime
+    actor: str
+    action: str
+    subject: str
+    detail: str
+    way: str
+    address: str
+
+
+@dataclass(frozen=True)
+class Sync(Reply):
+    checked: int
+    unclear: list[str]
+
+
+@dataclass(frozen=True)
+class Share(Reply):
+    person: str
+    until: datetime
 
 
 @dataclass(frozen=True)
@@ -35,6 +76,7 @@ class Key(Reply):
     id: str
     fingerprint: str
     comment: str
+    source: str
 
 
 @dataclass(frozen=True)
@@ -78,6 +120,11 @@ class Environment(Reply):
     memory_bytes: int
     disk_bytes: int
     guaranteed_until: datetime | None
+    borrowed: bool
+
+    @property
+    def shares(self) -> list[Share]:
+        return [Share.of(one) for one in self.raw["shares"]]
 
     @property
     def ssh(self) -> SshAddress | None:

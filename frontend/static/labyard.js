@@ -37,7 +37,8 @@ function keepLive(live) {
     detail.isError = false;
     shown = fresh ?? shown;
     if (detail.xhr.status === 404) location.assign("/");
-    else if (detail.xhr.status === 200 && fresh === undefined) location.assign(detail.xhr.responseURL);
+    // The sign-in page, which is a 401 where it asks for a Kerberos ticket.
+    else if ([200, 401].includes(detail.xhr.status) && fresh === undefined) location.assign(detail.xhr.responseURL);
   });
   live.addEventListener("htmx:afterSwap", showLocalTimes);
 

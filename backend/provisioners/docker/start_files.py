@@ -6,13 +6,15 @@ import shlex
 import shutil
 from pathlib import Path
 
-from backend.protocol.messages import StartOrder
+from backend.protocol.messages import Owner, StartOrder
+from backend.protocol.names import one_line
 from backend.provisioners.docker import kit
 
 INSIDE = "/.labyard/start"
 SSH_PORT = 22
 
 _INIT = Path(__file__).with_name("init.sh").read_text()
+_ACCOUNT = Path(__file__).with_name("account.sh").read_text()
 _HELPERS = {"sshd-session": "SshdSessionPath", "sshd-auth": "SshdAuthPath"}
 
 
@@ -21,10 +23,10 @@ def write(folder: Path, order: StartOrder, kit_folder: Path, variables: dict[str
     folder.mkdir(parents=True)
     folder.chmod(0o755)
     os.mkfifo(folder / "go", 0o600)
-    owner = order.owner
     files = {
         "init": _INIT,
-        "owner": f"NAME={shlex.quote(owner.name)}\nUID={owner.uid}\nGID={owner.gid}\n",
+        "account": _ACCOUNT,
+        "owner": _variables_of(order.owner),
         "host_key": order.host_key,
         "authority": order.authority + "\n",
         "principals": order.environment_id + "\n",
@@ -42,6 +44,24 @@ def write(folder: Path, order: StartOrder, kit_folder: Path, variables: dict[str
 def remove(folder: Path) -> None:
     if folder.exists():
         shutil.rmtree(folder)
+
+
+def _variables_of(owner: Owner) -> str:
+    groups = {owner.gid: owner.name} | {one.gid: _group_name(one.name) for one in owner.groups}
+    variables = {
+        "NAME": owner.name,
+        "UID": owner.uid,
+        "GID": owner.gid,
+        "OWN_HOME": owner.home or f"/home/{owner.name}",
+        "OWN_SHELL": owner.shell or "",
+        "OWN_GROUPS": "\n".join(f"{name}:x:{gid}:{owner.name}" for gid, name in groups.items()),
+    }
+    return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in variables.items())
+
+
+def _group_name(name: str) -> str:
+    """A directory allows names that would break a line of /etc/group, or make it a comment."""
+    return re.sub(r"^[-+#]|[:,]", "_", one_line(name)) or "_"
 
 
 def _sshd_config(kit_folder: Path, variables: dict[str, str]) -> str:

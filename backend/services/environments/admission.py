@@ -9,7 +9,8 @@ from backend.allocator.place import place
 from backend.services import capacity
 from backend.services.errors import Conflict, Invalid
 from backend.services.lab import Lab
-from backend.store.tables import Disk, Environment, Lease, Start
+from backend.services.people.records import as_owner
+from backend.store.tables import Disk, Environment, Lease, Person, Start
 
 
 def admit(lab: Lab, session: Session, environment: Environment, disk: Disk | None) -> None:
@@ -47,6 +48,7 @@ def admit(lab: Lab, session: Session, environment: Environment, disk: Disk | Non
         machine_id=machine_id,
         lease_id=lease.id,
         disk_id=disk.id,
+        owner=as_owner(session, session.get_one(Person, environment.owner_id)),
         placement=answer.reason,
         created_at=now,
     )

@@ -1,5 +1,7 @@
 from backend.connect.keys import new_private_key
-from backend.protocol.quantities import quoted
+from backend.protocol.quantities import quoted, show_cpus, show_size
+from backend.services import audit
+from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records
 from backend.services.environments.admission import admit
@@ -23,9 +25,9 @@ def create(lab: Lab, actor: Actor, request: NewEnvironment) -> EnvironmentView:
         start_id="",
         created_at=lab.now(),
     )
-    with lab.database.write() as session:
+    with change(lab, actor) as session:
         same_name = (Environment.owner_id == actor.id, Environment.name == request.name)
-        for other in records.visible(session, actor, *same_name):
+        for other in records.visible(lab, session, actor, *same_name):
             step = "Choose another name, or delete that one first"
             if other.environment.delete_asked_at:
                 step = "It is being deleted: wait a moment, or choose another name"
@@ -40,6 +42,13 @@ def create(lab: Lab, actor: Actor, request: NewEnvironment) -> EnvironmentView:
             if request.queue:
                 refusal.detail += " This lab has no queue to wait in."
             raise
-        record = records.find(session, actor, request.name)
+        record = records.find(lab, session, actor, request.name)
         record.announce(session)
+        audit.record(lab, session, actor, "environment.create", record.full_name, _given(record))
         return view_of(lab, actor, record)
+
+
+def _given(record: records.Record) -> str:
+    spec = record.environment.spec
+    size = f"{show_cpus(spec.cpu_millis)} and {show_size(spec.memory_bytes)}"
+    return f"{size} on {record.machine.name}, from {spec.image or 'the default image'}."

@@ -3,7 +3,8 @@ from datetime import datetime
 from sqlmodel import Session, col, select
 
 from backend.protocol.messages import Wanted
-from backend.services import topics
+from backend.services import audit, topics
+from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records
 from backend.services.environments.view import EnvironmentView, view_of
@@ -14,9 +15,9 @@ from backend.store.tables import Disk, Environment
 
 def delete(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> EnvironmentView:
     """The environment is gone, and its name free, once every copy of its disk is."""
-    with lab.database.write() as session:
-        record, now = records.find(session, actor, name, owner), lab.now()
-        environment = record.environment
+    with change(lab, actor) as session:
+        record = records.find(lab, session, actor, name, owner).must_allow("delete")
+        environment, now = record.environment, lab.now()
         environment.delete_asked_at = environment.delete_asked_at or now
         record.start.wanted = Wanted.STOPPED
         for disk in _disks_left(session, environment):
@@ -24,6 +25,7 @@ def delete(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> Envir
             announce(session, topics.orders(disk.machine_id))
         finish_deletion(session, environment, now)
         record.announce(session)
+        audit.record(lab, session, actor, "environment.delete", record.full_name)
         return view_of(lab, actor, record)
 
 

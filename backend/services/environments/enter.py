@@ -1,38 +1,66 @@
-from sqlmodel import Session
+from datetime import datetime
+
+from sqlmodel import Session, select
 
 from backend.connect.environment import Door
+from backend.services import audit
+from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records
 from backend.services.environments.records import Record
 from backend.services.environments.view import is_stopping, state_of
 from backend.services.errors import Conflict, Forbidden, NotFound
 from backend.services.lab import Lab
-from backend.store.tables import Environment
+from backend.store.tables import Environment, Share
 
 
 def enter(lab: Lab, actor: Actor, name: str | None, owner: str | None = None) -> Door:
     """Without a name, the person's only environment."""
     with lab.database.read() as session:
-        record = records.find(session, actor, name, owner) if name else _only(lab, session, actor)
+        if name:
+            record = records.find(lab, session, actor, name, owner)
+        else:
+            record = _only(lab, session, actor)
     environment, start = record.environment, record.start
-    # Admins may stop and delete anything, but whoever is inside acts as the owner.
-    if record.owner.id != actor.id:
-        raise Forbidden(f"Only {record.owner.name} may enter {environment.name}.")
+    if "enter" not in record.rights:
+        raise Forbidden(
+            f"Only {record.owner.name} may enter {environment.name}, and those whom they let in."
+        )
     # A silent machine is worth a try: its agent may be down while its environments run.
     if start.ended_at or is_stopping(start) or not start.ran_at or not start.endpoint:
         raise Conflict(_why_closed(lab, record), "not_running")
     return Door(
         environment_id=environment.id,
         name=environment.name,
-        account=record.owner.name,
+        account=start.owner.name,
         visitor=actor.name,
         endpoint=start.endpoint,
         host_key=environment.host_key,
     )
 
 
+def record_entry(lab: Lab, actor: Actor, door: Door) -> None:
+    with change(lab, actor) as session:
+        audit.record(lab, session, actor, "environment.enter", f"{door.account}/{door.name}")
+
+
+def may_stay_until(lab: Lab, actor: Actor, door: Door) -> datetime | None:
+    """None for the owner. Raises Forbidden once a colleague's time is over."""
+    with lab.database.read() as session:
+        if session.get_one(Environment, door.environment_id).owner_id == actor.id:
+            return None
+        until = session.exec(
+            select(Share.until).where(
+                Share.environment_id == door.environment_id, Share.person_id == actor.id
+            )
+        ).first()
+    if until is None or until <= lab.now():
+        raise Forbidden(f"{door.name} is no longer shared with you.")
+    return until
+
+
 def _only(lab: Lab, session: Session, actor: Actor) -> Record:
-    mine = records.visible(session, actor, Environment.owner_id == actor.id)
+    mine = records.visible(lab, session, actor, Environment.owner_id == actor.id)
     if not mine:
         raise NotFound(f"You have no environment yet. Ask for one at {lab.settings.portal.url}.")
     if len(mine) > 1:
@@ -44,6 +72,8 @@ def _only(lab: Lab, session: Session, actor: Actor) -> Record:
 def _why_closed(lab: Lab, record: Record) -> str:
     name = record.environment.name
     match state_of(lab, record):
+        case "stopped" if "start" not in record.rights:
+            return f"{name} is stopped. {record.owner.name} can start it."
         case "stopped":
             return f"{name} is stopped. Start it in the portal, or with: labyard start {name}"
         case "failed":

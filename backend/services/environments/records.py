@@ -1,17 +1,28 @@
 """Finds environments, with the rows that tell their state, for those who may see them."""
 
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col, or_, select
 
 from backend.protocol.names import folded
 from backend.protocol.quantities import quoted
 from backend.services import topics
 from backend.services.actors import Actor
-from backend.services.errors import NotFound
+from backend.services.errors import Forbidden, NotFound
+from backend.services.lab import Lab
+from backend.services.people.records import name_from
 from backend.store.changes import announce
-from backend.store.tables import Environment, Lease, Machine, Person, Start
+from backend.store.tables import Environment, Lease, Machine, Membership, Person, Share, Start
+
+Right = Literal["enter", "start", "stop", "delete", "share"]
+
+# Whoever is inside acts as the owner, so no role gives that right. Only the owner does.
+_OF_THE_OWNER: set[Right] = {"enter", "start", "stop", "delete", "share"}
+_OF_AN_ADMIN: set[Right] = {"start", "stop", "delete"}
+_OF_A_MANAGER: set[Right] = {"start", "stop"}
+_OF_A_COLLEAGUE: set[Right] = {"enter"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,19 @@ class Record:
     start: Start
     lease: Lease
     machine: Machine
+    shares: dict[str, Share]
+    """Those that hold now, by the colleague's name."""
+    rights: set[Right]
+    """Of the one who asked."""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.owner.name}/{self.environment.name}"
+
+    def must_allow(self, right: Right) -> "Record":
+        if right not in self.rights:
+            raise Forbidden(f"You may not {right} {self.environment.name}. {self.owner.name} may.")
+        return self
 
     def announce(self, session: Session) -> None:
         announce(
@@ -28,22 +52,34 @@ class Record:
         )
 
 
-def find(session: Session, actor: Actor, name: str, owner: str | None = None) -> Record:
+def find(lab: Lab, session: Session, actor: Actor, name: str, owner: str | None = None) -> Record:
     """Another person's environment is not found, in the same words whether it exists or not."""
-    owner = folded(owner or actor.name)
-    found = visible(session, actor, Person.name == owner, Environment.name == folded(name))
+    found = visible(
+        lab, session, actor, owned_by(lab, actor, owner), Environment.name == folded(name)
+    )
     if not found:
-        if owner == actor.name:
+        if not owner or name_from(lab, owner) == actor.name:
             raise NotFound(f"You have no environment named {quoted(name)}.")
         raise NotFound(f"You can see no environment of {quoted(owner)} named {quoted(name)}.")
     return found[0]
 
 
-def visible(session: Session, actor: Actor, *conditions: Any) -> list[Record]:
-    # SQLModel types a select of up to four tables.
-    tables: tuple[Any, ...] = (Environment, Person, Start, Lease, Machine)
+def owned_by(lab: Lab, actor: Actor, owner: str | None) -> Any:
+    return Person.name == name_from(lab, owner) if owner else Person.id == actor.id
+
+
+def shared_with(lab: Lab, actor: Actor) -> Any:
+    theirs = select(Share.environment_id).where(Share.person_id == actor.id)
+    return col(Environment.id).in_(theirs.where(Share.until > lab.now()))
+
+
+def visible(lab: Lab, session: Session, actor: Actor, *conditions: Any) -> list[Record]:
+    members = select(Membership.person_id).where(col(Membership.folded_name).in_(actor.manages))
+    is_managed = col(Environment.owner_id).in_(members)
+    # SQLModel types a select of up to four things.
+    selected: tuple[Any, ...] = (Environment, Person, Start, Lease, Machine, is_managed)
     query = (
-        select(*tables)
+        select(*selected)
         .join(Person, col(Person.id) == Environment.owner_id)
         .join(Start, col(Start.id) == Environment.start_id)
         .join(Lease, col(Lease.id) == Start.lease_id)
@@ -52,5 +88,28 @@ def visible(session: Session, actor: Actor, *conditions: Any) -> list[Record]:
         .order_by(Person.name, Environment.name)
     )
     if not actor.is_admin:
-        query = query.where(Environment.owner_id == actor.id)
-    return [Record(*row) for row in session.exec(query)]
+        is_own = Environment.owner_id == actor.id
+        query = query.where(or_(is_own, is_managed, shared_with(lab, actor)))
+    rows = session.exec(query).all()
+    all_shares = _shares(lab, session, [row[0].id for row in rows])
+    records = []
+    for environment, owner, start, lease, machine, managed in rows:
+        shares = all_shares[environment.id]
+        standings = (
+            (_OF_THE_OWNER, owner.id == actor.id),
+            (_OF_AN_ADMIN, actor.is_admin),
+            (_OF_A_MANAGER, managed),
+            (_OF_A_COLLEAGUE, any(share.person_id == actor.id for share in shares.values())),
+        )
+        rights = {right for given, holds in standings if holds for right in given}
+        records.append(Record(environment, owner, start, lease, machine, shares, rights))
+    return records
+
+
+def _shares(lab: Lab, session: Session, ids: list[str]) -> defaultdict[str, dict[str, Share]]:
+    query = select(Share, Person.name).join(Person).order_by(Person.name)
+    query = query.where(col(Share.environment_id).in_(ids), Share.until > lab.now())
+    shares: defaultdict[str, dict[str, Share]] = defaultdict(dict)
+    for share, name in session.exec(query):
+        shares[share.environment_id][name] = share
+    return shares

@@ -1,4 +1,6 @@
 from backend.protocol.messages import Wanted
+from backend.services import audit
+from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records
 from backend.services.environments.view import EnvironmentView, view_of
@@ -7,8 +9,9 @@ from backend.services.lab import Lab
 
 def stop(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> EnvironmentView:
     """The disk stays. The room comes back when the machine reports that the start has ended."""
-    with lab.database.write() as session:
-        record = records.find(session, actor, name, owner)
+    with change(lab, actor) as session:
+        record = records.find(lab, session, actor, name, owner).must_allow("stop")
         record.start.wanted = Wanted.STOPPED
         record.announce(session)
+        audit.record(lab, session, actor, "environment.stop", record.full_name)
         return view_of(lab, actor, record)

@@ -1,22 +1,20 @@
 """An environment as people see it."""
 
-import socket
+import shlex
 from datetime import datetime
 from typing import Literal
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
 from backend.connect.keys import public_line
 from backend.protocol.messages import Observed, Wanted
-from backend.protocol.names import folded
 from backend.protocol.spec import Kind
 from backend.services import capacity
 from backend.services.actors import Actor
 from backend.services.environments import records
-from backend.services.environments.records import Record
+from backend.services.environments.records import Record, Right
 from backend.services.lab import Lab
-from backend.store.tables import Person, Start
+from backend.store.tables import Start
 
 State = Literal["starting", "running", "stopping", "stopped", "failed", "deleting", "unknown"]
 
@@ -29,6 +27,11 @@ class SshAddress(BaseModel):
     host_key: str
     """The gateway's, as in a known_hosts file."""
     fingerprint: str
+
+
+class ShareView(BaseModel):
+    person: str
+    until: datetime
 
 
 class EnvironmentView(BaseModel):
@@ -46,24 +49,40 @@ class EnvironmentView(BaseModel):
     memory_bytes: int
     disk_bytes: int
     guaranteed_until: datetime | None
+    borrowed: bool
+    """It runs without a guarantee."""
     created_at: datetime
+    shares: list[ShareView]
+    rights: list[Right]
+    """What the caller may do with it."""
     ssh: SshAddress | None
     """Only for those who may enter."""
 
 
-def show(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> EnvironmentView:
+def show(
+    lab: Lab, actor: Actor, name: str, owner: str | None = None, in_order_to: Right | None = None
+) -> EnvironmentView:
     with lab.database.read() as session:
-        return view_of(lab, actor, records.find(session, actor, name, owner))
+        record = records.find(lab, session, actor, name, owner)
+        return view_of(lab, actor, record.must_allow(in_order_to) if in_order_to else record)
 
 
 def listing(
     lab: Lab, actor: Actor, owner: str | None = None, everyone: bool = False
 ) -> list[EnvironmentView]:
-    conditions = [] if everyone and not owner else [Person.name == folded(owner or actor.name)]
+    """With `everyone`, all that the actor may see."""
+    conditions = [] if everyone and not owner else [records.owned_by(lab, actor, owner)]
+    return _views(lab, actor, *conditions)
+
+
+def shared_with_me(lab: Lab, actor: Actor) -> list[EnvironmentView]:
+    return _views(lab, actor, records.shared_with(lab, actor))
+
+
+def _views(lab: Lab, actor: Actor, *conditions: object) -> list[EnvironmentView]:
     with lab.database.read() as session:
-        return [
-            view_of(lab, actor, found) for found in records.visible(session, actor, *conditions)
-        ]
+        found = records.visible(lab, session, actor, *conditions)
+        return [view_of(lab, actor, record) for record in found]
 
 
 def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
@@ -74,7 +93,8 @@ def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
         detail = f"Its machine, {record.machine.name}, is not reporting. {outcome}."
     elif state == "deleting":
         detail = ""
-    is_mine = record.owner.id == actor.id
+    whose = [] if record.owner.id == actor.id else [record.owner.name]
+    user = "+".join([actor.name, *whose, environment.name])
     return EnvironmentView(
         name=environment.name,
         owner=record.owner.name,
@@ -88,8 +108,11 @@ def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
         memory_bytes=spec.memory_bytes,
         disk_bytes=spec.disk_bytes,
         guaranteed_until=None if start.ended_at else record.lease.guaranteed_until,
+        borrowed=not start.ended_at and record.lease.guaranteed_until <= lab.now(),
         created_at=environment.created_at,
-        ssh=_ssh_address(lab, f"{actor.name}+{environment.name}") if is_mine else None,
+        shares=[ShareView(person=name, until=one.until) for name, one in record.shares.items()],
+        rights=sorted(record.rights),
+        ssh=_ssh_address(lab, user) if "enter" in record.rights else None,
     )
 
 
@@ -114,12 +137,9 @@ def is_stopping(start: Start) -> bool:
 
 
 def _ssh_address(lab: Lab, user: str) -> SshAddress:
-    gateway = lab.settings.gateway
-    host = gateway.public_host or urlsplit(lab.settings.portal.public_url or "").hostname
-    if not host:
-        host = socket.gethostname() if gateway.listen in ("0.0.0.0", "::") else gateway.listen
-    port = gateway.public_port or gateway.port
-    command = f"ssh {user}@{host}" if port == 22 else f"ssh -p {port} {user}@{host}"
+    host = lab.settings.ssh_host
+    port = lab.settings.gateway.public_port or lab.settings.gateway.port
+    command = shlex.join(["ssh", *([] if port == 22 else ["-p", str(port)]), f"{user}@{host}"])
     return SshAddress(
         user=user,
         host=host,

@@ -9,9 +9,9 @@ import typer
 
 from labyard import saved
 from labyard.cli import prompts
-from labyard.cli.output import Json, say, show_json, show_table
+from labyard.cli.output import Json, printable, say, show_json, show_table
 from labyard.client import Client
-from labyard.errors import LabyardError
+from labyard.errors import LabyardError, NoTicket, Refused
 
 app = typer.Typer()
 keys = typer.Typer(help="The SSH keys that let you in.", no_args_is_help=True)
@@ -24,17 +24,22 @@ _LARGEST_KEY_FILE = 64 * 1024
 @app.command()
 def login(
     url: Annotated[str | None, typer.Argument(help="The portal's address.")] = None,
-    name: Annotated[str | None, typer.Option(help="Your account's name.")] = None,
+    name: Annotated[str | None, typer.Option(help="Use this account's password.")] = None,
 ) -> None:
-    """Sign in with your password, and keep a token on this computer."""
+    """Sign in, with your Kerberos ticket or your password, and keep a token on this computer."""
+    label = f"labyard login on {socket.gethostname()}"
     with Client(url, token="") as client:
-        if not name and not sys.stdin.isatty():
-            raise LabyardError("Give --name, and the password on standard input.")
-        name = name or str(typer.prompt("Name", err=True))
-        label = f"labyard login on {socket.gethostname()}"
-        token = client.new_token(name, prompts.password("Password"), label)
+        token = None if name else _token_by_ticket(client, label)
+        if token is None:
+            if not name and not sys.stdin.isatty():
+                raise LabyardError("Give --name, and the password on standard input.")
+            name = name or str(typer.prompt("Name", err=True))
+            token = client.new_token(name, prompts.password("Password"), label)
     saved.save_login(client.url, token)
-    say(f"You are signed in to {client.url}. Next: labyard keys add, then labyard create NAME")
+    with Client(client.url, token) as signed_in:
+        say(
+            f"You are signed in to {client.url} as {signed_in.me().name}. Next: labyard create NAME"
+        )
     if os.environ.get("LABYARD_TOKEN"):
         say("LABYARD_TOKEN is set, and is used in place of this sign-in until you unset it.")
 
@@ -48,6 +53,7 @@ def whoami(as_json: Json = False) -> None:
         show_json(me)
     else:
         print(f"{me.name} ({me.role}, UID {me.uid}) at {client.url}")
+        print(printable(f"Groups: {', '.join(me.groups) or 'none'}"))
 
 
 @keys.command("add")
@@ -88,6 +94,14 @@ def remove_key(fingerprint: str) -> None:
             raise LabyardError("You have no key with that fingerprint. See: labyard keys list")
         client.remove_ssh_key(key.id)
     say(f"{key.fingerprint} is removed.")
+
+
+def _token_by_ticket(client: Client, label: str) -> str | None:
+    try:
+        return client.new_token_by_ticket(label) if client.takes_tickets() else None
+    except (NoTicket, Refused) as error:
+        say(str(error))
+        return None
 
 
 def _usual_key() -> Path:

@@ -3,10 +3,10 @@ from typing import Annotated
 import typer
 
 from labyard.cli import prompts
-from labyard.cli.output import Json, say, show_json, show_table
+from labyard.cli.output import Json, moment, say, show_json, show_table
 from labyard.client import Client
 
-app = typer.Typer(help="Machines and people. For admins.", no_args_is_help=True)
+app = typer.Typer(help="Machines, people and the audit log. For admins.", no_args_is_help=True)
 
 
 @app.command()
@@ -49,10 +49,73 @@ def reset_password(name: str) -> None:
 
 @app.command()
 def people(as_json: Json = False) -> None:
-    """List the accounts."""
+    """List the local accounts, and the directory's people who have been here."""
     with Client() as client:
         found = client.people()
     if as_json:
         show_json(found)
     else:
-        show_table([("NAME", "ROLE", "UID"), *((p.name, p.role, p.uid) for p in found)])
+        rows = ((p.name, p.role, p.uid, p.source, p.state, p.detail) for p in found)
+        show_table([("NAME", "ROLE", "UID", "FROM", "STATE", ""), *rows])
+
+
+@app.command()
+def block(name: str, reason: Annotated[str, typer.Option(help="For admins alone.")] = "") -> None:
+    """End a person's sign-ins, tokens, keys and shells. Their environments and disks stay."""
+    with Client() as client:
+        person = client.block(name, reason)
+    say(f"{person.name} is blocked. Their environments run on: labyard list --everyone")
+
+
+@app.command()
+def unblock(name: str) -> None:
+    """Let a blocked person sign in again."""
+    with Client() as client:
+        person = client.unblock(name)
+    say(f"{person.name} is not blocked. {person.detail}".strip())
+
+
+@app.command()
+def hand_over(
+    name: str,
+    owner: Annotated[str, typer.Option(help="Who has left it behind.")],
+    to: Annotated[str, typer.Option(help="Who gets it.")],
+    new_name: Annotated[str | None, typer.Option(help="If theirs has this name.")] = None,
+) -> None:
+    """Give the stopped environment of someone who is shut out, with its disk, to someone else."""
+    with Client() as client:
+        given = client.hand_over(name, to, owner=owner, new_name=new_name)
+    say(f"{given.name} now belongs to {given.owner}, who can start it.")
+
+
+@app.command()
+def sync(as_json: Json = False) -> None:
+    """Ask the directory about everyone now."""
+    with Client(timeout=600) as client:
+        result = client.sync()
+    if as_json:
+        show_json(result)
+    else:
+        for line in (f"People checked: {result.checked}.", *result.unclear):
+            say(line)
+
+
+@app.command()
+def audit(
+    text: Annotated[str | None, typer.Argument(help="Only entries that hold this.")] = None,
+    actor: Annotated[str | None, typer.Option(help="Only what this person did.")] = None,
+    before: Annotated[int | None, typer.Option(help="Only entries before this id.")] = None,
+    limit: Annotated[int | None, typer.Option(help="Up to 1000. Or 100.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show who did what, and from where, the newest first."""
+    with Client() as client:
+        found = client.audit(text, actor=actor, before=before, limit=limit)
+    if as_json:
+        show_json(found)
+    else:
+        rows = (
+            (e.id, moment(e.at), e.actor, f"{e.way} {e.address}", e.action, e.subject, e.detail)
+            for e in found
+        )
+        show_table([("ID", "WHEN", "WHO", "FROM", "WHAT", "OF", ""), *rows])

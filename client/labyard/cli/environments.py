@@ -3,14 +3,14 @@ from typing import Annotated
 
 import typer
 
-from labyard.cli.output import Json, say, show_json, show_table, size
+from labyard.cli.output import Json, moment, say, show_json, show_table, size
 from labyard.client import Client
 from labyard.errors import LabyardError
 from labyard.models import Environment
 
 app = typer.Typer()
 
-Owner = Annotated[str | None, typer.Option(help="Whose it is, if not yours. For admins.")]
+Owner = Annotated[str | None, typer.Option(help="Whose it is, if not yours.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once it has been asked for.")]
 
 
@@ -36,7 +36,7 @@ def create(
 
 @app.command("list")
 def list_them(
-    everyone: Annotated[bool, typer.Option("--everyone", help="For admins.")] = False,
+    everyone: Annotated[bool, typer.Option("--everyone", help="All that you may see.")] = False,
     as_json: Json = False,
 ) -> None:
     """List your environments."""
@@ -70,7 +70,8 @@ def show(name: str, owner: Owner = None, as_json: Json = False) -> None:
         "size": _size(one),
         "image": one.image or "the lab's own",
         "machine": f"{one.machine}. {one.placement}",
-        "guaranteed until": until and f"{until.astimezone():%d %b %Y, %H:%M %Z}",
+        "borrowed since" if one.borrowed else "guaranteed until": until and moment(until),
+        "shared with": "; ".join(f"{s.person} until {moment(s.until)}" for s in one.shares),
         "ssh": one.ssh and one.ssh.command,
     }
     show_table((label, fact) for label, fact in facts.items() if fact)
@@ -117,7 +118,7 @@ def _follow(client: Client, asked: Environment, no_wait: bool, as_json: bool) ->
     elif now and now.state == "running" and now.ssh:
         print(now.ssh.command)
     if now and now.state == "running" and now.ssh and not client.ssh_keys():
-        say("You need an SSH key to get in: labyard keys add")
+        say("An SSH key gets you in without a password: labyard keys add")
     return now
 
 

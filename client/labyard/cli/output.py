@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -32,6 +33,10 @@ def show_table(rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone():%d %b %Y, %H:%M %Z}"
 
 
 def size(count: int) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from labyard import saved
+from labyard.cli.environments import Owner
 from labyard.client import Client
 from labyard.errors import LabyardError
 
@@ -19,19 +20,22 @@ def ssh(
     identity: Annotated[
         str | None, typer.Option("--identity", "-i", help="A private key that ssh does not try.")
     ] = None,
+    owner: Owner = None,
 ) -> None:
     """Open a shell in an environment, or run a command there."""
     with Client() as client:
-        address = client.environment(name).ssh
-        assert address, "people may enter their own"
-        if not client.ssh_keys():
-            raise LabyardError("You need an SSH key to get in. Run: labyard keys add")
+        environment = client.environment(name, owner=owner)
+        if (address := environment.ssh) is None:
+            raise LabyardError(f"{environment.owner} has not shared {environment.name} with you.")
+        takes_tickets = client.takes_tickets()
     # The portal has told us the gateway's key, so there is nothing to ask the person.
     alias = f"gateway-{hashlib.sha256(address.host_key.encode()).hexdigest()[:16]}"
     known_hosts = str(saved.write(alias, f"{alias} {address.host_key}")).replace("%", "%%")
     arguments = ["ssh", "-p", str(address.port), "-l", address.user]
     arguments += ["-o", f"HostKeyAlias={alias}", "-o", f'UserKnownHostsFile="{known_hosts}"']
     arguments += ["-o", "StrictHostKeyChecking=yes", *(["-i", identity] if identity else [])]
+    if takes_tickets:
+        arguments += ["-o", "GSSAPIAuthentication=yes"]
     words = command or []
     arguments += ["--", address.host, *(words[1:] if words[:1] == ["--"] else words)]
     sys.stdout.flush()

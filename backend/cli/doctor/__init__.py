@@ -1,0 +1,1 @@
+"""`labyard-server doctor`: takes the steps of a sign-in one by one, and changes nothing."""

@@ -1,0 +1,105 @@
+"""What the directory says of one person, and whether they get in."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from backend.cli.doctor.report import Report
+from backend.identity import accounts, public_keys
+from backend.identity.directory.entries import Entry
+from backend.identity.errors import NoAnswer, PasswordExpired
+from backend.protocol.quantities import quoted
+from backend.services.lab import Lab
+from backend.services.people import adoption, records, standing
+from backend.store.tables import Person, Source
+
+if TYPE_CHECKING:
+    from backend.identity.directory.reading import Reading
+
+
+def check_person(
+    report: Report, lab: Lab, server: str | None, typed: str, password: str | None
+) -> None:
+    name = records.name_from(lab, typed)
+    with lab.database.read() as session:
+        person = records.named(session, name)
+    if person and person.source is Source.LOCAL:
+        report.ok("person", f"{name} is a local account, so the directory is not asked.")
+        _check_block(report, person)
+    elif not accounts.can_be_a_name(name):
+        report.fail("person", f"{quoted(typed)} is no account's name in this lab or its realm.")
+    elif not lab.directory or not server:
+        report.fail("person", f"{name} is no local account, and there is no directory to ask.")
+    else:
+        try:
+            lab.directory.ask_server(server, partial(_check_entry, report, lab, name, password))
+        except NoAnswer as error:
+            report.fail("person", str(error))
+
+
+def _check_entry(
+    report: Report, lab: Lab, name: str, password: str | None, reading: "Reading"
+) -> None:
+    entry = reading.named(name)
+    if entry is None:
+        where = f"under {reading.layout.people_dn}"
+        report.fail("entry", f"Nothing {where} matches {reading.filter_for(name)}.")
+        return
+    report.ok("entry", entry.dn)
+    _show(report, entry)
+    with lab.database.read() as session:
+        obstacle, person = adoption.obstacle(lab, session, entry), adoption.known_as(session, entry)
+    if obstacle:
+        report.fail("access", f"The account {entry.name} {obstacle}.")
+    elif entry.identity and lab.settings.ldap:
+        role, manages = standing.role_from(lab.settings.ldap, entry.identity.groups)
+        managing = f", and manages {', '.join(manages)}" if manages else ""
+        report.ok("access", f"{entry.name} has the role {role}{managing}.")
+    if person:
+        _check_block(report, person)
+    if password is not None:
+        _check_password(report, lab, reading, entry, password)
+
+
+def _show(report: Report, entry: Entry) -> None:
+    if identity := entry.identity:
+        report.ok(
+            "identity",
+            f"name {entry.name}, UID {identity.uid}, GID {identity.gid}, home "
+            f"{identity.home or 'none'}, shell {identity.shell or 'none'}, "
+            f"mail {entry.mail or 'none'}",
+        )
+        groups = (f"{group.name} ({group.gid or 'no GID'})" for group in identity.groups)
+        report.ok("groups", ", ".join(groups) or "none")
+    for number, text in enumerate(entry.keys, 1):
+        try:
+            report.ok("key", public_keys.parse(text).fingerprint)
+        except ValueError as error:
+            report.note("key", f"Key {number} is left out. It {error}.")
+
+
+def _check_block(report: Report, person: Person) -> None:
+    if person.blocked is not None:
+        report.fail(
+            "block",
+            f"An admin has blocked them: {person.blocked or 'no reason given'}. To lift that: "
+            f"labyard admin unblock {person.name}",
+        )
+
+
+def _check_password(
+    report: Report, lab: Lab, reading: "Reading", entry: Entry, password: str
+) -> None:
+    realm = lab.realm if lab.realm and lab.realm.settings.passwords else None
+    judge = "The KDC" if realm else "The directory"
+    try:
+        if realm:
+            is_right = realm.takes_password(entry.principal_name or entry.name, password)
+        else:
+            is_right = reading.connection.takes_password(entry.dn, password)
+    except PasswordExpired:
+        report.fail("password", f"{judge} says that it has expired.")
+    except NoAnswer as error:
+        report.fail("password", str(error))
+    else:
+        tell = report.ok if is_right else report.fail
+        tell("password", f"{judge} {'takes' if is_right else 'refuses'} it.")

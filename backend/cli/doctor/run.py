@@ -1,0 +1,18 @@
+from backend.cli.doctor.person import check_person
+from backend.cli.doctor.report import Report
+from backend.cli.doctor.services import check_directory, check_realm
+from backend.services.lab import Lab
+
+
+def is_well(lab: Lab, person: str | None, password: str | None) -> bool:
+    report, server = Report(), None
+    report.ok("settings", "They are valid, and the database opens.")
+    if lab.directory:
+        server = check_directory(report, lab.directory)
+    else:
+        report.note("server", "[ldap] is not set, so all accounts are local.")
+    if lab.realm:
+        check_realm(report, lab.realm)
+    if person is not None:
+        check_person(report, lab, server, person, password)
+    return not report.has_failed

@@ -1,0 +1,107 @@
+"""Finds out who is at the other end of a connection: by ticket, key or password."""
+
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import dataclass
+
+import asyncssh
+
+from backend.gateway.address import Address
+from backend.gateway.relay import SessionRelay
+from backend.gateway.visit import Visit
+from backend.identity.directory.entries import Entry
+from backend.services.actors import Actor, Origin
+from backend.services.errors import Problem
+from backend.services.lab import Lab
+from backend.services.sign_in import by_key
+from backend.services.sign_in.by_password import by_password
+from backend.services.sign_in.by_ticket import by_principal
+
+# OpenSSH's client asks three times for each of the two ways to send a password.
+_MOST_REFUSALS = 3
+
+
+@dataclass(frozen=True)
+class _Accepted:
+    username: str
+    actor: Actor
+    fingerprint: str | None = None
+
+
+class Caller(asyncssh.SSHServer):
+    """Port forwards are refused, which is the library's default."""
+
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._accepted: _Accepted | None = None
+        self._visit: Visit | None = None
+        self._looked_up: tuple[str, Entry | None] | None = None
+        self._refusals = 0
+
+    def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        self._connection = conn
+        self._origin = Origin.of("ssh", (conn.get_extra_info("peername") or [None])[0])
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._visit:
+            self._visit.end()
+
+    def begin_auth(self, username: str) -> bool:
+        return True  # False would let everyone in.
+
+    def public_key_auth_supported(self) -> bool:
+        return True
+
+    async def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+        """The library checks the signature after this, so nobody is signed in yet."""
+        lab, person = self._lab, Address.parse(username).person
+        fingerprint, origin = key.get_fingerprint("sha256"), self._origin
+        actor = await asyncio.to_thread(by_key.holder, lab, person, fingerprint, origin)
+        # A client tries one key after another, and one look at the directory serves for all.
+        if not actor and lab.directory and self._looked_up is None:
+            self._looked_up = person, await lab.aside(by_key.entry_of, lab, person)
+        looked_up, entry = self._looked_up or (None, None)
+        if not actor and entry and looked_up == person:
+            actor = await asyncio.to_thread(by_key.holder_in, lab, entry, fingerprint, origin)
+        self._accepted = _Accepted(username, actor, fingerprint) if actor else None
+        return actor is not None
+
+    async def validate_gss_principal(
+        self, username: str, user_principal: str, host_principal: str
+    ) -> bool:
+        lab, person = self._lab, Address.parse(username).person
+        asked = lab.aside(by_principal, lab, user_principal, self._origin, person)
+        return await self._accept(username, asked)
+
+    def password_auth_supported(self) -> bool:
+        return self._lab.settings.gateway.passwords and self._refusals < _MOST_REFUSALS
+
+    async def validate_password(self, username: str, password: str) -> bool:
+        lab, person = self._lab, Address.parse(username).person
+        asked = lab.aside(by_password, lab, person, password, self._origin)
+        is_right = await self._accept(username, asked)
+        self._refusals += not is_right
+        return is_right
+
+    def auth_completed(self) -> None:
+        # A client may change its user name between tries. Only the pair that was proved counts.
+        accepted = self._accepted
+        if accepted and accepted.username == self._connection.get_extra_info("username"):
+            address = Address.parse(accepted.username)
+            self._visit = Visit(
+                self._lab, accepted.actor, accepted.fingerprint, address, self._show_out
+            )
+
+    def session_requested(self) -> SessionRelay | bool:
+        return SessionRelay(self._visit) if self._visit else False
+
+    async def _accept(self, username: str, signing_in: Awaitable[Actor]) -> bool:
+        self._accepted = None
+        try:
+            self._accepted = _Accepted(username, await signing_in)
+        except Problem as problem:
+            self._connection.send_auth_banner(f"labyard: {problem.detail}\n")
+        return self._accepted is not None
+
+    def _show_out(self, reason: str) -> None:
+        self._connection.disconnect(asyncssh.DISC_BY_APPLICATION, f"labyard: {reason}")

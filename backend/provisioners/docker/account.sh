@@ -1,0 +1,66 @@
+# Part of the first process. It makes the owner's account as the variables in `owner` describe it.
+kept=/var/lib/labyard
+
+# A file is rewritten only when it differs, so that an environment with a full disk still starts.
+put() {
+    [ "$(cat "$1" 2>/dev/null)" = "$3" ] && return
+    printf '%s\n' "$3" >"$1.new" && chmod "$2" "$1.new" && mv "$1.new" "$1"
+}
+
+# Adds an entry, unless one has that name.
+offer() {
+    cut -d: -f1 "$1" 2>/dev/null | grep -qxF -e "${2%%:*}" || printf '%s\n' "$2" >>"$1"
+}
+
+for shell in "$OWN_SHELL" /bin/bash /bin/sh ""; do
+    [ -f "$shell" ] && [ -x "$shell" ] && break
+done
+[ -n "$shell" ] || {
+    echo "The image has no shell at /bin/sh." >&2
+    exit 1
+}
+mkdir -p /etc/sudoers.d /run/sshd $kept
+IFS=: read -r old_name _ old_uid _ _ old_home _ 2>/dev/null <$kept/passwd
+
+# Ours come first, to win over an image's own use of a number. They replace those of the last start.
+put /etc/group 644 "$(
+    printf '%s\n' "$OWN_GROUPS" >/run/group
+    cat /run/group $kept/group >/run/ours 2>/dev/null
+    cat /run/group
+    grep -vxF -f /run/ours /etc/group 2>/dev/null
+)" && put $kept/group 644 "$OWN_GROUPS"
+rm -f /run/group /run/ours
+
+# While the directory says the same as at the last start, the entry stays as the owner changed it.
+entry="$NAME:x:$UID:$GID::$OWN_HOME:$shell"
+if [ "$(cat $kept/passwd 2>/dev/null)" != "$entry" ] ||
+    ! cut -d: -f1,3 /etc/passwd | grep -qxF -e "$NAME:$UID"; then
+    put /etc/passwd 644 "$(
+        printf '%s\n' "$entry"
+        # Joined to text, since awk would take the names 007 and 7 as one number.
+        awk -F: -v new="$NAME" -v old="$old_name" '$1 "" != new "" && $1 "" != old ""' \
+            /etc/passwd 2>/dev/null
+    )"
+fi
+offer /etc/passwd "root:x:0:0:root:/root:$shell"
+offer /etc/passwd "sshd:x:65533:65534::/run/sshd:/bin/false"
+[ -e /etc/shadow ] || (umask 077 && : >/etc/shadow)
+# No password matches "*". Unlike "!", it does not make sshd take the account as locked.
+offer /etc/shadow "$NAME:*:::::::"
+[ -d /tmp ] || mkdir -m 1777 /tmp
+# sudo skips a file with a dot in its name, and the owner's name may have one.
+put /etc/sudoers.d/labyard 440 "#$UID ALL=(ALL:ALL) NOPASSWD: ALL"
+
+if [ ! -e "$OWN_HOME" ]; then
+    homes=$(dirname "$OWN_HOME")
+    mkdir -p "$homes"
+    rm -rf "$homes/.new"
+    cp -a /etc/skel "$homes/.new" 2>/dev/null || mkdir -p "$homes/.new"
+    chown -R "$UID:$GID" "$homes/.new" && chmod 700 "$homes/.new" && mv "$homes/.new" "$OWN_HOME"
+fi
+
+# After a hand-over, or a new number in the directory, the old home's files are the new owner's.
+if [ -n "$old_uid" ] && [ "$old_uid" != "$UID" ]; then
+    find "$old_home" -xdev -user "$old_uid" -exec chown -h "$UID:$GID" {} +
+fi
+put $kept/passwd 644 "$entry"

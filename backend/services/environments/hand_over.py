@@ -1,0 +1,70 @@
+from pydantic import Field
+
+from backend.connect.keys import new_private_key
+from backend.protocol.names import Label
+from backend.services import audit, topics
+from backend.services.acting import change
+from backend.services.actors import Actor
+from backend.services.environments import records
+from backend.services.environments.view import EnvironmentView, view_of
+from backend.services.errors import Conflict, Invalid, NotFound
+from backend.services.lab import Lab
+from backend.services.people import finding, standing
+from backend.services.requests import Request
+from backend.store.changes import announce
+from backend.store.tables import Environment, Person
+
+
+class HandOver(Request):
+    person: str = Field(max_length=256)
+    name: Label | None = None
+    """A new one, if they have an environment of this name."""
+
+
+def hand_over(
+    lab: Lab, actor: Actor, name: str, request: HandOver, owner: str | None = None
+) -> EnvironmentView:
+    """Gives the stopped environment of someone who is shut out, with its disk, to someone else."""
+    with lab.database.read() as session:
+        records.find(lab, session, actor, name, owner)
+    actor.must_be_admin("hand an environment over")
+    try:
+        heir_id = finding.find(lab, actor, request.person)
+    except NotFound as error:
+        raise Invalid(error.detail, field="person") from None
+    with change(lab, actor) as session:
+        record, heir = (
+            records.find(lab, session, actor, name, owner),
+            session.get_one(Person, heir_id),
+        )
+        environment = record.environment
+        _must_be_left_behind(lab, record)
+        if not standing.is_welcome(lab, heir):
+            raise Invalid(f"{heir.name} may not use this lab.", field="person")
+        new_name = request.name or environment.name
+        same_name = (Environment.owner_id == heir.id, Environment.name == new_name)
+        if records.visible(lab, session, actor, *same_name):
+            raise Conflict(
+                f"{heir.name} has an environment named {new_name}. Give this one a new name.",
+                "name_taken",
+                field="name",
+            )
+        detail = f"It is now {heir.name}/{new_name}."
+        audit.record(lab, session, actor, "environment.hand-over", record.full_name, detail)
+        # The old owner was root inside, and may have copied its host key.
+        environment.owner_id, environment.name = heir.id, new_name
+        environment.host_key = new_private_key()
+        announce(session, topics.ROOM, topics.environments(heir.id))
+        return view_of(lab, actor, records.visible(lab, session, actor, *same_name)[0])
+
+
+def _must_be_left_behind(lab: Lab, record: records.Record) -> None:
+    name = record.environment.name
+    if standing.is_welcome(lab, record.owner):
+        raise Conflict(
+            f"{record.owner.name} still uses this lab, so {name} stays theirs.", "owner_present"
+        )
+    if record.environment.delete_asked_at:
+        raise Conflict(f"{name} is being deleted.", "being_deleted")
+    if not record.start.ended_at:
+        raise Conflict(f"{name} runs as {record.owner.name}. Stop it first.", "still_running")

@@ -1,0 +1,85 @@
+"""An owner lets a colleague in for a time, and takes that back."""
+
+from datetime import timedelta
+
+from pydantic import Field
+from sqlmodel import col, delete
+
+from backend.protocol.amounts import Duration
+from backend.protocol.quantities import quoted, show_duration
+from backend.services import audit, topics
+from backend.services.acting import change
+from backend.services.actors import Actor
+from backend.services.environments import records
+from backend.services.environments.view import EnvironmentView, view_of
+from backend.services.errors import Conflict, Forbidden, Invalid, NotFound
+from backend.services.lab import Lab
+from backend.services.people import finding, standing
+from backend.services.people.records import name_from
+from backend.services.requests import Request
+from backend.store.changes import announce
+from backend.store.tables import Person, Share
+
+USUAL_LENGTH = timedelta(hours=8)
+
+
+class NewShare(Request):
+    person: str = Field(max_length=256)
+    duration: Duration | None = None
+    understood: bool = False
+    """Without it the answer is the warning, and nothing is shared."""
+
+
+def warning(colleague: str, name: str) -> str:
+    return (
+        f"In {name}, {colleague} will act as you: they can read, change and delete all that you "
+        "can there, your home included, use any key or password that is kept in it, and leave "
+        "programs running."
+    )
+
+
+def share(
+    lab: Lab, actor: Actor, name: str, request: NewShare, owner: str | None = None
+) -> EnvironmentView:
+    """Sharing with the same person again sets a new end."""
+    with lab.database.read() as session:
+        records.find(lab, session, actor, name, owner).must_allow("share")
+    try:
+        colleague_id = finding.find(lab, actor, request.person)
+    except NotFound as error:
+        raise Invalid(error.detail, field="person") from None
+    if colleague_id == actor.id:
+        raise Invalid("person is you, and you may enter already.", field="person")
+    length = request.duration or USUAL_LENGTH
+    with change(lab, actor) as session:
+        record = records.find(lab, session, actor, name, owner).must_allow("share")
+        environment, colleague = record.environment, session.get_one(Person, colleague_id)
+        if not standing.is_welcome(lab, colleague):
+            raise Invalid(f"{colleague.name} may not use this lab.", field="person")
+        if not request.understood:
+            raise Conflict(warning(colleague.name, environment.name), "needs_consent")
+        theirs = delete(Share).where(col(Share.environment_id) == environment.id)
+        session.exec(theirs.where(col(Share.person_id) == colleague.id))
+        until = lab.now() + length
+        session.add(Share(environment_id=environment.id, person_id=colleague.id, until=until))
+        detail = f"With {colleague.name}, for {show_duration(length)}."
+        audit.record(lab, session, actor, "environment.share", record.full_name, detail)
+        announce(session, topics.access(colleague.id))
+        record.announce(session)
+        return view_of(lab, actor, records.find(lab, session, actor, name, owner))
+
+
+def unshare(lab: Lab, actor: Actor, name: str, person: str, owner: str | None = None) -> None:
+    """The colleague's open shells end. Whoever may stop it may do this, and so may they."""
+    colleague = name_from(lab, person)
+    with change(lab, actor) as session:
+        record = records.find(lab, session, actor, name, owner)
+        if colleague != actor.name and "stop" not in record.rights:
+            raise Forbidden(f"Only {record.owner.name} says who else may enter.")
+        if colleague not in record.shares:
+            raise NotFound(f"{record.environment.name} is not shared with {quoted(person)}.")
+        session.delete(ended := record.shares[colleague])
+        detail = f"With {colleague}."
+        audit.record(lab, session, actor, "environment.unshare", record.full_name, detail)
+        announce(session, topics.access(ended.person_id))
+        record.announce(session)

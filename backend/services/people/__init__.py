@@ -1,0 +1,1 @@
+"""Local accounts, and the people of the directory."""

@@ -1,0 +1,132 @@
+"""Makes what we keep of a person agree with their entry in the directory."""
+
+import itertools
+from contextlib import suppress
+
+from sqlmodel import Session, col, delete, select
+
+from backend.identity import public_keys
+from backend.identity.directory.entries import Entry, Identity
+from backend.identity.public_keys import PublicKey
+from backend.protocol.names import folded
+from backend.services import audit, topics
+from backend.services.actors import DIRECTORY
+from backend.services.lab import Lab
+from backend.services.people import records, standing
+from backend.services.people.leaving import shut_out
+from backend.store.changes import announce
+from backend.store.tables import Membership, Person, Source, SshKey
+
+GONE = "is no longer in the directory"
+
+_MOST_KEYS = 50
+
+
+def adopt(lab: Lab, entry: Entry) -> str:
+    """Return the person's id, or raise NotSignedIn. Nothing is kept of someone who never got in."""
+    keys = usable_keys(entry)
+    with lab.database.write() as session:
+        person, reason = known_as(session, entry), obstacle(lab, session, entry)
+        if not reason:
+            assert entry.identity
+            person = _take_over(lab, session, person, entry, entry.identity)
+            _take_keys(lab, session, person, [] if person.blocked is not None else keys)
+            return person.id
+        if person:
+            bar(lab, session, person, reason)
+    raise standing.refusal(entry.name, reason)
+
+
+def bar(lab: Lab, session: Session, person: Person, reason: str) -> None:
+    if person.barred != reason:
+        person.barred = reason
+        shut_out(lab, session, person)
+        audit.record(lab, session, DIRECTORY, "person.bar", person.name, f"The account {reason}.")
+
+
+def known_as(session: Session, entry: Entry) -> Person | None:
+    """A name alone proves nothing: it may have been given to someone new."""
+    theirs = select(Person).where(Person.source == Source.DIRECTORY)
+    if entry.id and (person := session.exec(theirs.where(Person.entry_id == entry.id)).first()):
+        return person
+    # A directory that was rebuilt from an export has new ids, and the same names and numbers.
+    uid = entry.identity.uid if entry.identity else None
+    return session.exec(theirs.where(Person.name == entry.name, Person.uid == uid)).first()
+
+
+def obstacle(lab: Lab, session: Session, entry: Entry) -> str:
+    assert lab.settings.ldap
+    local = select(Person).where(Person.source == Source.LOCAL)
+    if session.exec(local.where(Person.name == entry.name)).first():
+        return "has the name of a local account"
+    if entry.identity and session.exec(local.where(Person.uid == entry.identity.uid)).first():
+        return f"has the UID of a local account, {entry.identity.uid}"
+    return standing.bar_on(lab.settings.ldap, entry)
+
+
+def usable_keys(entry: Entry) -> list[PublicKey]:
+    keys = []
+    for text in entry.keys[:_MOST_KEYS]:
+        with suppress(ValueError):
+            keys.append(public_keys.parse(text))
+    return keys
+
+
+def _take_over(
+    lab: Lab, session: Session, person: Person | None, entry: Entry, identity: Identity
+) -> Person:
+    namesake = records.named(session, entry.name)
+    if namesake and namesake is not person:
+        _step_aside(lab, session, namesake)
+    facts = {"name": entry.name, "uid": identity.uid, "gid": identity.gid, "home": identity.home}
+    facts |= {"shell": identity.shell, "mail": entry.mail}
+    action = "person.update" if person else "person.add"
+    person = person or Person(name="", source=Source.DIRECTORY, created_at=lab.now())
+    changes = [f"{key} {value}" for key, value in facts.items() if getattr(person, key) != value]
+    changes += ["may sign in again"] if person.barred else []
+    person.sqlmodel_update({**facts, "entry_id": entry.id, "barred": None})
+    session.add(person)
+    if set(records.groups_of(session, person)) != set(identity.groups):
+        session.exec(delete(Membership).where(col(Membership.person_id) == person.id))
+        session.add_all(
+            Membership(
+                person_id=person.id, name=g.name, folded_name=folded(g.name), gid=g.gid, dn=g.dn
+            )
+            for g in identity.groups
+        )
+        changes.append(f"groups {', '.join(group.name for group in identity.groups) or 'none'}")
+    if changes:
+        audit.record(lab, session, DIRECTORY, action, person.name, "; ".join(changes))
+    return person
+
+
+def _step_aside(lab: Lab, session: Session, person: Person) -> None:
+    """Their disks stay theirs, under a name such as ada~1. If they were renamed, a sync sees it."""
+    names = (f"{person.name}~{number}" for number in itertools.count(1))
+    name = next(name for name in names if not records.named(session, name))
+    audit.record(lab, session, DIRECTORY, "person.update", person.name, f"name {name}")
+    person.name = name
+    bar(lab, session, person, GONE)
+    session.flush()
+
+
+def _take_keys(lab: Lab, session: Session, person: Person, keys: list[PublicKey]) -> None:
+    """The keys that the person added here are left alone."""
+    wanted = {key.fingerprint: key for key in keys}
+    for row in session.exec(select(SshKey).where(SshKey.person_id == person.id)).all():
+        if not wanted.pop(row.fingerprint, None) and row.source is Source.DIRECTORY:
+            session.delete(row)
+            announce(session, topics.access(person.id))
+            audit.record(lab, session, DIRECTORY, "key.remove", person.name, row.fingerprint)
+    for key in wanted.values():
+        session.add(
+            SshKey(
+                person_id=person.id,
+                fingerprint=key.fingerprint,
+                key=key.line,
+                comment=key.comment,
+                source=Source.DIRECTORY,
+                created_at=lab.now(),
+            )
+        )
+        audit.record(lab, session, DIRECTORY, "key.add", person.name, key.fingerprint)

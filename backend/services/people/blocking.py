@@ -1,0 +1,45 @@
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from backend.protocol.names import one_line
+from backend.services import audit
+from backend.services.acting import change
+from backend.services.actors import Actor
+from backend.services.errors import Conflict
+from backend.services.lab import Lab
+from backend.services.people.finding import find
+from backend.services.people.leaving import shut_out
+from backend.services.people.view import PersonView, view_of
+from backend.services.requests import Request
+from backend.store.tables import Person
+
+
+class Block(Request):
+    reason: Annotated[str, Field(max_length=500), AfterValidator(one_line)] = ""
+    """For admins alone."""
+
+
+def block(lab: Lab, actor: Actor, name: str, request: Block) -> PersonView:
+    """Holds until it is lifted, whatever the directory says."""
+    actor.must_be_admin("block people")
+    person_id = find(lab, actor, name)
+    if person_id == actor.id:
+        raise Conflict("You cannot block yourself. Another admin can.", "yourself")
+    with change(lab, actor) as session:
+        person = session.get_one(Person, person_id)
+        person.blocked = request.reason or person.blocked or ""
+        shut_out(lab, session, person)
+        audit.record(lab, session, actor, "person.block", person.name, request.reason)
+        return view_of(lab, session, person)
+
+
+def unblock(lab: Lab, actor: Actor, name: str) -> PersonView:
+    """They sign in anew. No old token, key or share comes back."""
+    actor.must_be_admin("unblock people")
+    person_id = find(lab, actor, name)
+    with change(lab, actor) as session:
+        person = session.get_one(Person, person_id)
+        person.blocked = None
+        audit.record(lab, session, actor, "person.unblock", person.name)
+        return view_of(lab, session, person)

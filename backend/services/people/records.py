@@ -1,0 +1,49 @@
+"""Finds the people who are known here."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sqlmodel import Session, col, select
+
+from backend.identity import accounts
+from backend.identity.directory.entries import Group
+from backend.protocol.messages import Owner, OwnersGroup
+from backend.services.lab import Lab
+from backend.store.tables import Membership, Person
+
+
+def name_from(lab: Lab, typed: str) -> str:
+    ldap, kerberos = lab.settings.ldap, lab.settings.kerberos
+    domains = {ldap.domain if ldap else "", kerberos.realm.lower() if kerberos else ""}
+    return accounts.typed_name(typed, domains - {""})
+
+
+def named(session: Session, name: str) -> Person | None:
+    """`name` is as it is kept. What people type goes through `name_from` first."""
+    return session.exec(select(Person).where(Person.name == name)).first()
+
+
+def groups_of(session: Session, person: Person) -> list[Group]:
+    return groups_of_each(session, [person])[person.id]
+
+
+def groups_of_each(session: Session, people: Sequence[Person]) -> defaultdict[str, list[Group]]:
+    """By the person's id. A local account has none, so it never passes for a group's member."""
+    rows = select(Membership).where(col(Membership.person_id).in_([one.id for one in people]))
+    groups = defaultdict(list)
+    for row in session.exec(rows.order_by(Membership.folded_name, Membership.dn)):
+        groups[row.person_id].append(Group(row.name, row.gid, row.dn))
+    return groups
+
+
+def as_owner(session: Session, person: Person) -> Owner:
+    """Their account inside an environment."""
+    groups = (OwnersGroup(name=g.name, gid=g.gid) for g in groups_of(session, person) if g.gid)
+    return Owner(
+        name=person.name,
+        uid=person.uid,
+        gid=person.gid,
+        home=person.home,
+        shell=person.shell,
+        groups=tuple(groups),
+    )

@@ -1,0 +1,82 @@
+"""Whether someone may be here, and in which role."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+from sqlmodel import Session
+
+from backend.identity.directory.entries import Entry, Group
+from backend.protocol.names import folded
+from backend.services.actors import Actor, Origin
+from backend.services.errors import NotSignedIn
+from backend.services.lab import Lab
+from backend.services.people import records
+from backend.settings.directory import LdapSettings
+from backend.store.tables import Person, Role, Source
+
+
+def actor_of(lab: Lab, session: Session, person: Person, origin: Origin) -> Actor:
+    must_be_welcome(lab, person)
+    groups = records.groups_of(session, person)
+    role, manages = role_of(lab, person, groups)
+    names = group_names(person, groups)
+    return Actor(person.id, person.name, person.uid, names, role, origin, manages)
+
+
+def group_names(person: Person, groups: Sequence[Group]) -> tuple[str, ...]:
+    if person.source is Source.LOCAL:
+        return (person.name,)
+    return tuple(dict.fromkeys(group.name for group in groups))
+
+
+def role_of(lab: Lab, person: Person, groups: Sequence[Group]) -> tuple[Role, tuple[str, ...]]:
+    """And the groups that they manage."""
+    if person.source is Source.LOCAL or not lab.settings.ldap:
+        return person.role, ()
+    return role_from(lab.settings.ldap, groups)
+
+
+def role_from(settings: LdapSettings, groups: Sequence[Group]) -> tuple[Role, tuple[str, ...]]:
+    manages = tuple(folded(name) for name, by in settings.managers.items() if _is_in(groups, by))
+    if _is_in(groups, settings.admin_groups):
+        return Role.ADMIN, manages
+    return (Role.MANAGER if manages else Role.MEMBER), manages
+
+
+def bar_on(settings: LdapSettings, entry: Entry) -> str:
+    """Why the entry lets nobody in, as the end of a sentence. Empty if it does."""
+    if entry.obstacle or not entry.identity:
+        return entry.obstacle
+    groups = entry.identity.groups
+    if _is_in(groups, settings.refused_groups):
+        return "is in a group that may not use this lab"
+    welcome = chain(settings.member_groups, settings.admin_groups, *settings.managers.values())
+    is_open = not settings.member_groups and not settings.member_names
+    if is_open or _is_in(groups, welcome) or entry.name in map(folded, settings.member_names):
+        return ""
+    return "is in no group that may use this lab"
+
+
+def barred(lab: Lab, person: Person) -> str | None:
+    if person.source is Source.DIRECTORY and not lab.settings.ldap:
+        return "is in a directory that this lab does not use"
+    return person.barred
+
+
+def is_welcome(lab: Lab, person: Person) -> bool:
+    return person.blocked is None and not barred(lab, person)
+
+
+def must_be_welcome(lab: Lab, person: Person) -> None:
+    if person.blocked is not None:
+        raise NotSignedIn(f"An admin has blocked the account {person.name}.", "blocked")
+    if reason := barred(lab, person):
+        raise refusal(person.name, reason)
+
+
+def refusal(name: str, reason: str) -> NotSignedIn:
+    return NotSignedIn(f"The account {name} {reason}. Ask an admin.", "not_allowed")
+
+
+def _is_in(groups: Sequence[Group], names: Iterable[str]) -> bool:
+    return any(group.is_called(name) for name in names for group in groups)

@@ -1,0 +1,60 @@
+"""A person as others see them."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+from sqlmodel import Session, select
+
+from backend.identity.directory.entries import Group
+from backend.services.actors import Actor
+from backend.services.lab import Lab
+from backend.services.people import records, standing
+from backend.store.tables import Person, Role, Source
+
+
+class PersonView(BaseModel):
+    name: str
+    uid: int
+    gid: int
+    groups: tuple[str, ...]
+    role: Role
+    manages: tuple[str, ...]
+    source: Source
+    home: str | None
+    shell: str | None
+    mail: str | None
+    state: Literal["active", "blocked", "barred"]
+    """An admin blocks. The directory bars."""
+    detail: str
+
+
+def me(lab: Lab, actor: Actor) -> PersonView:
+    with lab.database.read() as session:
+        return view_of(lab, session, session.get_one(Person, actor.id))
+
+
+def everyone(lab: Lab, actor: Actor) -> list[PersonView]:
+    """Local accounts, and those of the directory who have been here."""
+    actor.must_be_admin("list people")
+    with lab.database.read() as session:
+        people = session.exec(select(Person).order_by(Person.name)).all()
+        groups = records.groups_of_each(session, people)
+        return [_view(lab, person, groups[person.id]) for person in people]
+
+
+def view_of(lab: Lab, session: Session, person: Person) -> PersonView:
+    return _view(lab, person, records.groups_of(session, person))
+
+
+def _view(lab: Lab, person: Person, groups: Sequence[Group]) -> PersonView:
+    role, manages = standing.role_of(lab, person, groups)
+    barred = standing.barred(lab, person)
+    return PersonView(
+        **person.model_dump(include={"name", "uid", "gid", "source", "home", "shell", "mail"}),
+        groups=standing.group_names(person, groups),
+        role=role,
+        manages=manages,
+        state="blocked" if person.blocked is not None else "barred" if barred else "active",
+        detail=person.blocked or (f"The account {barred}." if barred else ""),
+    )

@@ -1,0 +1,88 @@
+import logging
+from typing import TYPE_CHECKING
+
+from backend.identity import accounts, passwords
+from backend.identity.directory.entries import Entry
+from backend.identity.errors import NoAnswer, PasswordExpired
+from backend.services import credentials
+from backend.services.actors import Actor, Origin
+from backend.services.errors import NotSignedIn, Unavailable
+from backend.services.lab import Lab
+from backend.services.people import records
+from backend.services.people.adoption import adopt
+from backend.services.people.finding import asking_the_directory, entry_named
+from backend.services.sign_in import limits, outcome
+from backend.store.tables import Person, Source
+
+if TYPE_CHECKING:
+    from backend.identity.directory.reading import Reading
+    from backend.identity.kerberos import Realm
+
+log = logging.getLogger(__name__)
+
+_PROOF = "password"
+_LONGEST = 1024
+
+
+def by_password(lab: Lab, typed: str, password: str, origin: Origin, mark: str = "") -> Actor:
+    """`mark` is what a browser was given at an earlier sign-in."""
+    name = records.name_from(lab, typed[:_LONGEST])
+    with lab.database.read() as session:
+        person = records.named(session, name)
+        mark_id = credentials.mark_id(lab, session, mark, person.id) if person else None
+    who = person.name if person else outcome.UNKNOWN
+    with limits.one_try(lab, name, origin, mark_id):
+        try:
+            if lab.directory and not (person and person.source is Source.LOCAL):
+                entry, is_right = _ask(lab, name, password)
+                who = entry.name if entry else who
+                person_id = adopt(lab, entry) if entry and is_right else None
+            else:
+                person_id = _check_here(person, password)
+            if person_id is None:
+                raise NotSignedIn("The name or the password is wrong.", "wrong_password")
+            with lab.database.write() as session:
+                return outcome.let_in(lab, session, person_id, origin, _PROOF)
+        except NotSignedIn as refusal:
+            outcome.turn_away(lab, who, origin, _PROOF, refusal)
+            raise
+
+
+def _check_here(person: Person | None, password: str) -> str | None:
+    is_right = passwords.matches(password[: _LONGEST + 1], person.password_hash if person else None)
+    return person.id if person and is_right else None
+
+
+def _ask(lab: Lab, name: str, password: str) -> tuple[Entry | None, bool]:
+    """Return the entry of that name, and whether the password is its own."""
+
+    def bind(reading: "Reading") -> tuple[Entry | None, bool]:
+        entry = reading.named(name)
+        return entry, entry is not None and reading.connection.takes_password(entry.dn, password)
+
+    assert lab.directory
+    if not 0 < len(password) <= _LONGEST or not accounts.can_be_a_name(name):
+        return None, False
+    try:
+        if lab.realm and lab.realm.settings.passwords:
+            entry = entry_named(lab, name)
+            return entry, entry is not None and _ask_the_kdc(lab.realm, entry, password)
+        with asking_the_directory():
+            return lab.directory.ask(bind)
+    except PasswordExpired:
+        raise NotSignedIn(
+            "The password has expired. Change it at one of the lab's computers, and try again.",
+            "password_expired",
+        ) from None
+
+
+def _ask_the_kdc(realm: "Realm", entry: Entry, password: str) -> bool:
+    try:
+        return realm.takes_password(entry.principal_name or entry.name, password)
+    except NoAnswer as error:
+        log.warning("%s", error)
+        raise Unavailable(
+            "The lab's Kerberos service is down, so the password cannot be checked now. Try again "
+            "in a few minutes. Environments run on, and SSH keys work.",
+            "directory_down",
+        ) from None

@@ -1,0 +1,30 @@
+"""Kerberos tickets in HTTP headers (RFC 4559)."""
+
+import base64
+import binascii
+
+from fastapi import Request, Response
+
+from backend.services.errors import NotSignedIn
+from backend.services.lab import Lab
+
+
+def ticket_in(request: Request) -> bytes | None:
+    scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "negotiate":
+        return None
+    try:
+        return base64.b64decode(encoded.strip().encode(), validate=True)
+    except binascii.Error:
+        raise NotSignedIn("What follows Negotiate must be base64.", "bad_ticket") from None
+
+
+def invite(response: Response, lab: Lab) -> None:
+    """For a reply with status 401."""
+    if lab.realm:
+        response.headers.append("WWW-Authenticate", "Negotiate")
+
+
+def confirm(response: Response, reply: bytes) -> None:
+    if reply:
+        response.headers["WWW-Authenticate"] = f"Negotiate {base64.b64encode(reply).decode()}"
