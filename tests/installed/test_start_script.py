@@ -4,7 +4,9 @@ import stat
 from contextlib import closing
 
 from tests.installed.using import PIP, Admin
+from tests.lab.directory import Directory
 from tests.lab.dockerd import Dockerd
+from tests.lab.slapd import BASE, Slapd
 from tests.lab.waiting import until
 
 
@@ -35,7 +37,17 @@ def test_a_fresh_clone_starts_docker_and_a_lab_and_finds_both_again(host, reposi
 
     assert up.press_ctrl_c() == 0
     assert "Traceback" not in up.output
+    assert "Building python-ldap" not in up.output
+
+    # A directory in the settings is named as missing its library, which the script then brings.
+    directory = Directory(Slapd(host, "rfc2307", None))
+    directory.add_person("ada")
+    with (data / "labyard.toml").open("a") as settings:
+        settings.write(f'[ldap]\nurl = "{directory.slapd.url}"\nbase_dn = "{BASE}"\n')
+    doctor = [clone / ".venv/bin/labyard-server", "doctor", "--data-dir", data]
+    assert "scripts/setup --run-only ldap" in host.run(*doctor, check=False).stderr
     up, _ = start()
+    assert "ada has the role member" in host.run(*doctor, "--person", "ada").stdout
     assert "Starting Docker" not in up.output
     assert "Installing" not in up.output
     assert admin.inside("cat notes; pgrep -n sleep") == f"thesis\n{sleeper}"

@@ -1,1 +1,1 @@
-"""The test lab: a portal and three unlike machines, in namespaces of this one. Needs root."""
+"""The test lab: a portal, a directory, a KDC and three machines, in namespaces. Needs root."""

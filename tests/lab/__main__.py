@@ -4,6 +4,7 @@ import argparse
 import signal
 import sys
 
+from tests.lab.directory import PASSWORD
 from tests.lab.ground import Ground
 from tests.lab.lab import SIZES, Lab
 from tests.lab.machine import PROGRAMS
@@ -21,6 +22,7 @@ try:
         print(f"Starting the machines, with their logs in {ground.folder}", flush=True)
         sizes = {name: SIZES[name] for name in arguments.machines}
         lab = Lab(ground, sizes, arguments.port, arguments.ssh_port)
+        lab.office.add_person("ada")
         print(
             f"\nThe test lab is ready: {', '.join(sizes)}. They reach nothing outside the lab.\n\n"
             f"  Sign in as admin:\n    {lab.sign_in_link}\n\n"
@@ -28,6 +30,9 @@ try:
             f"    export LABYARD_URL={lab.hub.url}\n"
             f"    export LABYARD_TOKEN={lab.admin_token}\n"
             f"    {PROGRAMS / 'labyard'} machines\n\n"
+            f"  The directory has ada, and grace, who is an admin. Their password is: {PASSWORD}\n"
+            "  For a Kerberos ticket, as root:\n"
+            f"    KRB5_CONFIG={lab.office.at_a_terminal['KRB5_CONFIG']} kinit ada\n\n"
             "  Ctrl-C removes the lab, with all its environments and their files.",
             flush=True,
         )

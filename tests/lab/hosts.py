@@ -27,11 +27,12 @@ for private in /etc/docker /opt/containerd /var/lib/docker; do
     mount --bind "$2$private" $private
 done
 mount -t tmpfs tmpfs /var/log
-ip link set lo up
+ip link show lo up | grep -q . || ip link set lo up
 exec "$3" -IS -c "$4"
 """
 # Nothing of the real machine's may steer what runs here.
-_NOT_PASSED_ON = ("DOCKER_", "LABYARD_", "SSH_", "XDG_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+_NOT_PASSED_ON = ("DOCKER_", "KRB5", "LABYARD_", "LDAP", "SSH_", "XDG_")
+_NOT_PASSED_ON += ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 
 def clean_variables(**added):
@@ -40,9 +41,10 @@ def clean_variables(**added):
 
 
 class Host:
-    """It has no route to anywhere but the lab's own network."""
+    """It has no route but to the lab's own network. Or else its servers listen on our loopback."""
 
-    def __init__(self, ground, name):
+    def __init__(self, ground, name, own_network=True):
+        self._own_network = own_network
         self.name = name
         self.ground = ground
         self.folder = ground.folder / name
@@ -54,7 +56,8 @@ class Host:
     def power_on(self):
         self._unshare = subprocess.Popen(
             [
-                *["unshare", "--pid", "--net", "--uts", "--ipc", "--mount-proc", "--kill-child"],
+                *["unshare", "--pid", "--uts", "--ipc", "--mount-proc", "--kill-child"],
+                *(["--net"] if self._own_network else []),
                 *["sh", "-c", _BOOT, "boot", self.name, self.folder, sys.executable, _INIT],
             ],
             stdin=subprocess.PIPE,
@@ -142,6 +145,12 @@ class Process:
     def end(self, how=signal.SIGKILL):
         self.process.send_signal(how)
         return self.wait()
+
+    def thaw(self):
+        """After SIGSTOP. nsenter stops with its child, and wakes it when it is woken itself."""
+        until(lambda: psutil.Process(self._nsenter.pid).status() == psutil.STATUS_STOPPED)
+        self._nsenter.send_signal(signal.SIGCONT)
+        until(lambda: self.process.status() != psutil.STATUS_STOPPED)
 
     def press_ctrl_c(self):
         """A terminal signals the whole group. nsenter, which would end at once, stays out of it."""

@@ -4,10 +4,12 @@ import socket
 import sys
 
 import httpx
+import tomli_w
 
 from tests.lab import relay
 from tests.lab.hosts import Host
 from tests.lab.machine import PROGRAMS
+from tests.lab.office import Office
 
 # A range for documentation, which no real network has. It exists only inside the lab.
 _NETWORK = "192.0.2"
@@ -21,26 +23,27 @@ class Hub:
         self.data = self.host.folder / "data"
         self.host.run("ip", "link", "add", "switch", "address", _mac(1), "type", "bridge")
         self._bring_up(self.host, "switch", 1)
-        with (
-            socket.create_server(("127.0.0.1", port), backlog=512) as web,
-            socket.create_server(("127.0.0.1", ssh_port), backlog=512) as ssh,
-        ):
-            self.url = f"http://127.0.0.1:{web.getsockname()[1]}"
-            self.ssh_port = ssh.getsockname()[1]
-            self.host.spawn(
-                "relay",
-                *[sys.executable, "-IS", relay.__file__],
-                *[f"{web.fileno()}:8000", f"{ssh.fileno()}:2222"],
-                pass_fds=[web.fileno(), ssh.fileno()],
-            )
+        self.url = f"http://127.0.0.1:{self.relay_to('127.0.0.1', 8000, port)}"
+        self.ssh_port = self.relay_to("127.0.0.1", 2222, ssh_port)
+        self.office = Office(self, 2)
         self.data.mkdir()
-        (self.data / "labyard.toml").write_text(
-            f'[portal]\nlisten = "0.0.0.0"\npublic_url = "{self.url}"\noffline_after = "15s"\n'
-            f'[gateway]\nlisten = "0.0.0.0"\npublic_port = {self.ssh_port}\n'
-            '[environments]\ndefault_memory = "256M"\ndefault_disk = "1G"\n'
-        )
+        settings = {
+            "portal": {"listen": "0.0.0.0", "public_url": self.url, "offline_after": "15s"},
+            "gateway": {"listen": "0.0.0.0", "public_port": self.ssh_port},
+            "environments": {"default_memory": "256M", "default_disk": "1G"},
+        }
+        (self.data / "labyard.toml").write_text(tomli_w.dumps(settings | self.office.settings))
+        self._variables = self.office.kdc.variables
         self.start_portal()
         self.start_gateway()
+
+    def relay_to(self, address, port, outer_port=0):
+        """Return the port on the real machine's loopback that leads there."""
+        with socket.create_server(("127.0.0.1", outer_port), backlog=512) as listener:
+            way = f"{listener.fileno()}:{address}:{port}"
+            command = [sys.executable, "-IS", relay.__file__, way]
+            self.host.spawn("relay", *command, pass_fds=[listener.fileno()])
+            return listener.getsockname()[1]
 
     def plug_in(self, host, number):
         link = f"to-{host.pid}"
@@ -48,17 +51,18 @@ class Hub:
         # The hub's network, but our view of processes, so that the host can be named by its id.
         self.host.run_in_network("ip", "link", "add", link, "up", "master", "switch", *pair)
         self._bring_up(host, "eth0", number)
+        return f"{_NETWORK}.{number}"
 
     def start_portal(self):
-        self.portal = self.host.spawn("portal", *self._server("portal"))
+        self.portal = self.host.spawn("portal", *self._server("portal"), **self._variables)
         self.portal.until(self._portal_answers)
 
     def start_gateway(self):
-        self.gateway = self.host.spawn("gateway", *self._server("gateway"))
+        self.gateway = self.host.spawn("gateway", *self._server("gateway"), **self._variables)
         self.gateway.until(self._gateway_answers)
 
     def operator(self, *arguments):
-        return self.host.run(*self._server(*arguments)).stdout.strip()
+        return self.host.run(*self._server(*arguments), **self._variables).stdout.strip()
 
     def _server(self, *arguments):
         return PROGRAMS / "labyard-server", *arguments, f"--data-dir={self.data}"

@@ -19,6 +19,7 @@ class Lab:
         default_image_archive()
         self.ground = ground
         self.hub = Hub(ground, port, ssh_port)
+        self.office = self.hub.office
         self.sign_in_link = self.hub.operator("add-admin", "admin")
         self.admin_token = self.hub.operator("token", "admin")
         self.admin = Client(self.hub.url, self.admin_token)

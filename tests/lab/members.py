@@ -3,24 +3,25 @@
 import subprocess
 
 from labyard import Client
+from tests.lab.directory import PASSWORD
 from tests.lab.hosts import clean_variables
 from tests.lab.machine import PROGRAMS
 from tests.lab.waiting import until
 
-PASSWORD = "correct horse"
-
 
 class Member:
-    def __init__(self, lab, name, **account):
+    def __init__(self, lab, name, in_directory=False, **account):
         self.name = name
         self.home = lab.ground.folder / "homes" / name
         self.home.mkdir(parents=True)
-        self.uid = lab.admin.add_person(name, PASSWORD, **account).uid
+        self.key = self.home / "key"
+        self.public_key = new_key(self.key)
+        if in_directory:
+            self.uid = lab.office.add_person(name, key=self.public_key, **account)
+        else:
+            self.uid = lab.admin.add_person(name, PASSWORD, **account).uid
         self.token = lab.admin.new_token(name, PASSWORD)
         self.client = Client(lab.hub.url, self.token)
-        self.key = self.home / "key"
-        subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", self.key], check=True)
-        self.public_key = self.key.with_suffix(".pub").read_text()
         self.client.add_ssh_key(self.public_key)
         self.ssh_options = [*lab.ssh_options, "-i", str(self.key)]
 
@@ -44,15 +45,44 @@ class Member:
     def ssh(self, name, command, *flags, stdin=""):
         return run(*self.ssh_line(name, *flags), command, stdin=stdin)
 
+    def shell(self, name):
+        return Shell(self.ssh_line(name, "-tt"))
+
     def output(self, name, command):
         done = self.ssh(name, command)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
-    def labyard(self, *arguments, stdin="", signed_in=True):
+    def labyard(self, *arguments, stdin="", signed_in=True, **more):
         variables = {"LABYARD_URL": self.client.url, "LABYARD_TOKEN": self.token}
-        variables = {"HOME": str(self.home), **(variables if signed_in else {})}
+        variables = {"HOME": str(self.home), **more, **(variables if signed_in else {})}
         return run(PROGRAMS / "labyard", *arguments, stdin=stdin, **variables)
+
+
+class Shell(subprocess.Popen):
+    """Open and at work when it is made."""
+
+    def __init__(self, command, **variables):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        super().__init__(command, **pipes, text=True, env=clean_variables(**variables))
+        assert self.answers(), self.stderr.read()
+
+    def __exit__(self, *error):
+        self.kill()
+        super().__exit__(*error)
+
+    def answers(self):
+        print("echo $((6 * 7))x", file=self.stdin, flush=True)
+        return any("42x" in line for line in self.stdout)
+
+    def last_words(self):
+        assert self.wait(timeout=20) == 255
+        return self.stderr.read()
+
+
+def new_key(file):
+    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", file], check=True)
+    return file.with_suffix(".pub").read_text()
 
 
 def run(*command, stdin="", **variables):

@@ -1,7 +1,7 @@
 """Runs inside a host, and serves sockets that were opened on the real machine's loopback.
 
 So browsers and ssh reach the lab, and the real machine gets no link, address, route or rule.
-Arguments: DESCRIPTOR:PORT pairs.
+Arguments: DESCRIPTOR:ADDRESS:PORT for each.
 """
 
 import socket
@@ -21,8 +21,8 @@ def _pump(source, sink):
                 end.shutdown(socket.SHUT_RDWR)
 
 
-def _join(outer, port):
-    with outer, suppress(OSError), socket.create_connection(("127.0.0.1", port)) as inner:
+def _join(outer, target):
+    with outer, suppress(OSError), socket.create_connection(target) as inner:
         for end in (outer, inner):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         back = threading.Thread(target=_pump, args=(inner, outer))
@@ -31,12 +31,12 @@ def _join(outer, port):
         back.join()
 
 
-def _serve(descriptor, port):
-    listener = socket.socket(fileno=descriptor)
+def _serve(descriptor, *target):
+    listener = socket.socket(fileno=int(descriptor))
     while True:
-        threading.Thread(target=_join, args=(listener.accept()[0], port)).start()
+        threading.Thread(target=_join, args=(listener.accept()[0], target)).start()
 
 
 if __name__ == "__main__":
-    for pair in sys.argv[1:]:
-        threading.Thread(target=_serve, args=map(int, pair.split(":"))).start()
+    for way in sys.argv[1:]:
+        threading.Thread(target=_serve, args=way.split(":")).start()

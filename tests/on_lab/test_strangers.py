@@ -65,11 +65,9 @@ def test_its_own_sshd_takes_no_key_but_the_gateways_certificate(lab, ada, bob):
     assert "Permission denied (publickey)" in done.stderr
 
 
-def test_a_removed_key_opens_nothing_more_even_on_a_connection_that_is_open(ada):
+def test_a_removed_key_ends_the_connection_that_it_opened(ada):
     ada.create("shared")
-    shared = ("-oControlMaster=auto", f"-oControlPath={ada.home}/mux", "-oControlPersist=60")
-    assert ada.ssh("shared", "true", *shared).returncode == 0
-    ada.client.remove_ssh_key(ada.client.ssh_keys()[0].id)
-    assert "has been removed" in ada.ssh("shared", "true", *shared).stderr
-    run(*ada.ssh_line("shared", *shared, "-Oexit"))
+    with ada.shell("shared") as shell:
+        ada.client.remove_ssh_key(ada.client.ssh_keys()[0].id)
+        assert "has been removed" in shell.last_words()
     assert "Permission denied" in ada.ssh("shared", "true").stderr

@@ -6,9 +6,22 @@ from contextlib import closing
 import pytest
 from alembic import command
 
+from backend.protocol.messages import Owner
 from backend.services.lab import DATABASE_NAME, Lab
 from backend.settings import Settings
 from backend.store import schema
+from backend.store.database import Database
+from backend.store.tables import Person, Start
+
+THEN = "2030-01-01 00:00:00.000000"
+FIRST_ROWS = {
+    "person": ("p", "ada", 90000, 90001, "member", None, THEN),
+    "machine": ("m", "m1", "digest", THEN, None, "ready", "", 0, None, 1, 1),
+    "environment": ("e", "p", "x", "{}", None, "key", "s", THEN, None, None),
+    "disk": ("d", "e", "m", 1, THEN, None, None, None),
+    "lease": ("l", "m", "p", 1000, 1, THEN, THEN, None),
+    "start": ("s", "e", "m", "l", "d", "", "running", THEN, "running", "", None, None, None),
+}
 
 
 def opened(folder):
@@ -45,3 +58,16 @@ def test_a_file_that_is_no_database_is_left_as_it_is(tmp_path):
     with pytest.raises(schema.UnusableDatabase, match="not a database"):
         opened(tmp_path)
     assert (tmp_path / DATABASE_NAME).read_text() == "my notes" * 100
+
+
+def test_the_first_schemas_rows_come_through(tmp_path):
+    with closing(Database(tmp_path / DATABASE_NAME)) as database, database.alter() as connection:
+        command.upgrade(schema.alembic_config(connection), "0001")
+        for table, row in FIRST_ROWS.items():
+            values = ", ".join("NULL" if one is None else f"'{one}'" for one in row)
+            connection.exec_driver_sql(f'INSERT INTO "{table}" VALUES ({values})')
+    lab = opened(tmp_path)
+    with closing(lab.database) as database, database.write() as session:
+        assert session.get_one(Start, "s").owner == Owner(name="ada", uid=90000, gid=90001)
+        assert session.get_one(Person, "p").source == "local"
+        assert session.connection().exec_driver_sql("PRAGMA foreign_keys").scalar() == 1

@@ -1,5 +1,11 @@
 import pytest
 
+from tests.lab.certificates import Authority
+from tests.lab.directory import Directory
+from tests.lab.ground import Ground
+from tests.lab.hosts import Host
+from tests.lab.kdc import REALM, Kdc
+from tests.lab.slapd import BASE, Slapd
 from tests.portal.stage import Stage
 
 
@@ -18,3 +24,65 @@ def agent(stage):
 @pytest.fixture
 def ada(stage):
     return stage.person("ada")
+
+
+@pytest.fixture(scope="package")
+def host():
+    """Its servers listen on loopback, and end with it."""
+    with Ground() as ground:
+        yield Host(ground, "services", own_network=False)
+
+
+@pytest.fixture(scope="package")
+def authority(host):
+    return Authority(host.folder / "tls")
+
+
+@pytest.fixture(scope="package")
+def certificate(authority):
+    return authority.certificate_for("IP:127.0.0.1")
+
+
+@pytest.fixture
+def new_directory(host, certificate):
+    started = []
+
+    def start(kind="rfc2307bis", certificate=certificate):
+        started.append(Slapd(host, kind, certificate))
+        return Directory(started[-1])
+
+    yield start
+    for slapd in started:
+        slapd.stop()
+
+
+@pytest.fixture
+def directory(request, new_directory):
+    return new_directory(getattr(request, "param", "rfc2307bis"))
+
+
+@pytest.fixture
+def portal(tmp_path_factory, directory):
+    """Starts a portal on the directory, with these further keys in [ldap]."""
+    stages = []
+
+    def start(kerberos=None, folder=None, **keys):
+        keys = {"url": directory.slapd.url, "base_dn": BASE, "sync_every": "1h"} | keys
+        folder = folder or tmp_path_factory.mktemp("lab")
+        stages.append(Stage(folder, ldap=keys, kerberos=kerberos))
+        return stages[-1]
+
+    yield start
+    for stage in stages:
+        stage.close()
+
+
+@pytest.fixture
+def kdc(host, monkeypatch):
+    kdc = Kdc(host)
+    for name, value in kdc.variables.items():
+        monkeypatch.setenv(name, value)
+    kdc.settings = {"realm": REALM, "keytab": kdc.keytab}
+    yield kdc
+    if kdc.process.is_running:
+        kdc.process.end()

@@ -1,27 +1,45 @@
 """A portal in this process, with a clock that the test sets and agents that say what it wants."""
 
+import functools
 import itertools
 import re
 import socket
 import sqlite3
 import ssl
+import tempfile
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import httpx
 
 from backend.cli.portal import PortalServer
-from backend.services import browsers, people, tokens
+from backend.services import browsers, tokens
 from backend.services.actors import OPERATOR
+from backend.services.errors import Conflict
 from backend.services.lab import DATABASE_NAME, Lab
+from backend.services.people import local
 from backend.settings import Settings
+from backend.store import schema
+from backend.store.database import Database
+from tests.lab.directory import PASSWORD
 from tests.lab.waiting import until
 
 GIB = 1024**3
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g"
 
 # Else every client loads the public authorities, which takes longer than most tests.
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+@functools.cache
+def _empty_database():
+    """Migrating takes longer than most tests."""
+    with tempfile.NamedTemporaryFile() as file:
+        with closing(Database(Path(file.name))) as database:
+            schema.upgrade(database)
+        return file.read()
 
 
 class Stage(ExitStack):
@@ -29,6 +47,8 @@ class Stage(ExitStack):
         super().__init__()
         self.folder = folder
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
+        if not (folder / DATABASE_NAME).exists():
+            (folder / DATABASE_NAME).write_bytes(_empty_database())
         self.lab = Lab.open(folder, Settings(**settings), lambda: self.now)
         self.callback(self.lab.database.close)
         listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
@@ -40,7 +60,9 @@ class Stage(ExitStack):
         self.callback(setattr, server, "should_exit", True)
         until(lambda: server.started)
         self.nobody = self.caller()
-        self.admin = self.person("admin", role="admin")
+        with suppress(Conflict):  # In a folder that has been a stage before.
+            local.add(self.lab, OPERATOR, local.NewPerson(name="admin", role="admin"))
+        self.admin = self._with_a_token("admin")
 
     def advance(self, **length):
         self.now += timedelta(**length)
@@ -50,8 +72,29 @@ class Stage(ExitStack):
         return self._http(f"{self.url}/api/v1", headers)
 
     def person(self, name, **account):
-        people.add(self.lab, OPERATOR, people.NewPerson(name=name, **account))
+        local.add(self.lab, OPERATOR, local.NewPerson(name=name, **account))
+        return self._with_a_token(name)
+
+    def _with_a_token(self, name):
         return self.caller(tokens.create_for(self.lab, OPERATOR, name, tokens.NewToken()).token)
+
+    def sign_in(self, name, password=PASSWORD, address=None):
+        """The portal takes the address from a header, since loopback is a trusted proxy."""
+        headers = {"X-Forwarded-For": address} if address else {}
+        body = {"username": name, "password": password}
+        return self.nobody.post("/tokens", json=body, headers=headers)
+
+    def signed_in(self, name):
+        return self.caller(self.sign_in(name).raise_for_status().json()["token"])
+
+    def sync(self):
+        return self.admin.post("/directory/sync")
+
+    def people(self):
+        return {one["name"]: one for one in self.admin.get("/people").json()["items"]}
+
+    def audit(self, **query):
+        return self.admin.get("/audit", params=query).raise_for_status().json()["items"]
 
     def browser(self, name=None):
         browser = self._http(self.url, {})

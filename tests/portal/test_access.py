@@ -4,17 +4,25 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from backend.cli.portal import application
-from tests.portal.stage import form_token
+from tests.lab.directory import PASSWORD
+from tests.portal.stage import KEY, form_token
 
-ANYONE = {"nobody", "stranger", "owner", "admin", "machine"}
-PEOPLE = {"stranger", "owner", "admin"}
-OWNER_OR_ADMIN = {"owner", "admin"}
+# Each is to ada what the word says. "reader" has a read-only token of hers, and "blocked" was an
+# admin.
+NAMES = {"stranger": "eve", "owner": "ada", "admin": "admin", "colleague": "bob"}
+NAMES |= {"manager": "grace", "blocked": "mallory"}
+PEOPLE = NAMES.keys() - {"blocked"}
+ANYONE = {"nobody", "machine", "reader", *NAMES}
 OWNER, ADMIN, MACHINE = {"owner"}, {"admin"}, {"machine"}
+DELETERS = OWNER | ADMIN
+STOPPERS = DELETERS | {"manager"}
+VIEWERS = STOPPERS | {"colleague"}
+LOCAL_PEOPLE = PEOPLE - {"owner", "manager"}
 
-PASSWORD = "long enough"
-KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g"
+OTHER_KEY = KEY[:-1] + "h"
 SIGN_IN = {"username": "ada", "password": PASSWORD}
 NEW_PASSWORD = {"password": PASSWORD, "current_password": PASSWORD}
+SHARE = {"person": "eve", "understood": True}
 
 # Who may, and a body with which they succeed. The things that paths name are ada's.
 RULES = {
@@ -23,7 +31,7 @@ RULES = {
     "GET /static": (ANYONE, None),
     "POST /api/v1/tokens": (ANYONE, SIGN_IN),
     "GET /api/v1/me": (PEOPLE, None),
-    "PUT /api/v1/me/password": (PEOPLE, NEW_PASSWORD),
+    "PUT /api/v1/me/password": (LOCAL_PEOPLE, NEW_PASSWORD),
     "GET /api/v1/tokens": (PEOPLE, None),
     "DELETE /api/v1/tokens/{token_id}": (OWNER, None),
     "GET /api/v1/ssh-keys": (PEOPLE, None),
@@ -31,15 +39,22 @@ RULES = {
     "DELETE /api/v1/ssh-keys/{key_id}": (OWNER, None),
     "GET /api/v1/environments": (PEOPLE, None),
     "POST /api/v1/environments": (PEOPLE, {"name": "new"}),
-    "GET /api/v1/environments/{name}": (OWNER_OR_ADMIN, None),
-    "POST /api/v1/environments/{name}/start": (OWNER_OR_ADMIN, None),
-    "POST /api/v1/environments/{name}/stop": (OWNER_OR_ADMIN, None),
-    "DELETE /api/v1/environments/{name}": (OWNER_OR_ADMIN, None),
+    "GET /api/v1/environments/{name}": (VIEWERS, None),
+    "POST /api/v1/environments/{name}/start": (STOPPERS, None),
+    "POST /api/v1/environments/{name}/stop": (STOPPERS, None),
+    "DELETE /api/v1/environments/{name}": (DELETERS, None),
+    "POST /api/v1/environments/{name}/shares": (OWNER, SHARE),
+    "DELETE /api/v1/environments/{name}/shares/{colleague}": (VIEWERS, None),
+    "POST /api/v1/environments/{name}/hand-over": (ADMIN, {"person": "bob"}),
     "GET /api/v1/machines": (PEOPLE, None),
     "POST /api/v1/enrolments": (ADMIN, {"machine": "new"}),
     "GET /api/v1/people": (ADMIN, None),
     "POST /api/v1/people": (ADMIN, {"name": "new"}),
     "PUT /api/v1/people/{person}/password": (ADMIN, {"password": PASSWORD}),
+    "POST /api/v1/people/{person}/block": (ADMIN, None),
+    "POST /api/v1/people/{person}/unblock": (ADMIN, None),
+    "POST /api/v1/directory/sync": (ADMIN, None),
+    "GET /api/v1/audit": (ADMIN, None),
     "POST /api/v1/agent/enrol": (ANYONE, lambda scene: {"token": scene.enrolment_token()}),
     "POST /api/v1/agent/hello": (MACHINE, lambda scene: scene.agent.greeting),
     "POST /api/v1/agent/report": (MACHINE, lambda scene: scene.agent.heartbeat()),
@@ -52,20 +67,24 @@ RULES = {
     "GET /events": (PEOPLE, None),
     "GET /ask": (PEOPLE, None),
     "POST /ask": (PEOPLE, {"name": "new"}),
-    "GET /environments/{name}": (OWNER, None),
-    "POST /environments/{name}/start": (OWNER, None),
-    "POST /environments/{name}/stop": (OWNER, None),
-    "GET /environments/{name}/delete": (OWNER, None),
-    "POST /environments/{name}/delete": (OWNER, None),
+    "GET /environments/{name}": (VIEWERS, None),
+    "POST /environments/{name}/start": (STOPPERS, None),
+    "POST /environments/{name}/stop": (STOPPERS, None),
+    "GET /environments/{name}/delete": (DELETERS, None),
+    "POST /environments/{name}/delete": (DELETERS, None),
+    "GET /environments/{name}/shares": (OWNER, None),
+    "POST /environments/{name}/shares": (OWNER, SHARE),
+    "POST /environments/{name}/shares/{colleague}/end": (VIEWERS, None),
     "GET /keys": (PEOPLE, None),
     "POST /keys": (PEOPLE, {"key": KEY}),
     "POST /keys/{key_id}/remove": (OWNER, None),
     "GET /account": (PEOPLE, None),
-    "POST /account/password": (PEOPLE, NEW_PASSWORD),
+    "POST /account/password": (LOCAL_PEOPLE, NEW_PASSWORD),
     "POST /account/tokens": (PEOPLE, None),
     "POST /account/tokens/{token_id}/revoke": (OWNER, None),
 }
-NAMES = {"stranger": "eve", "owner": "ada", "admin": "admin"}
+# What machines observe is no one's doing.
+NOT_AUDITED = {"POST /api/v1/agent/hello", "POST /api/v1/agent/report"}
 
 
 class Scene:
@@ -73,34 +92,54 @@ class Scene:
 
     def __init__(self, stage):
         self.stage = stage
-        self.agent = stage.machine()
-        ada = stage.person("ada", password=PASSWORD)
-        self.callers = {"nobody": stage.nobody, "stranger": stage.person("eve"), "owner": ada}
-        self.callers |= {"admin": stage.admin, "machine": self.agent.http}
+        self.agent = stage.machine(cpus=8)
+        ada = stage.signed_in("ada")
+        reading = ada.post("/tokens", json={"read_only": True}).json()["token"]
+        self.callers = {"nobody": stage.nobody, "admin": stage.admin, "machine": self.agent.http}
+        self.callers |= {"owner": ada, "reader": stage.caller(reading)}
+        self.callers |= {"manager": stage.signed_in("grace"), "stranger": stage.person("eve")}
+        self.callers |= {"colleague": stage.person("bob")}
+        self.callers |= {"blocked": stage.person("mallory", role="admin")}
+        self.browsers = {who: stage.browser(name) for who, name in NAMES.items()}
+        self.form_tokens = {who: form_token(one) for who, one in self.browsers.items()}
+        stage.admin.post("/people/mallory/block").raise_for_status()
         ada.post("/environments", json={"name": "private"})
         self.agent.saw(self.agent.start_of("private"), "running")
         self.things = {
-            "name": "private",
-            "person": "ada",
-            "key_id": ada.post("/ssh-keys", json={"key": f"{KEY} private"}).json()["id"],
-            "token_id": ada.post("/tokens", json=SIGN_IN | {"name": "private"}).json()["id"],
+            **{"name": "private", "person": "eve", "colleague": "bob"},
+            "key_id": ada.post("/ssh-keys", json={"key": f"{OTHER_KEY} private"}).json()["id"],
+            "token_id": ada.post("/tokens", json={"name": "private"}).json()["id"],
         }
 
     def enrolment_token(self):
         return self.stage.admin.post("/enrolments", json={"machine": "m2"}).json()["token"]
 
+    def prepare(self, who, route):
+        """So that the route has something to do, whoever came before."""
+        ada = self.callers["owner"]
+        if route.endswith(("/start", "/hand-over")):
+            for start in self.agent.orders()["starts"]:
+                self.agent.saw(start, "stopped")
+        ada.post("/environments/private/shares", json=SHARE | {"person": "bob"}).raise_for_status()
+        if route.endswith("/hand-over") and who == "admin":
+            self.stage.admin.post("/people/ada/block").raise_for_status()
+
     def request(self, who, route, with_form_token=True):
+        self.prepare(who, route)
         method, template = route.split()
         path, body = template.format(**self.things), RULES[route][1]
         body = body(self) if callable(body) else body
-        query = {"owner": "ada", "everyone": "true"}
+        query = {"owner": "ada", "everyone": "true"} if not path.endswith("/audit") else {}
         if path.startswith("/api/"):
             http = self.callers[who]
             return http, http.build_request(method, self.stage.url + path, json=body, params=query)
-        http = self.stage.browser(NAMES.get(who))
+        # Pages take no token, so one is sent along.
+        http = self.stage.browser()
         http.headers.update(self.callers[who].headers)
-        if who in PEOPLE and with_form_token and route != "POST /sign-in":
-            body = {"form_token": form_token(http), **(body or {})}
+        if who in NAMES:
+            http.cookies = self.browsers[who].cookies
+            if with_form_token and route != "POST /sign-in":
+                body = {"form_token": self.form_tokens[who], **(body or {})}
         if path == "/sign-in/link":
             path, query = self.stage.link("eve"), None
         path = "/static/labyard.css" if path == "/static" else path
@@ -120,7 +159,8 @@ def send(http, request):
         )
     finally:
         response.close()
-    assert response.status_code < 400 or response.status_code in (401, 403, 404), text
+    is_a_refusal = response.status_code in (401, 403, 404) or "is the directory" in text
+    assert response.status_code < 400 or is_a_refusal, text
     to_sign_in = response.headers.get("Location", "").startswith("/sign-in")
     if request.url.path == "/sign-out":
         to_sign_in = "Set-Cookie" not in response.headers
@@ -128,8 +168,11 @@ def send(http, request):
 
 
 @pytest.fixture
-def scene(stage):
-    return Scene(stage)
+def scene(directory, portal):
+    for name, group in (("ada", "vision"), ("grace", "leads")):
+        directory.add_person(name)
+        directory.add_group(group, name)
+    return Scene(portal(managers={"vision": ["leads"]}))
 
 
 def test_every_route_has_a_rule(stage):
@@ -141,6 +184,8 @@ def test_every_route_has_a_rule(stage):
 @pytest.mark.parametrize("route", RULES)
 def test_a_route_lets_in_exactly_those_who_may(scene, route):
     may = RULES[route][0]
+    if route.startswith("GET /api/") and "owner" in may:
+        may = may | {"reader"}
     for who in sorted(ANYONE - may):
         request = scene.request(who, route)
         before = scene.stage.dump()
@@ -151,6 +196,12 @@ def test_a_route_lets_in_exactly_those_who_may(scene, route):
         assert not send(*scene.request("owner", route, with_form_token=False))[0]
 
     for who in sorted(may):
-        let_in, text = send(*scene.request(who, route))
+        request = scene.request(who, route)
+        [before] = scene.stage.audit(limit=1)
+        let_in, text = send(*request)
         assert let_in, who
-        assert who not in ("nobody", "stranger") or "private" not in text
+        assert who not in ("nobody", "stranger", "blocked") or "private" not in text
+        if not route.startswith("GET") and route not in NOT_AUDITED:
+            [entry] = scene.stage.audit(limit=1)
+            assert (entry["id"] > before["id"], entry["address"]) == (True, "127.0.0.1"), who
+            assert may == ANYONE or entry["actor"] == NAMES[who]

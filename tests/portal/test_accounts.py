@@ -18,7 +18,11 @@ def test_a_password_gives_a_token_that_says_who_you_are(stage, ada):
     issued = sign_in(stage, " Ada ", "cafe\N{COMBINING ACUTE ACCENT} au lait")
     assert issued.status_code == 201
     me = stage.caller(issued.json()["token"]).get("/me").json()
-    assert me == {"name": "ada", "uid": 90001, "groups": ["ada"], "role": "member"}
+    assert me == {
+        **{"name": "ada", "uid": 90001, "gid": 90001, "groups": ["ada"], "role": "member"},
+        **{"manages": [], "source": "local", "home": None, "shell": None, "mail": None},
+        **{"state": "active", "detail": ""},
+    }
 
 
 def test_a_wrong_password_a_stranger_and_an_account_without_one_get_the_same_answer(stage, ada):
@@ -93,3 +97,21 @@ def test_keys_are_each_persons_own_and_a_private_one_is_never_kept(stage, ada, t
     assert stage.admin.get("/ssh-keys").json()["items"] == []
     assert stage.admin.delete(f"/ssh-keys/{added['id']}").status_code == 404
     assert ada.get("/ssh-keys").json()["items"] == [added]
+
+
+def test_a_token_may_be_short_lived_and_cannot_make_one_that_outlives_it(stage, ada):
+    short = ada.post("/tokens", json={"duration": "2h"}).json()
+    made = stage.caller(short["token"]).post("/tokens", json={"duration": "30d"}).json()
+    assert short["expires_at"] == made["expires_at"] == "2030-01-01T02:00:00Z"
+    stage.advance(hours=2)
+    assert stage.caller(made["token"]).get("/me").status_code == 401
+    assert ada.post("/tokens", json={"duration": "366d"}).json()["field"] == "duration"
+
+
+def test_a_read_only_token_of_an_admin_looks_and_makes_no_other(stage, ada):
+    reader = stage.caller(stage.admin.post("/tokens", json={"read_only": True}).json()["token"])
+    assert reader.get("/people").status_code == 200
+    for path in ("/tokens", "/people/ada/block"):
+        assert reader.post(path).json()["code"] == "read_only"
+    assert stage.nobody.post("/tokens").status_code == 401
+    assert stage.nobody.post("/tokens", json={"username": "ada"}).json()["field"] == "password"

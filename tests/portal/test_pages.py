@@ -102,3 +102,11 @@ def test_a_start_without_room_is_explained_on_the_environments_page(stage, ada, 
     assert page.status_code == 409
     assert "m1 has 0 CPUs free" in page.text
     assert "Its files are kept" in page.text
+
+
+def test_use_does_not_prolong_a_sign_in(tmp_path):
+    with Stage(tmp_path, portal={"longest_sign_in": "8h"}) as stage:
+        browser = stage.browser("admin")
+        for status in (200, 303):
+            stage.advance(hours=4)
+            assert browser.get("/").status_code == status
