@@ -66,7 +66,7 @@ def _from_rfc_4716(text: str) -> tuple[asyncssh.SSHKey, str]:
 def _imported(text: str) -> asyncssh.SSHKey | None:
     try:
         return asyncssh.import_public_key(text.encode())
-    except ValueError:
+    except (ValueError, ArithmeticError):  # The second for a negative number in an RSA key.
         return None
 
 

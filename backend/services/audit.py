@@ -5,9 +5,10 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 from sqlmodel import Session, col, or_, select
 
-from backend.protocol.names import folded, one_line
+from backend.protocol.names import one_line
 from backend.services.actors import Actor, Origin
 from backend.services.lab import Lab
+from backend.services.people.records import name_from
 from backend.services.requests import Request
 from backend.store.tables import AuditEntry
 
@@ -77,7 +78,7 @@ def search(lab: Lab, actor: Actor, asked: Search) -> list[AuditView]:
     actor.must_be_admin("read the audit log")
     query = select(AuditEntry).order_by(col(AuditEntry.id).desc()).limit(asked.limit)
     if asked.actor:
-        query = query.where(AuditEntry.actor == folded(asked.actor))
+        query = query.where(AuditEntry.actor == name_from(lab, asked.actor))
     if asked.before is not None:
         query = query.where(col(AuditEntry.id) < asked.before)
     if asked.text:

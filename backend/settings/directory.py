@@ -69,6 +69,12 @@ def _nss_name(text: str) -> str:
     return text
 
 
+def _by_name(managers: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    if any("=" in group for group in managers):
+        raise ValueError("must have each managed group's name as its key, and not its DN")
+    return managers
+
+
 Dn = Annotated[Text, AfterValidator(_dn)]
 Attribute = Annotated[Text, AfterValidator(_attribute)]
 
@@ -105,7 +111,7 @@ class LdapSettings(Section):
     least_uid: int = Field(default=500, ge=1)
 
     admin_groups: Several = ()
-    managers: dict[Text, Several] = Field(default_factory=dict)
+    managers: Annotated[dict[Text, Several], AfterValidator(_by_name)] = Field(default_factory=dict)
     """For a group, the groups whose members manage it."""
     member_groups: Several = ()
     member_names: Several = ()

@@ -61,6 +61,8 @@ class Person(Table, table=True):
     name: str = Field(unique=True)
     source: Source = word(Source, default=Source.LOCAL)
     entry_id: str | None = Field(default=None, index=True)
+    principal_name: str | None = None
+    """The name as the KDC spells it, where letter case counts."""
     # Not unique: a directory may give the number of someone who has left to someone else.
     uid: int = big(index=True)
     gid: int = big()

@@ -100,6 +100,7 @@ def upgrade() -> None:
             sa.Column("source", sa.String(length=32), nullable=False, server_default="local")
         )
         batch_op.add_column(sa.Column("entry_id", sa.String(), nullable=True))
+        batch_op.add_column(sa.Column("principal_name", sa.String(), nullable=True))
         batch_op.add_column(sa.Column("home", sa.String(), nullable=True))
         batch_op.add_column(sa.Column("shell", sa.String(), nullable=True))
         batch_op.add_column(sa.Column("mail", sa.String(), nullable=True))

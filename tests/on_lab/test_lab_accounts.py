@@ -207,3 +207,11 @@ def test_an_admin_from_the_directory_works_with_the_command(lab, ada, bob):
     assert "monitor" in bob.labyard("tokens", "list").stdout
     bob.labyard("tokens", "revoke", made["id"])
     assert "monitor" not in bob.labyard("tokens", "list").stdout
+
+
+def test_a_locked_account_of_the_same_name_in_the_image_does_not_keep_the_owner_out(ada):
+    ada.create("work")
+    ada.output("work", 'sudo sed -i "s/^$USER:[*]/$USER:!/" /etc/shadow')
+    ada.settle(ada.client.stop("work"))
+    ada.settle(ada.client.start("work"))
+    assert ada.output("work", "whoami") == ada.name

@@ -48,6 +48,7 @@ def test_a_variable_wins_over_the_file_and_a_flag_over_both(tmp_path, monkeypatc
         (f'{LDAP}admin_group = "x"', "Did you mean ldap.admin_groups?"),
         (f'{LDAP}people_filter = "(a=b))(|(c=d)"', "ldap.people_filter must be one filter"),
         (f'{LDAP}attributes.name = "uid)(x"', "ldap.attributes.name must be an attribute"),
+        (f'{LDAP}managers."cn=a,o=b" = "c"', "and not its DN"),
         (f"{LDAP}least_uid = 0", "ldap.least_uid must be at least 1"),
         ('[ldap]\nurl = "ldap.example.org"', "ldap.url must be like ldaps://"),
         ('[ldap]\nurl = "ldap://a:b@c"', "ldap.url must hold no name or password"),

@@ -137,6 +137,9 @@ def test_nobody_is_shut_out_on_an_answer_that_was_cut_short(directory, portal):
     assert unclear.startswith("ada is left as before.")
     assert [one.get("/me").status_code for one in callers] == [200, 200, 401]
     assert stage.sign_in("ada").json()["code"] == "directory_unclear"
+    directory.lock("ada")
+    stage.sync()
+    assert callers[0].get("/me").status_code == 401
 
 
 @pytest.mark.parametrize(
@@ -147,11 +150,15 @@ def test_nobody_is_shut_out_on_an_answer_that_was_cut_short(directory, portal):
         ({"base_dn": f"ou=typo,{BASE}"}, "No such object"),
         ({"people_filter": "(employeeType=typo)"}, "shows no person"),
         ({"member_groups": ["typo"]}, "shows none of member_groups"),
+        ({"member_groups": ["typo"], "identities": "nss"}, "shows none of member_groups"),
+        ({"member_groups": f"cn=lab,ou=groups,{BASE}", "groups_dn": f"ou=people,{BASE}"}, "none"),
+        ({"member_groups": ["lab"], "kind": "rfc2307"}, "shows no members of member_groups"),
         ({"attributes": {"uid": "employeeNumber"}}, "shows no person with a employeeNumber"),
     ],
 )
 def test_nobody_is_shut_out_by_a_directory_that_shows_nothing(directory, portal, slip, words):
     directory.add_person("ada")
+    directory.add_group("lab", "ada")
     with portal() as stage:
         token = stage.sign_in("ada").json()["token"]
     stage = portal(folder=stage.folder, **slip)
@@ -167,3 +174,13 @@ def test_the_sync_runs_by_itself(directory, portal):
     ada = portal(sync_every="1s").signed_in("ada")
     directory.remove("ada")
     assert until(lambda: ada.get("/me").status_code == 401)
+
+
+def test_nor_by_any_other_slip_that_would_shut_out_everyone(directory, portal):
+    with portal() as stage:
+        for name in ("ada", "bob", "cy"):
+            directory.add_person(name)
+            token = stage.sign_in(name).json()["token"]
+    stage = portal(folder=stage.folder, least_uid=50000)
+    assert "all 3 people have left at once" in stage.sync().json()["detail"]
+    assert stage.caller(token).get("/me").status_code == 200

@@ -155,3 +155,14 @@ def test_an_outage_of_either_is_told_as_one_and_known_tickets_go_on(stage, direc
     kdc.process.end()
     assert "Kerberos service is down" in stage.sign_in("ada").json()["detail"]
     assert me(stage, ada) == (200, "ada")
+
+
+def test_letter_case_tells_principals_apart_in_an_outage_too(stage, directory, kdc):
+    directory.add_person("Cy")
+    for principal in ("Cy", "cy"):
+        kdc.add(principal)
+    right, wrong = kdc.ticket("Cy"), kdc.ticket("cy")
+    assert (me(stage, right)[0], me(stage, wrong)[0]) == (200, 401)
+    assert stage.audit(actor="Cy@LAB.TEST")[0]["action"] == "sign-in.refused"
+    directory.slapd.stop()
+    assert (me(stage, right)[0], me(stage, wrong)[0]) == (200, 503)

@@ -1,5 +1,6 @@
 """People who are blocked, removed, locked, renamed or replaced, and what they leave behind."""
 
+import base64
 from datetime import timedelta
 
 import pytest
@@ -136,8 +137,8 @@ def test_a_new_person_with_an_old_name_gets_nothing_of_the_old_ones(directory, s
     directory.remove("ada")
     directory.add_person("ada")
     assert stage.signed_in("ada").get("/environments").json()["items"] == []
-    assert ada.get("/me").status_code == 401
     stage.sync()
+    assert ada.get("/me").status_code == 401
     assert thesis(stage, "ada~1")["state"] == "running"
     assert [stage.people()[name]["state"] for name in ("ada", "ada~1")] == ["active", "barred"]
 
@@ -190,3 +191,37 @@ def test_an_admin_hands_over_only_what_is_left_behind_and_stopped(stage, agent, 
     assert after["host_key"] != before["host_key"]
     stage.admin.post("/people/ada/unblock")
     assert stage.signed_in("ada").get("/environments?everyone=true").json()["items"] == []
+
+
+def test_someone_whose_old_name_is_reused_at_once_keeps_their_tokens(directory, stage, ada):
+    directory.slapd.rename(directory.dns["ada"], "uid=lovelace")
+    directory.dns["lovelace"] = directory.dns["ada"].replace("=ada", "=lovelace")
+    directory.add_person("ada")
+    directory.set_members("lab", "ada", "lovelace")
+    stage.signed_in("ada")
+    stage.sync()
+    assert ada.get("/me").json()["name"] == "lovelace"
+
+
+def test_a_block_falls_on_who_has_the_name_now(directory, stage, ada):
+    directory.remove("ada")
+    stage.sync()
+    directory.add_person("ada")
+    stage.admin.post("/people/ada/block")
+    assert stage.sign_in("ada").json()["code"] == "blocked"
+
+
+def test_one_entry_that_cannot_be_taken_in_stops_no_sync(directory, stage, ada, monkeypatch):
+    negative = b"".join(
+        len(part).to_bytes(4) + part for part in (b"ssh-rsa", b"\x80\0\1", b"\x41" * 256)
+    )
+    damaged = f"ssh-rsa {base64.b64encode(negative).decode()}"
+    assert ada.post("/ssh-keys", json={"key": damaged}).status_code == 422
+    directory.change("ada", sshPublicKey=damaged)
+    assert stage.sync().json() == {"checked": 1, "unclear": []}
+
+    bob = stage.signed_in("bob")
+    directory.lock("bob")
+    monkeypatch.setattr("backend.identity.public_keys.parse", lambda _: 1 / 0)
+    assert stage.sync().json()["unclear"][0].startswith("ada is left as before")
+    assert (ada.get("/me").status_code, bob.get("/me").status_code) == (200, 401)

@@ -61,7 +61,7 @@ def _check_groups(report: Report, settings: LdapSettings, reading: "Reading") ->
     managing = chain(settings.managers, *settings.managers.values())
     named = chain(settings.admin_groups, settings.member_groups, settings.refused_groups, managing)
     for name in dict.fromkeys(named):
-        if reading.groups.exists(name):
+        if reading.groups.called(name):
             report.ok("group", f"{name} exists.")
         else:
             tell = report.fail if settings.identities == "directory" else report.note

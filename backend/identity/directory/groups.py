@@ -38,10 +38,14 @@ class Groups:
                 waiting += self._holders_of(group)
         return list(found.values())
 
-    def exists(self, name_or_dn: str) -> bool:
+    def called(self, name_or_dn: str) -> list[Group]:
+        """Only those that a search for someone's groups could find."""
+        name = name_or_dn
         if "=" in name_or_dn:
-            return self._connection.read(name_or_dn) is not None
-        return bool(self._search([equals(self._layout.group_name, name_or_dn)]))
+            found = self._connection.read(name_or_dn, [self._layout.group_name])
+            name = found.own_name(self._layout.group_name) if found else ""
+        found_by_name = self._search([equals(self._layout.group_name, name)]) if name else []
+        return [group for group in found_by_name if group.is_called(name_or_dn)]
 
     def show_members(self) -> bool:
         """FreeIPA, for one, shows groups to anyone, and their members only after a bind."""

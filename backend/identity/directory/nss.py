@@ -16,6 +16,13 @@ def is_the_hosts_own(name: str, form: str) -> bool:
     return form.replace("{name}", name) in _names_in("/etc/passwd")
 
 
+def has_group(name: str, form: str) -> bool:
+    try:
+        return grp.getgrnam(form.replace("{name}", name)).gr_name not in _names_in("/etc/group")
+    except KeyError:
+        return False
+
+
 def identity_of(name: str, form: str, listed: Sequence[Group]) -> Identity:
     """`listed` are the directory's groups. They stay, with the numbers that NSS gives them."""
     asked = form.replace("{name}", name)

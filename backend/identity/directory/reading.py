@@ -63,12 +63,23 @@ class Reading:
 
     def _must_show_member_groups(self) -> None:
         """Else a slip in the settings, or groups that are hidden from us, would bar everyone."""
-        welcome = self._settings.member_groups
-        is_ours_to_see = welcome and self._settings.identities == "directory"
-        if is_ours_to_see and not any(map(self.groups.exists, welcome)):
+        settings, layout = self._settings, self.layout
+        welcome = settings.member_groups
+        if not welcome or (
+            settings.identities == "nss"
+            and any(nss.has_group(g, settings.nss_name) for g in welcome)
+        ):
+            return
+        found = [group for name in welcome for group in self.groups.called(name)]
+        as_primary = "".join(equals(layout.gid, group.gid or -1) for group in found)
+        if not found or not (
+            self.groups.show_members()
+            or self.connection.has_any(layout.people_dn, self._condition(f"(|{as_primary})"))
+        ):
+            what = "no members" if found else "none"
             raise NoAnswer(
-                f"{self.connection.url} shows none of member_groups: {', '.join(welcome)}. "
-                "Check those names, groups_dn, and what may be read."
+                f"{self.connection.url} shows {what} of member_groups: {', '.join(welcome)}. "
+                "Check those names, groups_dn, kind, and what may be read."
             )
 
     def _condition(self, condition: str) -> str:
@@ -89,6 +100,11 @@ class Reading:
             obstacle = locks.lock_on(found, identity.shell, self._now)
         except _Unusable as flaw:
             identity, obstacle = None, str(flaw)
+        except PartAnswer:
+            # A lock needs no more of the answer.
+            identity, obstacle = None, locks.lock_on(found, found.text(layout.shell), self._now)
+            if not obstacle:
+                raise
         return Entry(
             dn=found.dn,
             id=next((value.hex() for one in layout.ids for value in found.raw(one)), None),

@@ -47,6 +47,8 @@ offer /etc/passwd "sshd:x:65533:65534::/run/sshd:/bin/false"
 [ -e /etc/shadow ] || (umask 077 && : >/etc/shadow)
 # No password matches "*". Unlike "!", it does not make sshd take the account as locked.
 offer /etc/shadow "$NAME:*:::::::"
+unlocked=$(awk -F: -v OFS=: -v name="$NAME" '$1 "" == name "" && $2 ~ /^!/ { $2 = "*" } 1' /etc/shadow)
+[ "$(cat /etc/shadow)" = "$unlocked" ] || printf '%s\n' "$unlocked" >/etc/shadow
 [ -d /tmp ] || mkdir -m 1777 /tmp
 # sudo skips a file with a dot in its name, and the owner's name may have one.
 put /etc/sudoers.d/labyard 440 "#$UID ALL=(ALL:ALL) NOPASSWD: ALL"

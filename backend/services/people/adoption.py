@@ -85,6 +85,7 @@ def _take_over(
     changes = [f"{key} {value}" for key, value in facts.items() if getattr(person, key) != value]
     changes += ["may sign in again"] if person.barred else []
     person.sqlmodel_update({**facts, "entry_id": entry.id, "barred": None})
+    person.principal_name = entry.principal_name
     session.add(person)
     if set(records.groups_of(session, person)) != set(identity.groups):
         session.exec(delete(Membership).where(col(Membership.person_id) == person.id))
@@ -101,12 +102,11 @@ def _take_over(
 
 
 def _step_aside(lab: Lab, session: Session, person: Person) -> None:
-    """Their disks stay theirs, under a name such as ada~1. If they were renamed, a sync sees it."""
+    """Under a name such as ada~1, until a sync finds whether they were renamed or have left."""
     names = (f"{person.name}~{number}" for number in itertools.count(1))
     name = next(name for name in names if not records.named(session, name))
     audit.record(lab, session, DIRECTORY, "person.update", person.name, f"name {name}")
     person.name = name
-    bar(lab, session, person, GONE)
     session.flush()
 
 

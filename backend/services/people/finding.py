@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from backend.identity import accounts
 from backend.identity.directory.entries import Entry
@@ -23,13 +23,12 @@ def find(lab: Lab, actor: Actor, typed: str) -> str:
     name = records.name_from(lab, typed)
     with lab.database.read() as session:
         person = records.named(session, name)
+    # The name of someone who has left may have been given to someone who has not been here yet.
+    if (not person or person.barred) and (entry := entry_named(lab, name)):
+        with suppress(NotSignedIn):
+            return adopt(lab, entry)
     if person:
         return person.id
-    if entry := entry_named(lab, name):
-        try:
-            return adopt(lab, entry)
-        except NotSignedIn:
-            pass
     raise NotFound(f"Nobody who may use this lab is named {quoted(typed.strip())}.")
 
 

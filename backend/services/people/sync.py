@@ -6,7 +6,9 @@ as gone for being absent from a list that was cut short.
 
 import asyncio
 import logging
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
@@ -19,13 +21,15 @@ from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.errors import Conflict, NotSignedIn, Unavailable
 from backend.services.lab import Lab
-from backend.services.people import adoption
+from backend.services.people import adoption, standing
 from backend.store.tables import Person, Source
 
 if TYPE_CHECKING:
     from backend.identity.directory.reading import Reading
 
 log = logging.getLogger(__name__)
+
+_TOO_MANY_TO_BE_ALL = 3
 
 
 class SyncView(BaseModel):
@@ -69,19 +73,48 @@ def one_pass(lab: Lab) -> SyncView:
 
 
 def _read_all(lab: Lab, reading: "Reading") -> SyncView:
+    settings = lab.settings.ldap
+    assert settings
     reading.must_show_people()
     with lab.database.read() as session:
         people = session.exec(select(Person).where(Person.source == Source.DIRECTORY)).all()
+    leaving: list[Person] = []
+
+    def keep_or_note(person: Person) -> None:
+        entry = _entry_of(reading, person)
+        if person.barred or (entry and not standing.bar_on(settings, entry)):
+            _bring_up_to_date(lab, person, entry)
+        else:
+            leaving.append(person)
+
+    def look_again(person: Person) -> None:
+        _bring_up_to_date(lab, person, _entry_of(reading, person))
+
+    unclear = _for_each(lab, people, keep_or_note)
+    if len(leaving) == sum(not person.barred for person in people) >= _TOO_MANY_TO_BE_ALL:
+        raise NoAnswer(
+            f"By {reading.connection.url}, all {len(leaving)} people have left at once. That is "
+            "taken as a slip in the settings or the directory. If it is true, block them."
+        )
+    unclear += _for_each(lab, leaving, look_again)
+    return SyncView(checked=len(people) - len(unclear), unclear=unclear)
+
+
+def _for_each(lab: Lab, people: Sequence[Person], step: Callable[[Person], None]) -> list[str]:
+    """Return a sentence for each with whom it failed. No entry can keep others from their turn."""
     unclear = []
-    for person in people:
-        if lab.changes.closed:
-            break
+    for person in takewhile(lambda _: not lab.changes.closed, people):
         try:
-            _bring_up_to_date(lab, person, _entry_of(reading, person))
+            step(person)
         except PartAnswer as error:
             unclear.append(f"{person.name} is left as before. {error}")
             log.warning("%s", unclear[-1])
-    return SyncView(checked=len(people) - len(unclear), unclear=unclear)
+        except NoAnswer:
+            raise
+        except Exception:
+            unclear.append(f"{person.name} is left as before, by a fault. See the portal's log.")
+            log.exception("%s", unclear[-1])
+    return unclear
 
 
 def _entry_of(reading: "Reading", person: Person) -> Entry | None:

@@ -71,7 +71,7 @@ def _ask(lab: Lab, name: str, password: str) -> tuple[Entry | None, bool]:
             return lab.directory.ask(bind)
     except PasswordExpired:
         raise NotSignedIn(
-            "The password has expired. Change it at one of the lab's computers, and try again.",
+            "The password is wrong or has expired. Change it at one of the lab's computers.",
             "password_expired",
         ) from None
 

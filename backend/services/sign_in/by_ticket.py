@@ -37,7 +37,7 @@ def by_principal(lab: Lab, principal: str, origin: Origin, claimed: str | None =
         with lab.database.write() as session:
             return outcome.let_in(lab, session, person_id, origin, _PROOF)
     except NotSignedIn as refusal:
-        outcome.turn_away(lab, principal, origin, _PROOF, refusal)
+        outcome.turn_away(lab, records.name_from(lab, principal), origin, _PROOF, refusal)
         raise
 
 
@@ -57,8 +57,12 @@ def _person_of(lab: Lab, principal: str, claimed: str | None) -> str:
     except Unavailable:
         # The ticket is proof enough for someone we know, as their SSH key is.
         with lab.database.read() as session:
-            person = records.named(session, spelling)
-        if person and person.source is Source.DIRECTORY:
+            person = records.named(session, name)
+        if (
+            person
+            and person.source is Source.DIRECTORY
+            and person.principal_name in (None, spelling)
+        ):
             return person.id
         raise
     # To a KDC that heeds letter case, Ada and ada are two people. An alias is no principal.

@@ -59,4 +59,6 @@ def read_domain(path: Path, wanted: str | None) -> Domain:
         wanted = in_use[0]
     if (domain := domains.get(wanted.strip().lower())) is None:
         raise SettingsError(f"{path} has no [domain/{wanted}]. It has: {', '.join(domains)}.")
+    if hidden := parser.get("nss", "filter_users", fallback=""):
+        domain.options["filter_users"] = f"{domain.text('filter_users')},{hidden}"
     return domain

@@ -150,16 +150,19 @@ class Translation:
             self.ldap["member_groups"] = self._names("simple_allow_groups")
             self.ldap["member_names"] = self._names("simple_allow_users")
             self.ldap["refused_groups"] = self._names("simple_deny_groups")
-            usual = "sAMAccountName" if self.ldap["kind"] == "ad" else "uid"
-            attribute = self.ldap["attributes"].get("name", usual)
-            denied = self._names("simple_deny_users")
-            self._filters += [f"(!({attribute}={_escaped(name)}))" for name in denied]
+            is_carried = not any("@" in one or "\\" in one for one in self.ldap["refused_groups"])
         elif condition and not re.match(r"[^(=]*:\(", condition):  # Else it is per domain.
             self._filters.append(condition if condition.startswith("(") else f"({condition})")
             is_carried = provider == "ldap" and order <= {"filter", "expire", "ppolicy", "lockout"}
         elif provider != "permit":
             is_carried = provider == "ldap" and order <= {"expire", "ppolicy", "lockout"}
-        if not is_carried:
+        denied = self._names("simple_deny_users") if provider == "simple" else []
+        denied += [name for name in self._names("filter_users") if name != "root"]
+        usual = "sAMAccountName" if self.ldap["kind"] == "ad" else "uid"
+        attribute = self.ldap["attributes"].get("name", usual)
+        self._filters += [f"(!({attribute}={_escaped(name)}))" for name in denied]
+        if not is_carried or any("@" in one or "\\" in one for one in denied):
+            self.ldap["member_names"] = []
             self.ldap["member_groups"] = [_FOR_NOBODY]
             self.notes.append(
                 f"The rules of access_provider = {provider} cannot all be carried over. Nobody "
@@ -180,8 +183,10 @@ class Translation:
 
     def _names(self, key: str) -> list[str]:
         """Without the domain. A name of another domain stays as it is, and matches nobody."""
-        ours = rf"@({re.escape(self._dns_name)}|{re.escape(self._domain.name)})$"
-        return [re.sub(ours, "", name, flags=re.IGNORECASE) for name in self._domain.items(key)]
+        domains = (self._dns_name, self._domain.name, self._dns_name.partition(".")[0])
+        ours = "|".join(map(re.escape, domains))
+        around = re.compile(rf"^({ours})\\|@({ours})$", re.IGNORECASE)
+        return [around.sub("", name) for name in self._domain.items(key)]
 
 
 def _base(text: str) -> tuple[str, list[str]]:
