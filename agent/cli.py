@@ -12,10 +12,14 @@ from agent import inventory, membership
 from agent.loops import Agent, patiently
 from agent.membership import Membership
 from agent.portal import Portal, PortalError
+from agent.rounds.all import Rounds
+from agent.rounds.cards import CardWatch
+from agent.rounds.tickets import Tickets
 from backend import daemon, settings
 from backend.protocol.messages import Hello
 from backend.provisioners.docker.container import Host
 from backend.provisioners.docker.provisioner import DockerProvisioner
+from backend.provisioners.walls.keeper import Walls
 
 
 class AgentError(Exception):
@@ -88,19 +92,22 @@ def _run(arguments: argparse.Namespace, folder: Path) -> None:
     if member is None:
         raise AgentError("This machine is in no lab. First run: labyard-agent enrol")
 
-    portal = Portal((arguments.portal or member.portal).rstrip("/"), member.credential)
+    url = (arguments.portal or member.portal).rstrip("/")
+    portal, walls, minors = Portal(url, member.credential), Walls(url), dict[str, int]()
     host = Host(
-        machine_id=member.machine_id,
-        address=machine.address or patiently(portal.own_address),
-        pids=machine.pids,
-        stop_grace_seconds=int(machine.stop_grace.total_seconds()),
+        member.machine_id, machine.address or patiently(portal.own_address), machine, minors
     )
-    provisioner = DockerProvisioner(folder, host, machine.base_image)
+    provisioner = DockerProvisioner(folder, host, walls)
     found = inventory.take(machine, folder, (provisioner.kind,))
+    tickets, cards = (
+        Tickets(member.machine_id, folder, machine.tickets_folder),
+        CardWatch(provisioner, minors),
+    )
     Agent(
         portal,
         provisioner,
         Hello(lab_id=member.lab_id, inventory=found),
         inventory.offered_cores(found, os.sched_getaffinity(0)),
         partial(inventory.free_disk_bytes, machine, folder),
+        Rounds(provisioner, walls, tickets, cards, folder, machine, found),
     ).run()

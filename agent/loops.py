@@ -1,4 +1,4 @@
-"""The running agent: one thread reconciles, and three others wait on the portal and the engine."""
+"""The running agent: one thread reconciles, and others wait on the portal or make rounds."""
 
 import itertools
 import logging
@@ -7,11 +7,14 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import NoReturn, TypeVar
 
 from agent.portal import Portal, PortalError
 from agent.reconciler import Picture, Reconciler
-from backend.protocol.messages import Hello, Orders, Report, Welcome
+from agent.rounds.all import Rounds
+from backend.protocol.messages import Condition, Hello, Observed, Orders, Report, Welcome
 from backend.provisioners.interface import Provisioner, ProvisionError
 from backend.provisioners.waiting import in_thread
 
@@ -49,6 +52,7 @@ class Agent:
         hello: Hello,
         offered_cores: Sequence[int],
         free_disk_bytes: Callable[[], int],
+        rounds: Rounds,
     ) -> None:
         self._portal = portal
         self._provisioner = provisioner
@@ -57,6 +61,9 @@ class Agent:
         self._pass_due = threading.Event()
         self._report_due = threading.Event()
         self._reconciler = Reconciler(provisioner, offered_cores, self._pass_due.set)
+        self._rounds = rounds
+        rounds.changed = self._report_due.set
+        self._has_orders = threading.Event()
         self._orders: Orders | None = None
         self._picture: Picture | None = None
         self._sequence = itertools.count(1)
@@ -64,10 +71,15 @@ class Agent:
     def run(self) -> NoReturn:
         # Before the first orders are read, so that no word of an earlier run can outdate them.
         self._welcome = patiently(self._say_hello)
-        loops = (self._follow_orders, self._follow_engine, self._reconcile, self._report)
+        loops = [self._follow_orders, self._follow_engine, self._reconcile, self._report]
+        loops += [partial(self._once_ordered, loop) for loop in self._rounds.loops()]
         ended = wait([in_thread(loop) for loop in loops], return_when=FIRST_COMPLETED).done
         # Half an agent would go on looking healthy. End, and be started again.
         raise RuntimeError("One of the agent's loops has ended.") from ended.pop().exception()
+
+    def _once_ordered(self, loop: Callable[[], None]) -> None:
+        self._has_orders.wait()
+        loop()
 
     def _say_hello(self) -> Welcome:
         return self._portal.hello(self._hello)
@@ -84,7 +96,9 @@ class Agent:
         while True:
             tag, orders = patiently(ask)
             if orders:
+                self._rounds.follow(orders)
                 self._orders = orders
+                self._has_orders.set()
                 self._pass_due.set()
 
     def _follow_engine(self) -> None:
@@ -99,14 +113,25 @@ class Agent:
         while True:
             self._pass_due.wait(_SECONDS_BETWEEN_PASSES)
             self._pass_due.clear()
-            if (
-                self._orders
-                and (picture := self._reconciler.run_pass(self._orders)) != self._picture
-            ):
-                self._picture = picture
-                self._report_due.set()
+            if orders := self._orders:
+                picture = self._reconciler.run_pass(orders)
+                # While Docker is away, those that ran are still looked after.
+                seen = {start.id: start.observed for start in picture.starts}
+                self._rounds.look_after(
+                    [
+                        order
+                        for order in orders.starts
+                        if seen[order.id] is Observed.RUNNING
+                        or (seen[order.id] is Observed.UNKNOWN and order.has_run)
+                    ]
+                )
+                if picture != self._picture:
+                    self._picture = picture
+                    self._report_due.set()
 
     def _report(self) -> None:
+        # Else the first report would say that the machine's cards are missing.
+        self._rounds.cards.has_run.wait()
         while True:
             self._report_due.wait(self._welcome.heartbeat_seconds)
             patiently(self._send_report)
@@ -114,13 +139,16 @@ class Agent:
 
     def _send_report(self) -> None:
         self._report_due.clear()
-        if self._picture is None:
+        if (picture := self._picture) is None:
             return
+        if picture.condition is Condition.READY and (problem := self._rounds.walls.problem):
+            picture = replace(picture, condition=Condition.BROKEN, detail=problem)
         report = Report(
             epoch=self._welcome.epoch,
             sequence=next(self._sequence),
             free_disk_bytes=self._free_disk_bytes(),
-            **vars(self._picture),
+            **vars(picture),
+            **self._rounds.findings(),
         )
         try:
             self._portal.report(report)

@@ -12,14 +12,18 @@ def free_room(machine: Machine, start: datetime, end: datetime, now: datetime) -
         lease.starts_at for lease in machine.leases if start < lease.starts_at < end
     }
     cpu_millis = memory_bytes = 0
+    held: set[str] = set()
     for instant in instants:
         holding = [lease for lease in machine.leases if _holds(lease, instant, now)]
         cpu_millis = max(cpu_millis, sum(lease.cpu_millis for lease in holding))
         memory_bytes = max(memory_bytes, sum(lease.memory_bytes for lease in holding))
+        held.update(card for lease in holding for card in lease.cards)
+    offered, outside = machine.offered, machine.taken_from_outside
     return Room(
-        cpu_millis=max(0, machine.offered.cpu_millis - cpu_millis),
-        memory_bytes=max(0, machine.offered.memory_bytes - memory_bytes),
+        cpu_millis=max(0, offered.cpu_millis - outside.cpu_millis - cpu_millis),
+        memory_bytes=max(0, offered.memory_bytes - outside.memory_bytes - memory_bytes),
         disk_bytes=machine.free_disk_bytes,
+        cards=tuple(card for card in offered.cards if card.is_usable and card.uuid not in held),
     )
 
 

@@ -1,9 +1,10 @@
 """Filter, score, explain."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
-from backend.allocator import explanations
+from backend.allocator import cards, explanations
 from backend.allocator.calendar import free_room
 from backend.allocator.filters import shortfalls
 from backend.allocator.model import Machine, Misfit, Placement, Refusal, Request, Shortfall
@@ -23,10 +24,12 @@ def place(machines: Sequence[Machine], request: Request, now: datetime) -> Place
         else:
             fitting.append((machine, room))
     if fitting:
-        machine, room = best_fit(request.spec, fitting)
-        return Placement(machine, explanations.why_here(request, machine, room, len(fitting)))
+        machine, room = best_fit(request, fitting)
+        reason = explanations.why_here(request, machine, room, len(fitting))
+        return Placement(machine, reason, cards.pick(request.spec, room.cards))
 
-    when_empty = [Misfit(m, shortfalls(request, m, m.offered)) for m in candidates]
+    well = [replace(machine, serves={}, dead_mounts=()) for machine in candidates]
+    when_empty = [Misfit(m, shortfalls(request, m, m.offered)) for m in well]
     if when_empty and all(misfit.shortfalls for misfit in when_empty):
         return explanations.why_never(request, when_empty)
     return explanations.why_not_now(request, misfits)

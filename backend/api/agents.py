@@ -38,7 +38,7 @@ async def wait_for_orders(
     if_none_match: Annotated[str, Header()] = "",
 ) -> Response:
     deadline = time.monotonic() + wait
-    with lab.changes.watch(topics.orders(agent.machine_id)) as watch:
+    with lab.changes.watch(topics.orders(agent.machine_id), topics.ALL_ORDERS) as watch:
         while True:
             body = (await run_in_threadpool(orders.current, lab, agent)).model_dump_json()
             # A tag of the content, unlike a counter, is still right after a restore.

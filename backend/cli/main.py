@@ -114,7 +114,7 @@ def doctor(
     password: Annotated[bool, typer.Option("--password", help="Ask for theirs, too.")] = False,
     data_dir: DataDir = _DEFAULT_FOLDER,
 ) -> None:
-    """Check the directory and Kerberos, and say which step fails."""
+    """Check the directory, Kerberos and the machines, and say what is wrong or unsafe."""
     from backend.cli.doctor.run import is_well
 
     if password and person is None:

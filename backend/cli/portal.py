@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from backend.api import routes as api
 from backend.pages import routes as pages
 from backend.pages.rendering import problem_page
+from backend.services import held_tickets
 from backend.services.errors import NotSignedIn, Problem
 from backend.services.lab import Lab
 from backend.services.people import sync
@@ -25,7 +26,9 @@ from backend.web.problems import as_problem, json_response
 def application(lab: Lab) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        loops = asyncio.gather(lab.changes.run(), sync.keep_in_step(lab))
+        loops = asyncio.gather(
+            lab.changes.run(), sync.keep_in_step(lab), held_tickets.keep_renewing(lab)
+        )
         yield
         await loops
 

@@ -48,6 +48,7 @@ class Up:
             raise CommandError("--port and --ssh-port must differ.")
         as_root = _way_to_root()
         self._provide_admin()
+        self._provide_image_folder()
         machine = self._invite_this_machine()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: self._ending.set())
@@ -89,6 +90,12 @@ class Up:
             request = tokens.NewToken(name=file.name)
             with suppress(NotSignedIn):  # A lab with admins of its own may have blocked this one.
                 _write_secret(file, tokens.create_for(self._lab, OPERATOR, _ADMIN, request).token)
+
+    def _provide_image_folder(self) -> None:
+        """For a lab of one machine, any folder is a shared one."""
+        if not self._lab.settings.images.folder:
+            (folder := self._folder / "images").mkdir(mode=0o700, exist_ok=True)
+            os.environ["LABYARD_IMAGES__FOLDER"] = str(folder)
 
     def _invite_this_machine(self) -> str:
         """The agent uses the token only if it has no credential, which only root can see."""

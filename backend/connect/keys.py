@@ -1,24 +1,36 @@
-"""The lab's own SSH keys: the gateway's host key, and the authority that environments trust."""
+"""The lab's own keys: the gateway's host key, the authority that environments trust, and a seal."""
 
 import os
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import asyncssh
+from cryptography.fernet import Fernet
 
 
 @dataclass(frozen=True)
 class LabKeys:
     gateway: asyncssh.SSHKey
     authority: asyncssh.SSHKey
+    seal: Fernet
+    """For people's tickets, so that a copy of the database alone gives none away."""
 
     @classmethod
     def load(cls, folder: Path) -> "LabKeys":
         """Makes the keys that are not there yet."""
         folder.mkdir(mode=0o700, exist_ok=True)
-        return cls(_load(folder / "gateway"), _load(folder / "authority"))
+        gateway, authority = (
+            asyncssh.import_private_key(_load(folder / name, new_private_key))
+            for name in ("gateway", "authority")
+        )
+        return cls(
+            gateway,
+            authority,
+            Fernet(_load(folder / "seal", lambda: Fernet.generate_key().decode())),
+        )
 
 
 def new_private_key() -> str:
@@ -29,13 +41,13 @@ def public_line(key: asyncssh.SSHKey) -> str:
     return key.export_public_key().decode().strip()
 
 
-def _load(path: Path) -> asyncssh.SSHKey:
+def _load(path: Path, new: Callable[[], str]) -> str:
     if not path.exists():
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-            draft.write(new_private_key())
+            draft.write(new())
             draft.flush()
             os.fsync(draft.fileno())
             # Of processes that start together, the first wins and the others read its key.
             with suppress(FileExistsError):
                 path.hardlink_to(draft.name)
-    return asyncssh.read_private_key(path)
+    return path.read_text()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from weakref import WeakSet
 
 import asyncssh
 
@@ -10,6 +11,7 @@ from backend.gateway.address import Address
 from backend.gateway.relay import SessionRelay
 from backend.gateway.visit import Visit
 from backend.identity.directory.entries import Entry
+from backend.services import held_tickets
 from backend.services.actors import Actor, Origin
 from backend.services.errors import Problem
 from backend.services.lab import Lab
@@ -37,6 +39,7 @@ class Caller(asyncssh.SSHServer):
         self._visit: Visit | None = None
         self._looked_up: tuple[str, Entry | None] | None = None
         self._refusals = 0
+        self._sessions: WeakSet[SessionRelay] = WeakSet()
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
         self._connection = conn
@@ -71,7 +74,12 @@ class Caller(asyncssh.SSHServer):
     ) -> bool:
         lab, person = self._lab, Address.parse(username).person
         asked = lab.aside(by_principal, lab, user_principal, self._origin, person)
-        return await self._accept(username, asked)
+        is_right = await self._accept(username, asked)
+        if self._accepted and lab.realm:
+            # The library has no public way to what `ssh -K` has delegated.
+            cache = lab.realm.delegated_in(self._connection.get_gss_context()._ctx)
+            await asyncio.to_thread(held_tickets.take, lab, self._accepted.actor, cache)
+        return is_right
 
     def password_auth_supported(self) -> bool:
         return self._lab.settings.gateway.passwords and self._refusals < _MOST_REFUSALS
@@ -93,7 +101,10 @@ class Caller(asyncssh.SSHServer):
             )
 
     def session_requested(self) -> SessionRelay | bool:
-        return SessionRelay(self._visit) if self._visit else False
+        if not self._visit:
+            return False
+        self._sessions.add(session := SessionRelay(self._visit))
+        return session
 
     async def _accept(self, username: str, signing_in: Awaitable[Actor]) -> bool:
         self._accepted = None
@@ -104,4 +115,7 @@ class Caller(asyncssh.SSHServer):
         return self._accepted is not None
 
     def _show_out(self, reason: str) -> None:
+        # A client whose last session has closed may leave before it reads the connection's reason.
+        for session in list(self._sessions):
+            session.end(reason)
         self._connection.disconnect(asyncssh.DISC_BY_APPLICATION, f"labyard: {reason}")

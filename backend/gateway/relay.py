@@ -84,6 +84,10 @@ class SessionRelay(asyncssh.SSHServerSession[bytes]):
         elif self._opening:
             self._opening.cancel()
 
+    def end(self, reason: str) -> None:
+        if self._opening:
+            _fail(self._outer, reason)
+
     async def _open(self) -> None:
         try:
             onward = await self._visit.onward()

@@ -1,6 +1,8 @@
 """Kerberos, through GSSAPI: tickets that people bring, and passwords that the KDC checks."""
 
+import tempfile
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import gssapi
 from gssapi.exceptions import GeneralError
@@ -26,6 +28,7 @@ class Accepted:
     principal: str
     reply: bytes = field(repr=False)
     """Proves to the client that we hold the service's key."""
+    delegated: bytes | None = field(repr=False)
 
 
 class Realm:
@@ -48,9 +51,18 @@ class Realm:
             # Asking is also what raises an error that came with a reply. NTLM takes more steps.
             if not context.complete or context.mech not in (_KERBEROS, _KERBEROS_OF_WINDOWS):
                 raise BadTicket("it is not a Kerberos ticket")
-            return Accepted(str(context.initiator_name), reply or b"")
+            return Accepted(str(context.initiator_name), reply or b"", self.delegated_in(context))
         except (GSSError, GeneralError, UnicodeError) as error:
             raise BadTicket(_told(error)) from None
+
+    def delegated_in(self, context: gssapi.SecurityContext | None) -> bytes | None:
+        """As a credential cache, if the client sent its ticket along and the lab holds those."""
+        if not (self.settings.hold_tickets and context and context.delegated_creds):
+            return None
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "cache")
+            context.delegated_creds.store({"ccache": f"FILE:{file}"}, "initiate", overwrite=True)
+            return file.read_bytes()
 
     def takes_password(self, name: str, password: str) -> bool:
         # The library would read the password only up to a NUL.

@@ -4,6 +4,7 @@ from backend.pages.rendering import page, path_of, redirect
 from backend.pages.visitors import Form, SignedIn
 from backend.services import machines, ssh_keys
 from backend.services.actors import Actor
+from backend.services.datasets import view as datasets
 from backend.services.environments import view
 from backend.services.environments.create import create
 from backend.services.environments.delete import delete
@@ -11,6 +12,7 @@ from backend.services.environments.request import NewEnvironment
 from backend.services.environments.start import start
 from backend.services.environments.stop import stop
 from backend.services.errors import Conflict, Invalid, Problem
+from backend.services.images import records as images
 from backend.services.lab import Lab
 from backend.web.dependencies import TheLab
 
@@ -37,7 +39,9 @@ def ask_form(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
 @router.post("/ask")
 def ask(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
     try:
-        environment = create(lab, visitor.actor, NewEnvironment.typed(form))
+        environment = create(
+            lab, visitor.actor, NewEnvironment.typed({**form, "datasets": _named(form)})
+        )
     except Problem as problem:
         return _ask_page(request, lab, visitor.actor, problem, form)
     return redirect(path_of(environment))
@@ -77,6 +81,10 @@ def delete_it(name: str, _: Form, visitor: SignedIn, lab: TheLab, owner: str = "
     return redirect("/")
 
 
+def _named(form: dict[str, str]) -> list[str] | None:
+    return form.get("datasets", "").replace(",", " ").split() or None
+
+
 def _ask_page(
     request: Request,
     lab: Lab,
@@ -85,7 +93,12 @@ def _ask_page(
     typed: dict[str, str] | None = None,
 ) -> Response:
     listed, defaults = machines.listing(lab, actor), lab.settings.environments
-    return page(request, "ask.html", problem, typed, machines=listed, defaults=defaults)
+    choices = {
+        "images": [image for image in images.listing(lab, actor) if image.state == "ready"],
+        "may_name_others": images.may_name_others(lab, actor),
+        "datasets": [dataset for dataset in datasets.listing(lab, actor) if dataset.readable],
+    }
+    return page(request, "ask.html", problem, typed, machines=listed, defaults=defaults, **choices)
 
 
 def _environment_page(

@@ -1,25 +1,19 @@
 """The messages between portal and agent.
 
-Orders and reports are whole pictures, never steps, so none can be lost or replayed. Unknown fields
-are ignored and new ones have defaults, so that the two sides can be upgraded one at a time.
+Orders and reports are whole pictures, never steps, so none can be lost or replayed.
 """
 
 from enum import StrEnum
-from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, IPvAnyAddress
+from pydantic import Field, IPvAnyAddress
 
+from backend.protocol.cards import Cards
+from backend.protocol.images import Removal, Saved, SaveOrder
+from backend.protocol.message import Count, Id, Message, Text
+from backend.protocol.mounts import Check, DatasetOrder, HomeRule, Source
 from backend.protocol.spec import Kind, Spec
-
-Id = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
-"""Ids become file names and labels on machines, so their form is checked on arrival."""
-
-Count = Annotated[int, Field(ge=0, lt=2**63)]
-Text = Annotated[str, AfterValidator(lambda text: text[:2000])]
-
-
-class Message(BaseModel):
-    model_config = ConfigDict(frozen=True)
+from backend.protocol.usage import Inside, Outside
+from backend.protocol.walls import WallsOrder
 
 
 class EnrolmentRequest(Message):
@@ -96,12 +90,32 @@ class StartOrder(Message):
     host_key: str = Field(repr=False)
     authority: str
     """The public key that signs the gateway's certificates."""
+    home: HomeRule = "own"
+    may_be_root: bool = True
+    datasets: tuple[DatasetOrder, ...] = ()
+    """These may change while it runs."""
+    cards: tuple[str, ...] = ()
+
+
+class HeldTicket(Message):
+    """With which the machine opens a person's Kerberized NFS."""
+
+    uid: int
+    gid: int
+    cache: str = Field(repr=False)
+    """A credential cache, in base64."""
 
 
 class Orders(Message):
     lab_id: Id
     starts: tuple[StartOrder, ...] = ()
     disks_to_delete: tuple[Id, ...] = ()
+    sources: tuple[Source, ...] = ()
+    """To check."""
+    walls: WallsOrder = WallsOrder()
+    tickets: tuple[HeldTicket, ...] = ()
+    saves: tuple[SaveOrder, ...] = ()
+    images_to_remove: tuple[Removal, ...] = ()
 
 
 class Observed(StrEnum):
@@ -137,6 +151,17 @@ class Condition(StrEnum):
     BROKEN = "broken"
 
 
+class Surroundings(Message):
+    """What a machine finds on its rounds."""
+
+    addresses: tuple[IPvAnyAddress, ...] = ()
+    checks: tuple[Check, ...] = ()
+    cards: Cards = Cards()
+    outside: Outside = Outside()
+    lacks: tuple[Text, ...] = ()
+    """Sentences on what would make its environments better."""
+
+
 class Report(Message):
     epoch: Count
     sequence: Count
@@ -146,3 +171,7 @@ class Report(Message):
     starts: tuple[StartReport, ...] = ()
     disks: tuple[Id, ...] = ()
     deleted_disks: tuple[Id, ...] = ()
+    surroundings: Surroundings = Surroundings()
+    insides: tuple[Inside, ...] = ()
+    saved: tuple[Saved, ...] = ()
+    removed_images: tuple[Id, ...] = ()

@@ -52,6 +52,16 @@ def person_name(name: str) -> str:
     return name
 
 
+def dataset_name(name: str) -> str:
+    name = folded(name)
+    if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name):
+        raise ValueError(
+            "must start with a letter or digit and have up to 64 of those, dots, hyphens and "
+            f"underscores, not {quoted(name)}"
+        )
+    return name
+
+
 def image_name(name: str) -> str:
     name = name.strip()
     if len(name) > 255 or not _IMAGE.fullmatch(name):
@@ -62,3 +72,4 @@ def image_name(name: str) -> str:
 Label = Annotated[str, AfterValidator(label)]
 PersonName = Annotated[str, AfterValidator(person_name)]
 ImageName = Annotated[str, AfterValidator(image_name)]
+DatasetName = Annotated[str, AfterValidator(dataset_name)]

@@ -38,7 +38,7 @@ _ENDINGS = {
 
 
 def field_name(path: Iterable[str | int]) -> str:
-    return ".".join(quoted(part)[1:-1] for part in path)
+    return ".".join(quoted(part)[1:-1] for part in path if isinstance(part, str))
 
 
 def sentence(field: str, finding: Mapping[str, Any]) -> str:

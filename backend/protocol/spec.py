@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from backend.protocol.images import Origin
+
 Kind = Literal["container", "vm"]
 
 
@@ -20,3 +22,7 @@ class Spec(BaseModel):
     kind: Kind = "container"
     image: str | None = None
     """None is the lab's default image."""
+    origin: Origin | None = None
+    """What `image` stood for when it was asked for, if it is the catalogue's or a saved one."""
+    datasets: tuple[str, ...] | None = None
+    """None is all that the owner may read, also those that come later."""

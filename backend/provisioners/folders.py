@@ -1,5 +1,6 @@
 """Folders that appear and vanish whole, whenever the agent dies."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,17 @@ def made_whole(folder: Path) -> Iterator[Path]:
         run("sync", folder.parent)
     finally:
         _remove(draft)
+
+
+def write_whole(file: Path, text: str, lasting: bool = True) -> None:
+    draft = file.with_name(file.name + _UNFINISHED)
+    draft.touch(mode=0o600)
+    with draft.open("w") as opened:
+        opened.write(text)
+        opened.flush()
+        if lasting:
+            os.fsync(opened.fileno())
+    draft.replace(file)
 
 
 def remove_whole(folder: Path) -> None:

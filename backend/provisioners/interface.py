@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from threading import Event
-from typing import Protocol
+from typing import Literal, Protocol
 
+from backend.protocol.images import Saved, SaveOrder
 from backend.protocol.messages import Endpoint, StartOrder
+from backend.protocol.mounts import Mounted
 from backend.protocol.spec import Kind
 
 Progress = Callable[[str], None]
@@ -32,10 +34,33 @@ class Instance:
     endpoint: Endpoint | None = None
 
 
+@dataclass(frozen=True)
+class Reading:
+    """Of one running start. The counts are since it began."""
+
+    cpu_seconds: float
+    memory_bytes: int
+    killed_for_memory: int
+    disk_bytes: int
+    free_disk_bytes: int
+    stored_bytes: int
+    """What its disk takes on the machine."""
+
+
+@dataclass(frozen=True)
+class Mounts:
+    home: Literal["lab", "own"] | None
+    datasets: tuple[Mounted, ...]
+    is_kerberized: bool
+    """One of them opens only with its owner's ticket."""
+
+
 class Provisioner(Protocol):
     """Methods block, are called from several threads, and are safe to call again after a crash.
 
-    Calls for one start, or for one disk, never overlap. Any method may raise ProvisionError.
+    Calls of `start`, `stop`, `forget` and `delete_disk` for one start or disk never overlap.
+    Those for running environments may meet one that has just ended.
+    Any method may raise ProvisionError.
     """
 
     kind: Kind
@@ -71,3 +96,30 @@ class Provisioner(Protocol):
 
     def delete_disk(self, disk_id: str) -> None:
         """Remove a disk for good, or raise if it is in use. One that is not there is no error."""
+
+    def keep_walls(self) -> None:
+        """Return once the walls stand as last ordered. `start` does so before anything runs."""
+
+    def keep_mounts(self, order: StartOrder) -> Mounts:
+        """Make a running environment's datasets match the order, each within a deadline."""
+
+    def read(self, order: StartOrder) -> Reading:
+        """Never waits for a file server."""
+
+    def has_its_cards(self, order: StartOrder) -> bool:
+        """Whether a new program inside could open them."""
+
+    def own_processes(self, pids: Sequence[int]) -> set[int]:
+        """Those of these that run in one of this machine's environments."""
+
+    def tell(self, order: StartOrder, text: str) -> None:
+        """Write on its terminals, and wait for none."""
+
+    def halt(self, order: StartOrder, reason: str) -> None:
+        """End it as a stop does. `stop` then returns this reason."""
+
+    def save(self, order: StartOrder, save: SaveOrder) -> Saved:
+        """Make an image of a running environment, which goes on running."""
+
+    def clear_images(self) -> None:
+        """Remove those that no disk has used for the time that the settings name."""

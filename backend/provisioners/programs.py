@@ -1,13 +1,26 @@
 """Runs the host's programs, and turns their failures into sentences."""
 
+import json
 import os
+import signal
 import subprocess
+import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from backend.provisioners.interface import ProvisionError
 
 # A service's or an ordinary account's PATH often lacks the sbin folders.
 PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+_SERVE = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from backend.provisioners.mounting.program import serve; serve(sys.argv[2])"
+)
 
 
 def run(
@@ -35,6 +48,35 @@ def run(
     if done.returncode not in accept:
         raise ProvisionError(f"{name} failed: {last_lines(done.stderr or done.stdout)}")
     return done.stdout
+
+
+def run_apart(module: ModuleType, seconds: float, **arguments: object) -> Any:
+    """Call the module's `main` in a process of its own, which may hang without holding us.
+
+    The error's text is the reason, as the end of a sentence.
+    """
+    process = subprocess.Popen(
+        [sys.executable, "-ISB", "-c", _SERVE, Path(__file__).parents[2], module.__name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+        env={"PATH": PATH, "LC_ALL": "C.UTF-8"},
+        cwd="/",
+        start_new_session=True,
+    )
+    try:
+        output, errors = process.communicate(json.dumps(arguments, default=str), seconds)
+    except subprocess.TimeoutExpired:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        # A process that waits for a file server may not even die.
+        threading.Thread(target=process.communicate, daemon=True).start()
+        raise ProvisionError(f"it gave no answer within {seconds:g} s") from None
+    if process.returncode:
+        raise ProvisionError(last_lines(errors, 2).removesuffix("."))
+    return json.loads(output)
 
 
 def last_lines(output: str, count: int = 4) -> str:

@@ -6,9 +6,9 @@ from typing import Literal
 from sqlmodel import Session, col, func, select
 
 from backend.allocator import model
-from backend.protocol.messages import Condition
+from backend.protocol.messages import Condition, Inventory, Surroundings
 from backend.services.lab import Lab
-from backend.store.tables import Disk, Lease, Machine, Start
+from backend.store.tables import Dataset, Disk, Lease, Machine, Start
 
 MachineState = Literal["online", "preparing", "broken", "offline"]
 
@@ -36,22 +36,52 @@ def machines(lab: Lab, session: Session) -> list[model.Machine]:
     leases = _leases(session)
     disks = select(Disk.machine_id, func.sum(Disk.size_bytes)).where(col(Disk.deleted_at).is_(None))
     disk_bytes = dict(session.exec(disks.group_by(Disk.machine_id)).all())
+    datasets = dict(session.exec(select(Dataset.id, Dataset.name)).all())
     return [
-        model.Machine(
-            id=machine.id,
-            name=machine.name,
-            offered=model.Room(offer.cpu_millis, offer.memory_bytes, offer.disk_bytes),
-            kinds=offer.kinds,
-            # Disks are sparse and may be promised more than there is, but each new one must fit.
-            free_disk_bytes=max(
-                0, min(offer.disk_bytes - disk_bytes.get(machine.id, 0), machine.free_disk_bytes)
-            ),
-            leases=tuple(leases[machine.id]),
-            unavailable=_UNAVAILABLE.get(state_of(lab, machine)),
+        _machine(
+            lab,
+            machine,
+            machine.inventory,
+            leases[machine.id],
+            disk_bytes.get(machine.id, 0),
+            datasets,
         )
         for machine in session.exec(select(Machine).order_by(Machine.name))
-        if (offer := machine.inventory)
+        if machine.inventory
     ]
+
+
+def _machine(
+    lab: Lab,
+    machine: Machine,
+    offer: Inventory,
+    leases: list[model.Lease],
+    disk_bytes: int,
+    datasets: dict[str, str],
+) -> model.Machine:
+    found = machine.surroundings or Surroundings()
+    cards = tuple(
+        model.Card(c.uuid, c.model, c.memory_bytes, bool(c.parent), not (c.problem or c.outsiders))
+        for c in found.cards.found
+        if not c.is_split
+    )
+    return model.Machine(
+        id=machine.id,
+        name=machine.name,
+        offered=model.Room(offer.cpu_millis, offer.memory_bytes, offer.disk_bytes, cards),
+        kinds=offer.kinds,
+        # Disks are sparse and may be promised more than there is, but each new one must fit.
+        free_disk_bytes=max(0, min(offer.disk_bytes - disk_bytes, machine.free_disk_bytes)),
+        leases=tuple(leases),
+        unavailable=_UNAVAILABLE.get(state_of(lab, machine)),
+        taken_from_outside=model.Room(
+            found.outside.taken_cpu_millis, found.outside.taken_memory_bytes, 0
+        ),
+        serves={
+            datasets[c.source_id]: not c.problem for c in found.checks if c.source_id in datasets
+        },
+        dead_mounts=tuple(c.location for c in found.checks if c.problem and not c.source_id),
+    )
 
 
 def _leases(session: Session) -> defaultdict[str, list[model.Lease]]:
@@ -65,6 +95,7 @@ def _leases(session: Session) -> defaultdict[str, list[model.Lease]]:
                 starts_at=lease.starts_at,
                 guaranteed_until=lease.guaranteed_until,
                 in_use=lease.id in in_use,
+                cards=tuple(lease.cards),
             )
         )
     return by_machine

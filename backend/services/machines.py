@@ -7,10 +7,13 @@ from sqlmodel import select
 
 from backend.allocator.calendar import free_room
 from backend.allocator.model import Room
+from backend.protocol.cards import Card
+from backend.protocol.messages import Surroundings
 from backend.services import capacity
 from backend.services.actors import Actor
+from backend.services.datasets.access import all_datasets
 from backend.services.lab import Lab
-from backend.store.tables import Machine
+from backend.store.tables import Circle, Machine
 
 _NOTHING = Room(0, 0, 0)
 
@@ -33,6 +36,15 @@ class MachineView(BaseModel):
     free_cpus: float
     free_memory_bytes: int
     free_disk_bytes: int
+    gpus: int
+    free_gpus: int
+    cards: list[Card]
+    """Who from outside computes on one is for admins alone."""
+    outside_cpus: float
+    outside_memory_bytes: int
+    """Used by the machine's own programs, and by whoever sits at it."""
+    warnings: list[str]
+    """For admins alone."""
     processor: Processor | None
     seen_at: datetime | None
 
@@ -44,16 +56,22 @@ def listing(lab: Lab, actor: Actor) -> list[MachineView]:
             machine.id: (machine.offered, free_room(machine, now, now, now))
             for machine in capacity.machines(lab, session)
         }
+        # Root inside can do no harm where nobody writes.
+        harmless = {one.id for one in all_datasets(session) if one.writers == Circle()}
         return [
-            _view(lab, actor, machine, *rooms.get(machine.id, (_NOTHING, _NOTHING)))
+            _view(lab, actor, machine, harmless, *rooms.get(machine.id, (_NOTHING, _NOTHING)))
             for machine in session.exec(select(Machine).order_by(Machine.name))
         ]
 
 
-def _view(lab: Lab, actor: Actor, machine: Machine, offered: Room, free: Room) -> MachineView:
+def _view(
+    lab: Lab, actor: Actor, machine: Machine, harmless: set[str], offered: Room, free: Room
+) -> MachineView:
     state, found = capacity.state_of(lab, machine), machine.inventory
     if state != "online":
         free = _NOTHING
+    around = machine.surroundings or Surroundings()
+    hidden: dict[str, object] = {} if actor.is_admin else {"outsiders": ()}
     return MachineView(
         name=machine.name,
         state=state,
@@ -64,6 +82,12 @@ def _view(lab: Lab, actor: Actor, machine: Machine, offered: Room, free: Room) -
         free_cpus=free.cpu_millis / 1000,
         free_memory_bytes=free.memory_bytes,
         free_disk_bytes=free.disk_bytes,
+        gpus=len(offered.cards),
+        free_gpus=len(free.cards),
+        cards=[card.model_copy(update=hidden) for card in around.cards.found],
+        outside_cpus=around.outside.cpu_millis / 1000,
+        outside_memory_bytes=around.outside.memory_bytes,
+        warnings=_warnings(lab, around, harmless) if actor.is_admin else [],
         processor=Processor(
             architecture=found.architecture,
             vendor=found.cpu_vendor,
@@ -74,3 +98,23 @@ def _view(lab: Lab, actor: Actor, machine: Machine, offered: Room, free: Room) -
         else None,
         seen_at=machine.seen_at,
     )
+
+
+def _warnings(lab: Lab, found: Surroundings, harmless: set[str]) -> list[str]:
+    warnings = list(found.lacks)
+    for check in found.checks:
+        warnings += [f"{check.location} cannot be used: {check.problem}."] if check.problem else []
+        if lab.settings.environments.root and check.source_id not in harmless:
+            warnings += [
+                f"{check.location} {danger}, or switch root off." for danger in check.dangers
+            ]
+    if found.cards.problem and not found.cards.found:
+        warnings.append(f"No card is offered: {found.cards.problem}.")
+    for card in found.cards.found:
+        name = f"{card.model} ({card.uuid})".strip()
+        warnings += [f"{name} is not offered: {card.problem}."] if card.problem else []
+        warnings += [
+            f"{name} is not offered: {one.account} runs {one.program} (PID {one.pid}) on it."
+            for one in card.outsiders
+        ]
+    return list(dict.fromkeys(warnings))

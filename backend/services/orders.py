@@ -1,27 +1,37 @@
 """Everything that should exist on one machine."""
 
-from sqlmodel import col, select
+import ipaddress
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+from sqlmodel import Session, col, select
 
 from backend.connect.keys import public_line
-from backend.protocol.messages import Orders, StartOrder
-from backend.services import enrolment
+from backend.protocol.messages import Orders, StartOrder, Surroundings
+from backend.protocol.mounts import DatasetOrder, Source
+from backend.protocol.walls import Opening, WallsOrder
+from backend.services import enrolment, held_tickets
 from backend.services.actors import Agent
+from backend.services.datasets import access
+from backend.services.images import saved
 from backend.services.lab import Lab
-from backend.store.tables import Disk, Environment, Start
+from backend.store.tables import Dataset, Disk, Environment, Lease, Machine, Person, Start
 
 
 def current(lab: Lab, agent: Agent) -> Orders:
-    authority = public_line(lab.keys.authority)
+    authority, settings = public_line(lab.keys.authority), lab.settings.environments
     with lab.database.read() as session:
         # A long poll may outlast its credential, and orders hold host keys.
-        enrolment.machine_with(session, agent.credential_digest)
+        machine = enrolment.machine_with(session, agent.credential_digest)
         rows = session.exec(
-            select(Start, Environment, Disk)
+            select(Start, Environment, Disk, Lease)
             .join(Environment, col(Environment.id) == Start.environment_id)
             .join(Disk, col(Disk.id) == Start.disk_id)
+            .join(Lease, col(Lease.id) == Start.lease_id)
             .where(Start.machine_id == agent.machine_id, col(Start.ended_at).is_(None))
             .order_by(col(Start.created_at), Start.id)
-        )
+        ).all()
+        datasets = access.all_datasets(session)
         starts = tuple(
             StartOrder(
                 id=start.id,
@@ -35,8 +45,12 @@ def current(lab: Lab, agent: Agent) -> Orders:
                 disk_is_new=disk.made_at is None,
                 host_key=environment.host_key,
                 authority=authority,
+                home=settings.home,
+                may_be_root=settings.root,
+                datasets=_datasets_of(lab, session, machine, environment, datasets),
+                cards=tuple(lease.cards),
             )
-            for start, environment, disk in rows
+            for start, environment, disk, lease in rows
         )
         unwanted = session.exec(
             select(Disk.id)
@@ -45,4 +59,70 @@ def current(lab: Lab, agent: Agent) -> Orders:
         )
         # A disk goes only after the last start on it has ended.
         to_delete = set(unwanted) - {start.disk_id for start in starts}
-    return Orders(lab_id=lab.id, starts=starts, disks_to_delete=tuple(sorted(to_delete)))
+        owners = {environment.owner_id: start.owner for start, environment, _, _ in rows}
+        saves, removals = saved.orders_for(session, machine.id)
+        return Orders(
+            lab_id=lab.id,
+            starts=starts,
+            disks_to_delete=tuple(sorted(to_delete)),
+            sources=tuple(_source(lab, dataset) for dataset in datasets),
+            walls=_walls(lab, session, datasets),
+            tickets=tuple(held_tickets.for_machine(lab, session, owners)),
+            saves=tuple(saves),
+            images_to_remove=tuple(removals),
+        )
+
+
+def _datasets_of(
+    lab: Lab,
+    session: Session,
+    machine: Machine,
+    environment: Environment,
+    datasets: Sequence[Dataset],
+) -> tuple[DatasetOrder, ...]:
+    rights = access.rights_of(lab, session, session.get_one(Person, environment.owner_id), datasets)
+    mounted = access.mounted_for(environment.spec, rights)
+    problems = {c.source_id: c.problem for c in (machine.surroundings or Surroundings()).checks}
+    return tuple(
+        DatasetOrder(
+            name=dataset.name,
+            source=_source(lab, dataset),
+            writable=mounted[dataset.name],
+            required=environment.spec.datasets is not None,
+            problem=problems.get(dataset.id, ""),
+        )
+        for dataset in datasets
+        if dataset.name in mounted
+    )
+
+
+def _source(lab: Lab, dataset: Dataset) -> Source:
+    roots = lab.settings.datasets.roots
+    return Source(
+        id=dataset.id, location=dataset.location, options=tuple(dataset.options), roots=roots
+    )
+
+
+def _walls(lab: Lab, session: Session, datasets: Sequence[Dataset]) -> WallsOrder:
+    settings, gateway = lab.settings, lab.settings.gateway
+    found = [machine.surroundings for machine in session.exec(select(Machine))]
+    options = (one.partition("=") for dataset in datasets for one in dataset.options)
+    is_public = not _is_loopback(settings.ssh_host)
+    return WallsOrder(
+        machines=tuple(sorted({a for one in found if one for a in one.addresses}, key=str)),
+        openings=tuple(map(Opening.parse, settings.walls.open)),
+        closed=settings.walls.closed,
+        nfs_ports=tuple(sorted({int(v) for key, _, v in options if key in ("port", "mountport")})),
+        portal_url=None
+        if _is_loopback(urlsplit(settings.portal.url).hostname)
+        else settings.portal.url,
+        gateway_host=settings.ssh_host if is_public else None,
+        gateway_port=(is_public and gateway.public_port) or gateway.port,
+    )
+
+
+def _is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -5,10 +5,12 @@ from datetime import datetime
 from sqlmodel import Session, col, select
 
 from backend.protocol.messages import Hello, Observed, Report, StartReport, Welcome
-from backend.services import capacity, topics
+from backend.protocol.usage import Inside
+from backend.services import capacity, surroundings, topics
 from backend.services.actors import Agent
 from backend.services.environments.delete import finish_deletion
 from backend.services.errors import Conflict
+from backend.services.images import saved
 from backend.services.lab import Lab
 from backend.store.changes import announce
 from backend.store.tables import Disk, Environment, Lease, Machine, Start
@@ -39,6 +41,8 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
         machine.sequence, machine.seen_at = report.sequence, now
         machine.condition, machine.detail = report.condition, report.detail
         machine.free_disk_bytes = report.free_disk_bytes
+        surroundings.record(session, machine, report.surroundings)
+        saved.record(session, machine, report)
 
         changed = _record_disks(session, machine, report, now)
         seen = {start.id: start for start in report.starts}
@@ -49,6 +53,12 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
             start.environment_id
             for start in starts
             if start.id in seen and _record_start(session, start, seen[start.id], now)
+        }
+        insides = {inside.start_id: inside for inside in report.insides}
+        changed |= {
+            start.environment_id
+            for start in starts
+            if start.id in insides and _record_inside(start, insides[start.id])
         }
         if capacity.state_of(lab, machine) != state_before:
             changed |= {start.environment_id for start in starts}
@@ -74,6 +84,18 @@ def _record_start(session: Session, start: Start, seen: StartReport, now: dateti
             # It never came to be, so it must not hold room or tie the next start to this machine.
             disk.delete_asked_at = disk.delete_asked_at or now
     return True
+
+
+def _record_inside(start: Start, seen: Inside) -> bool:
+    """Return whether more than its figures has changed."""
+    before = start.inside or Inside(start_id=start.id)
+    # A new agent has yet to look, and does not know when a program was killed.
+    kept = {} if seen.home else {"home": before.home, "datasets": before.datasets}
+    earlier = {notice.text: notice for notice in before.notices}
+    notices = tuple(one if one.at else earlier.get(one.text, one) for one in seen.notices)
+    now = seen.model_copy(update={**kept, "notices": notices if seen.usage else before.notices})
+    start.inside = now
+    return now.model_copy(update={"usage": before.usage}) != before
 
 
 def _record_disks(session: Session, machine: Machine, report: Report, now: datetime) -> set[str]:

@@ -1,7 +1,8 @@
 """The one settings file, read by portal, gateway and agent alike."""
 
+from backend.settings.environments import EnvironmentSettings
 from backend.settings.reading import FILE_NAME, SettingsError, load
-from backend.settings.sections import EnvironmentSettings, MachineSettings, Settings
+from backend.settings.sections import MachineSettings, Settings
 
 __all__ = [
     "FILE_NAME",

@@ -144,3 +144,4 @@ class KerberosSettings(Section):
     keytab: Path
     host: Text | None = None
     passwords: bool = True
+    hold_tickets: bool = False

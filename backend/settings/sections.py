@@ -3,6 +3,7 @@
 import ipaddress
 import socket
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -20,6 +21,12 @@ from backend.protocol import amounts
 from backend.protocol.names import ImageName, Label
 from backend.protocol.quantities import GIB, quoted
 from backend.settings.directory import KerberosSettings, LdapSettings
+from backend.settings.environments import (
+    DatasetSettings,
+    EnvironmentSettings,
+    ImageSettings,
+    WallSettings,
+)
 from backend.settings.values import CpuMillis, Duration, Port, Section, Several, Size, at_least
 
 
@@ -80,13 +87,6 @@ class GatewaySettings(Section):
     passwords: bool = True
 
 
-class EnvironmentSettings(Section):
-    default_cpus: amounts.CpuMillis = 1000
-    default_memory: amounts.Memory = GIB
-    default_disk: amounts.DiskSize = 10 * GIB
-    default_duration: amounts.Duration = timedelta(days=1)
-
-
 class MachineSettings(Section):
     name: Label | None = None
     address: IPvAnyAddress | None = None
@@ -98,6 +98,11 @@ class MachineSettings(Section):
     pids: int = Field(default=4096, ge=64, le=2**22)
     stop_grace: Duration = timedelta(seconds=30)
     base_image: ImageName = "debian:stable-slim"
+    mount_timeout: Annotated[Duration, at_least(1)] = timedelta(seconds=10)
+    tickets_folder: Path = Path("/tmp")
+    keep_images: Annotated[Duration, at_least(5)] = timedelta(days=7)
+    largest_image: Size = 50 * GIB
+    least_free_disk: Size = GIB
 
 
 class Settings(BaseSettings):
@@ -108,6 +113,9 @@ class Settings(BaseSettings):
     portal: PortalSettings = PortalSettings()
     gateway: GatewaySettings = GatewaySettings()
     environments: EnvironmentSettings = EnvironmentSettings()
+    datasets: DatasetSettings = DatasetSettings()
+    walls: WallSettings = WallSettings()
+    images: ImageSettings = ImageSettings()
     machine: MachineSettings = MachineSettings()
     ldap: LdapSettings | None = None
     kerberos: KerberosSettings | None = None

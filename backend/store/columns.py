@@ -42,6 +42,10 @@ def word(words: type[StrEnum], **options: Any) -> Any:
     return Field(sa_column=Column(kind, nullable=False), **options)
 
 
+def texts() -> Any:
+    return Field(default_factory=list, sa_column=Column(JSON, nullable=False, server_default="[]"))
+
+
 def document(model: type[BaseModel], *, nullable: bool = False, **options: Any) -> Any:
     return Field(sa_column=Column(Document(model), nullable=nullable), **options)
 

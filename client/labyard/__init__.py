@@ -4,23 +4,28 @@ from labyard.client import Client
 from labyard.errors import DidNotStart, LabyardError, NoTicket, Refused, Unreachable
 from labyard.models import (
     AuditEntry,
+    Dataset,
     Enrolment,
     Environment,
+    Image,
     Key,
     Machine,
     Person,
     Share,
     Sync,
     Token,
+    Usage,
 )
 from labyard.version import __version__
 
 __all__ = [
     "AuditEntry",
     "Client",
+    "Dataset",
     "DidNotStart",
     "Enrolment",
     "Environment",
+    "Image",
     "Key",
     "LabyardError",
     "Machine",
@@ -31,5 +36,6 @@ __all__ = [
     "Sync",
     "Token",
     "Unreachable",
+    "Usage",
     "__version__",
 ]

@@ -2,12 +2,23 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from labyard import saved
 from labyard.connection import Connection, portal_url, segment
 from labyard.errors import DidNotStart, LabyardError, Refused, Unreachable
-from labyard.models import AuditEntry, Enrolment, Environment, Key, Machine, Person, Sync, Token
+from labyard.models import (
+    AuditEntry,
+    Dataset,
+    Enrolment,
+    Environment,
+    Image,
+    Key,
+    Machine,
+    Person,
+    Sync,
+    Token,
+)
 
 _SECONDS_FOR_A_RESTART = 30
 
@@ -91,12 +102,16 @@ class Client:
         cpus: float | str | None = None,
         memory: int | str | None = None,
         disk: int | str | None = None,
+        gpus: int | None = None,
+        gpu_memory: int | str | None = None,
         image: str | None = None,
+        datasets: Sequence[str] | None = None,
         duration: str | None = None,
     ) -> Environment:
         """Returns once it has room. Sizes are bytes, or text such as "1.5G"."""
-        body = {"name": name, "cpus": cpus, "memory": memory, "disk": disk}
-        body |= {"image": image, "duration": duration}
+        body: dict[str, object] = {"name": name, "cpus": cpus, "memory": memory, "disk": disk}
+        body |= {"gpus": gpus, "gpu_memory": gpu_memory, "image": image, "duration": duration}
+        body["datasets"] = None if datasets is None else list(datasets)
         return Environment.of(self._call("POST", "/environments", body))
 
     def environments(self, *, everyone: bool = False) -> list[Environment]:
@@ -165,6 +180,41 @@ class Client:
             reason = (now.detail or "It was stopped.") if now else "It was deleted."
             raise DidNotStart(f"{environment.name} did not start. {reason}")
         return now
+
+    def datasets(self) -> list[Dataset]:
+        return [Dataset.of(item) for item in self._call("GET", "/datasets")["items"]]
+
+    def add_dataset(self, name: str, source: str, **fields: object) -> Dataset:
+        """The fields are the API's: `readers`, `writers`, `nfs_version` and so on."""
+        return Dataset.of(
+            self._call("POST", "/datasets", {"name": name, "source": source, **fields})
+        )
+
+    def change_dataset(self, name: str, **fields: object) -> Dataset:
+        """`readers=None` is every member."""
+        return Dataset.of(self._connection.patch(f"/datasets/{segment(name)}", fields))
+
+    def remove_dataset(self, name: str) -> None:
+        self._call("DELETE", f"/datasets/{segment(name)}")
+
+    def images(self) -> list[Image]:
+        return [Image.of(item) for item in self._call("GET", "/images")["items"]]
+
+    def add_image(self, name: str, reference: str, description: str = "") -> Image:
+        body = {"name": name, "reference": reference, "description": description}
+        return Image.of(self._call("POST", "/images", body))
+
+    def save(self, environment: str, name: str, *, wait: bool = True) -> Image:
+        """The image's `state` is then "ready", or "failed" with the reason in `detail`."""
+        path = f"/environments/{segment(environment)}/save"
+        image = Image.of(self._call("POST", path, {"name": name}))
+        while wait and image.state == "saving":
+            time.sleep(0.5)
+            image = Image.of(self._call("GET", f"/images/{image.name}"))
+        return image
+
+    def remove_image(self, name: str) -> None:
+        self._call("DELETE", f"/images/{segment(name)}")
 
     def people(self) -> list[Person]:
         return [Person.of(item) for item in self._call("GET", "/people")["items"]]

@@ -56,6 +56,10 @@ class Connection:
             self._send(method, path, json=body and _given(body), params=_given(query))
         )
 
+    def patch(self, path: str, body: dict[str, Any]) -> Any:
+        """Here None is a value."""
+        return self._read(self._send("PATCH", path, json=body))
+
     def takes_tickets(self) -> bool:
         ways = self._send("GET", "/me", headers={"Authorization": ""}).headers
         return "negotiate" in ways.get("www-authenticate", "").lower()

@@ -89,6 +89,43 @@ class Machine(Reply):
     free_cpus: float
     free_memory_bytes: int
     free_disk_bytes: int
+    gpus: int
+    free_gpus: int
+    cards: list[dict[str, Any]]
+    outside_cpus: float
+    outside_memory_bytes: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Dataset(Reply):
+    name: str
+    description: str
+    path: str
+    readable: bool
+    writable: bool
+    machines: dict[str, str]
+    source: str | None
+    readers: list[str] | None
+    writers: list[str] | None
+
+
+@dataclass(frozen=True)
+class Image(Reply):
+    name: str
+    description: str
+    private: bool
+    reference: str | None
+    state: str
+    detail: str
+    size_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Usage(Reply):
+    cpus: float
+    memory_bytes: int
+    disk_bytes: int
 
 
 @dataclass(frozen=True)
@@ -121,6 +158,18 @@ class Environment(Reply):
     disk_bytes: int
     guaranteed_until: datetime | None
     borrowed: bool
+    gpus: int
+    cards: list[dict[str, Any]] = field(compare=False)
+    home: str | None = field(compare=False)
+    datasets: list[dict[str, Any]] = field(compare=False)
+
+    @property
+    def usage(self) -> Usage | None:
+        return Usage.of(self.raw["usage"]) if self.raw["usage"] else None
+
+    @property
+    def notices(self) -> list[str]:
+        return [notice["text"] for notice in self.raw["notices"]]
 
     @property
     def shares(self) -> list[Share]:

@@ -13,6 +13,9 @@ class Report:
     def note(self, step: str, text: str) -> None:
         self._line("note", step, text)
 
+    def warn(self, step: str, text: str) -> None:
+        self._line("WARN", step, text)
+
     def fail(self, step: str, text: str) -> None:
         self.has_failed = True
         self._line("FAIL", step, text)

@@ -1,6 +1,6 @@
 from backend.cli.doctor.person import check_person
 from backend.cli.doctor.report import Report
-from backend.cli.doctor.services import check_directory, check_realm
+from backend.cli.doctor.services import check_directory, check_machines, check_realm
 from backend.services.lab import Lab
 
 
@@ -15,4 +15,6 @@ def is_well(lab: Lab, person: str | None, password: str | None) -> bool:
         check_realm(report, lab.realm)
     if person is not None:
         check_person(report, lab, server, person, password)
+    else:
+        check_machines(report, lab)
     return not report.has_failed

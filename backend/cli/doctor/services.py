@@ -1,4 +1,4 @@
-"""The directory's servers, and Kerberos."""
+"""The directory's servers, Kerberos, and the machines."""
 
 from functools import partial
 from itertools import chain
@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 
 from backend.cli.doctor.report import Report
 from backend.identity.errors import NoAnswer
+from backend.services import machines
+from backend.services.actors import OPERATOR
+from backend.services.lab import Lab
 from backend.settings.directory import LdapSettings
 
 if TYPE_CHECKING:
@@ -70,3 +73,15 @@ def _check_groups(report: Report, settings: LdapSettings, reading: "Reading") ->
         report.note("group", "No group shows its members. They may be hidden without bind_dn.")
     if not settings.member_groups and not settings.member_names:
         report.note("group", "Everyone in the directory may sign in. member_groups narrows that.")
+
+
+def check_machines(report: Report, lab: Lab) -> None:
+    """From what their agents last said."""
+    for machine in machines.listing(lab, OPERATOR):
+        if machine.state == "online":
+            report.ok("machine", f"{machine.name} is online, with its walls up.")
+        else:
+            tell = report.fail if machine.state == "broken" else report.note
+            tell("machine", f"{machine.name} is {machine.state}. {machine.detail}")
+        for warning in machine.warnings:
+            report.warn("machine", f"{machine.name}: {warning}")

@@ -19,7 +19,7 @@ done
     echo "The image has no shell at /bin/sh." >&2
     exit 1
 }
-mkdir -p /etc/sudoers.d /run/sshd $kept
+mkdir -p /etc /run/sshd $kept
 IFS=: read -r old_name _ old_uid _ _ old_home _ 2>/dev/null <$kept/passwd
 
 # Ours come first, to win over an image's own use of a number. They replace those of the last start.
@@ -50,10 +50,9 @@ offer /etc/shadow "$NAME:*:::::::"
 unlocked=$(awk -F: -v OFS=: -v name="$NAME" '$1 "" == name "" && $2 ~ /^!/ { $2 = "*" } 1' /etc/shadow)
 [ "$(cat /etc/shadow)" = "$unlocked" ] || printf '%s\n' "$unlocked" >/etc/shadow
 [ -d /tmp ] || mkdir -m 1777 /tmp
-# sudo skips a file with a dot in its name, and the owner's name may have one.
-put /etc/sudoers.d/labyard 440 "#$UID ALL=(ALL:ALL) NOPASSWD: ALL"
+[ -e /scratch ] || { mkdir /scratch && chown "$UID:$GID" /scratch; }
 
-if [ ! -e "$OWN_HOME" ]; then
+if [ "$HOME_IS" = own ] && [ ! -e "$OWN_HOME" ]; then
     homes=$(dirname "$OWN_HOME")
     mkdir -p "$homes"
     rm -rf "$homes/.new"
@@ -61,8 +60,9 @@ if [ ! -e "$OWN_HOME" ]; then
     chown -R "$UID:$GID" "$homes/.new" && chmod 700 "$homes/.new" && mv "$homes/.new" "$OWN_HOME"
 fi
 
-# After a hand-over, or a new number in the directory, the old home's files are the new owner's.
+# After a hand-over, or a new number in the directory, their files here are the new owner's.
 if [ -n "$old_uid" ] && [ "$old_uid" != "$UID" ]; then
-    find "$old_home" -xdev -user "$old_uid" -exec chown -h "$UID:$GID" {} +
+    [ "$HOME_IS:$old_home" = "lab:$OWN_HOME" ] && old_home=$kept/vscode-server
+    find "$old_home" /scratch -xdev -user "$old_uid" -exec chown -h "$UID:$GID" {} +
 fi
 put $kept/passwd 644 "$entry"

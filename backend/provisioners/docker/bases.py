@@ -3,19 +3,30 @@
 Docker's own copy would do only with one storage driver, and only until someone prunes it.
 """
 
+import hashlib
 import json
+import shutil
 import subprocess
 import tempfile
 import threading
+import time
 from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from docker.errors import APIError
+
+from backend.protocol.images import Origin
+from backend.protocol.quantities import MIB, show_size
 from backend.provisioners.docker.engine import Engine
-from backend.provisioners.folders import made_whole
+from backend.provisioners.docker.pull import pull
+from backend.provisioners.folders import made_whole, remove_whole, whole_folders
 from backend.provisioners.interface import Progress, ProvisionError
 from backend.provisioners.programs import last_lines
+from backend.settings import MachineSettings
 
 
 @dataclass(frozen=True)
@@ -31,16 +42,20 @@ class Base:
         return self.folder / "root"
 
     @property
+    def facts(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / "base.json").read_text()))
+
+    @property
     def variables(self) -> dict[str, str]:
-        pairs = json.loads((self.folder / "base.json").read_text())["variables"]
-        return dict(pair.split("=", 1) for pair in pairs if "=" in pair)
+        return dict(pair.split("=", 1) for pair in self.facts["variables"] if "=" in pair)
 
 
 class Bases:
-    def __init__(self, engine: Engine, folder: Path) -> None:
+    def __init__(self, engine: Engine, folder: Path, settings: MachineSettings) -> None:
         self._engine = engine
         self._folder = folder
-        self._unpacking: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._settings = settings
+        self._turns: defaultdict[str, threading.RLock] = defaultdict(threading.RLock)
 
     def get(self, base_id: str) -> Base:
         base = Base(self._folder / base_id)
@@ -51,37 +66,118 @@ class Bases:
             )
         return base
 
-    def unpack(self, image: str, progress: Progress) -> Base:
-        """The base for an image that Docker has. Unpacks it, unless that was done before."""
+    def provide(self, name: str, origin: Origin, progress: Progress) -> Base:
+        """Fetches and unpacks it, unless that was done before."""
+        if not origin.digest:
+            reference = origin.reference or name
+            return self.unpack(reference, progress, pull(self._engine.api, reference, progress))
+        base = Base(self._folder / origin.digest)
+        with self._turns[base.id]:
+            if origin.file:
+                blocks = _checked(Path(origin.file), origin.digest, name, progress)
+                return self._make(base, {"image": name, "variables": origin.variables}, blocks)
+            return self._make(
+                base, {"image": name, "variables": origin.variables}, self._pulled(origin, progress)
+            )
+
+    def unpack(self, image: str, progress: Progress, was_pulled: bool = False) -> Base:
+        """The base for an image that Docker has."""
         details = self._engine.api.inspect_image(image)
+        variables = (details.get("Config") or {}).get("Env") or []
+        facts = {"image": image, "variables": variables, "pulled": was_pulled}
         base = Base(self._folder / details["Id"].removeprefix("sha256:"))
-        with self._unpacking[base.id]:
+        try:
+            return self._make(base, facts, self._exported(details["Id"], image, progress))
+        except ProvisionError:
+            self._drop_from_docker(facts)
+            raise
+
+    def clear(self, in_use: Collection[str]) -> None:
+        """A base's time counts from when it was last seen in use."""
+        oldest = time.time() - self._settings.keep_images.total_seconds()
+        for base in map(Base, whole_folders(self._folder)):
+            with self._turns[base.id]:
+                if base.id in in_use:
+                    base.folder.touch()
+                elif base.folder.stat().st_mtime < oldest:
+                    self._drop_from_docker(base.facts)
+                    remove_whole(base.folder)
+
+    def _drop_from_docker(self, facts: dict[str, Any]) -> None:
+        # What the machine had of its own is not ours to remove.
+        if facts.get("pulled"):
+            with suppress(APIError):
+                self._engine.api.remove_image(facts["image"])
+
+    def _make(self, base: Base, facts: dict[str, Any], blocks: Iterable[bytes]) -> Base:
+        with self._turns[base.id]:
             if not base.folder.exists():
-                progress(f"Unpacking the image {image}")
                 with made_whole(base.folder) as draft:
-                    self._export(details["Id"], draft / "root")
-                    variables = (details.get("Config") or {}).get("Env") or []
-                    facts = {"image": image, "variables": variables}
+                    _extract(self._within_limits(blocks, draft), draft / "root")
                     (draft / "base.json").write_text(json.dumps(facts))
+            base.folder.touch()
         return base
 
-    def _export(self, image_id: str, root: Path) -> None:
+    def _within_limits(self, blocks: Iterable[bytes], folder: Path) -> Iterator[bytes]:
+        size, largest = 0, self._settings.largest_image
+        for block in blocks:
+            if (size := size + len(block)) > largest:
+                raise ProvisionError(f"The image is larger than {show_size(largest)}, the limit.")
+            if shutil.disk_usage(folder).free < 2 * self._settings.least_free_disk:
+                raise ProvisionError("The machine's disk has no room for the image.")
+            yield block
+
+    def _exported(self, image_id: str, name: str, progress: Progress) -> Iterator[bytes]:
         api = self._engine.api
-        root.mkdir()
+        progress(f"Unpacking the image {name}")
         container = api.create_container(image_id, entrypoint=["never-run"], network_disabled=True)
-        # No attribute but file capabilities: others would steer the overlay that is put on top.
-        tar = ["tar", "--extract", "--numeric-owner", "--same-permissions", "--xattrs"]
-        tar += ["--xattrs-include=security.capability", "--exclude=.dockerenv"]
         try:
-            with tempfile.TemporaryFile("w+", errors="replace") as errors:
-                process = subprocess.Popen(tar, cwd=root, stdin=subprocess.PIPE, stderr=errors)
-                # A broken pipe means that tar gave up, and its own words say why.
-                with suppress(BrokenPipeError), process:
-                    assert process.stdin
-                    process.stdin.writelines(api.export(container))
-                if process.wait():
-                    errors.seek(0)
-                    reason = last_lines(errors.read())
-                    raise ProvisionError(f"The image could not be unpacked: {reason}")
+            yield from api.export(container)
         finally:
             api.remove_container(container, v=True)
+
+    def _pulled(self, origin: Origin, progress: Progress) -> Iterator[bytes]:
+        """A saved image is private, so Docker keeps no copy that others could name."""
+        reference = origin.reference or ""
+        pull(self._engine.api, reference, progress)
+        try:
+            yield from self._exported(reference, "that you saved", progress)
+        finally:
+            self._drop_from_docker({"image": reference, "pulled": True})
+
+
+def _checked(file: Path, digest: str, name: str, progress: Progress) -> Iterator[bytes]:
+    progress(f"Fetching the image {name}")
+    found, size = hashlib.sha256(), 0
+    try:
+        with file.open("rb") as opened:
+            while block := opened.read(16 * MIB):
+                found.update(block)
+                progress(
+                    f"Fetching the image {name}: {show_size(size := size + len(block))} so far"
+                )
+                yield block
+    except OSError as error:
+        raise ProvisionError(
+            f"The image {name} cannot be read at {file}: {error.strerror}."
+        ) from None
+    if found.hexdigest() != digest:
+        raise ProvisionError(f"The image {name} is damaged: {file} is not as it was saved.")
+
+
+def _extract(blocks: Iterable[bytes], root: Path) -> None:
+    root.mkdir()
+    # No attribute but file capabilities: others would steer the overlay that is put on top.
+    tar: Sequence[str] = (
+        *("tar", "--extract", "--numeric-owner", "--same-permissions", "--xattrs"),
+        *("--xattrs-include=security.capability", "--exclude=.dockerenv", "--ignore-zeros"),
+    )
+    with tempfile.TemporaryFile("w+", errors="replace") as errors:
+        process = subprocess.Popen(tar, cwd=root, stdin=subprocess.PIPE, stderr=errors)
+        # A broken pipe means that tar gave up, and its own words say why.
+        with suppress(BrokenPipeError), process:
+            assert process.stdin
+            process.stdin.writelines(blocks)
+        if process.wait():
+            errors.seek(0)
+            raise ProvisionError(f"The image could not be unpacked: {last_lines(errors.read())}")

@@ -1,6 +1,6 @@
 """How a start is described to Docker, and read back from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
@@ -10,13 +10,15 @@ import docker
 from docker.types import LogConfig, Mount
 
 from backend.protocol.messages import Endpoint, StartOrder
-from backend.provisioners.docker import kit, network, start_files
-from backend.provisioners.docker.handover import LANDING
+from backend.provisioners.docker import cards, kit, mounts, network, start_files
+from backend.provisioners.docker.apart.handover import LANDING
 from backend.provisioners.interface import Instance
+from backend.settings import MachineSettings
 
 MACHINE_LABEL = "labyard.machine"
 START_LABEL = "labyard.start"
 
+_HAS_IPV6 = Path("/proc/sys/net/ipv6").exists()
 _CPU_PERIOD = 100_000
 _SSH = f"{start_files.SSH_PORT}/tcp"
 
@@ -28,8 +30,17 @@ class Host:
     machine_id: str
     address: IPv4Address | IPv6Address
     """Where the gateway reaches this machine."""
-    pids: int
-    stop_grace_seconds: int
+    settings: MachineSettings
+    minors: Mapping[str, int]
+    """The number in /dev/nvidiaN, by card. The agent keeps it up to date."""
+
+    @property
+    def network(self) -> str:
+        return network.name_for(self.machine_id)
+
+    @property
+    def stop_grace_seconds(self) -> int:
+        return int(self.settings.stop_grace.total_seconds())
 
 
 def name_of(start_id: str) -> str:
@@ -53,6 +64,8 @@ def create(
         name=name_of(order.id),
         hostname=order.name,
         entrypoint=[f"{kit.INSIDE}/bin/busybox", "sh", f"{start_files.INSIDE}/init"],
+        # For a Docker whose default runtime is NVIDIA's. A request for cards overrides it.
+        environment={"NVIDIA_VISIBLE_DEVICES": ",".join(order.cards) or "void"},
         ports=[start_files.SSH_PORT],
         stop_timeout=host.stop_grace_seconds,
         labels={
@@ -72,20 +85,25 @@ def create(
             mem_limit=spec.memory_bytes,
             memswap_limit=spec.memory_bytes,
             shm_size=spec.memory_bytes // 2,
-            pids_limit=host.pids,
+            pids_limit=host.settings.pids,
             cap_drop=["NET_RAW", "MKNOD"],
             userns_mode="host",
             init=False,
-            network_mode=network.NAME,
+            network_mode=host.network,
+            # The walls know IPv4 alone.
+            sysctls={"net.ipv6.conf.all.disable_ipv6": "1"} if _HAS_IPV6 else {},
+            security_opt=[] if order.may_be_root else ["no-new-privileges"],
             # A gateway on this very host dials the container itself. A port on loopback would go
             # through Docker's proxy, and its connections would not outlive a restart of Docker.
             port_bindings={} if host.address.is_loopback else {_SSH: (str(host.address),)},
             mounts=[
                 Mount(kit.INSIDE, str(kit_folder), type="bind", read_only=True),
                 Mount(start_files.INSIDE, str(start_folder), type="bind", read_only=True),
+                Mount(mounts.INSIDE, str(start_folder / "datasets"), type="bind", read_only=True),
             ],
-            tmpfs={LANDING: "size=4k", "/run": "mode=755,exec"},
+            tmpfs={LANDING: "size=4k", "/run": f"mode=755,exec,suid,size={spec.memory_bytes // 4}"},
             log_config=LogConfig(type="local", config={"max-size": "1m", "max-file": "2"}),
+            **cards.for_docker(order.cards, host.minors),
         ),
     )
 
@@ -107,7 +125,11 @@ def _endpoint(listed: dict[str, Any]) -> Endpoint | None:
     for port in listed["Ports"] or []:
         if port.get("PublicPort") and port["PrivatePort"] == start_files.SSH_PORT:
             return Endpoint(address=ip_address(port["IP"]), port=port["PublicPort"])
-    attached = listed["NetworkSettings"]["Networks"].get(network.NAME, {})
-    if address := attached.get("IPAddress"):
+    if address := address_in(listed):
         return Endpoint(address=ip_address(address), port=start_files.SSH_PORT)
     return None
+
+
+def address_in(details: dict[str, Any]) -> str:
+    networks = details["NetworkSettings"]["Networks"]
+    return str(networks.get(details["HostConfig"]["NetworkMode"], {}).get("IPAddress") or "")

@@ -8,8 +8,9 @@ import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
-from backend.provisioners.folders import made_whole, remove_whole, whole_folders
+from backend.provisioners.folders import made_whole, remove_whole, whole_folders, write_whole
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.programs import run
 
@@ -24,7 +25,18 @@ class Disk:
 
     @property
     def base_id(self) -> str:
-        return str(json.loads((self.folder / "disk.json").read_text())["base"])
+        return str(self._facts()["base"])
+
+    def home_of(self, uid: int) -> Literal["lab", "own"] | None:
+        """Where this person's home was at the last start. Unless the lab changes it, it stays."""
+        home: Literal["lab", "own"] | None = self._facts().get("homes", {}).get(str(uid))
+        return home
+
+    def set_home(self, uid: int, home: Literal["lab", "own"]) -> None:
+        if self.home_of(uid) != home:
+            facts = self._facts()
+            facts.setdefault("homes", {})[str(uid)] = home
+            write_whole(self.folder / "disk.json", json.dumps(facts))
 
     def exists(self) -> bool:
         return self.folder.exists()
@@ -60,6 +72,9 @@ class Disk:
     def delete(self) -> None:
         self.wait_until_at_rest()
         remove_whole(self.folder)
+
+    def _facts(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / "disk.json").read_text()))
 
     def _is_attached(self) -> bool:
         # The kernel gives the path as seen from a namespace that may be gone. Its end is enough.

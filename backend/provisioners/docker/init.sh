@@ -1,11 +1,12 @@
 # The first process of every container, run by the kit's busybox.
 # It waits for the disk, makes sure that the owner has an account, and keeps sshd running.
 start=/.labyard/start
-read -r _ <$start/go || exit 1
+read -r HOME_IS <>$start/go || exit 1
 cd /
 PATH=/.labyard/kit/bin
 . $start/owner
 . $start/account
+. $start/system
 
 # Docker signals this process alone. Pass it on, and leave when the others have.
 stop() {

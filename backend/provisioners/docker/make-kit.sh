@@ -8,12 +8,15 @@ mkdir -p $kit/bin $kit/lib $kit/ssh
 cp "$(command -v busybox)" $kit/bin/busybox
 $kit/bin/busybox --install -s $kit/bin
 
-# From OpenSSH 9.8 on, sshd runs helper programs.
-for program in /usr/sbin/sshd /usr/lib/openssh/sshd-session /usr/lib/openssh/sshd-auth; do
+# From OpenSSH 9.8 on, sshd runs helper programs. setpriv serves images without sudo.
+for program in /usr/sbin/sshd /usr/lib/openssh/sshd-session /usr/lib/openssh/sshd-auth \
+    /usr/bin/setpriv; do
     [ -e $program ] || continue
     cp $program $kit/ssh/
     ldd $program | grep -o '/[^ ]*' | xargs cp -L -t $kit/lib
 done
+# For images whose nsswitch.conf names it. Their own would not fit our C library.
+cp -L /usr/lib/*/libnss_compat.so.2 $kit/lib
 loader=$kit/lib/$(basename "$(patchelf --print-interpreter /usr/sbin/sshd)")
 for program in "$kit"/ssh/*; do
     patchelf --set-interpreter "$loader" "$program"

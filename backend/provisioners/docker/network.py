@@ -1,25 +1,47 @@
 """The bridge that this machine's containers are on."""
 
+from ipaddress import IPv4Network
 from pathlib import Path
 
 import docker
 import psutil
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 
-NAME = "labyard"
+from backend.provisioners.walls.rules import Bridge
+
+_LABEL = "labyard.network"
 
 
-def ensure(api: docker.APIClient) -> None:
+def name_for(machine_id: str) -> str:
+    """Of the network and its link. Two labs' agents may share a Docker, and not their walls."""
+    return f"labyard{machine_id[:8]}"
+
+
+def ensure(api: docker.APIClient, name: str) -> Bridge:
     try:
-        api.inspect_network(NAME)
+        details = api.inspect_network(name)
     except NotFound:
-        options = {
-            # People's environments do not reach each other.
-            "com.docker.network.bridge.enable_icc": "false",
-            # With Docker's 1500 on a smaller uplink, as under a VPN, downloads hang.
-            "com.docker.network.driver.mtu": str(_uplink_mtu()),
-        }
-        api.create_network(NAME, driver="bridge", options=options, check_duplicate=True)
+        try:
+            _create(api, name)
+        except APIError:
+            # Docker has some thirty subnets to give, and labs that are gone still hold theirs.
+            api.prune_networks({"label": _LABEL})
+            _create(api, name)
+        details = api.inspect_network(name)
+    subnet = IPv4Network(details["IPAM"]["Config"][0]["Subnet"])
+    return Bridge(name, subnet, subnet[1])
+
+
+def _create(api: docker.APIClient, name: str) -> None:
+    options = {
+        "com.docker.network.bridge.name": name,
+        "com.docker.network.bridge.enable_icc": "false",
+        # With Docker's 1500 on a smaller uplink, as under a VPN, downloads hang.
+        "com.docker.network.driver.mtu": str(_uplink_mtu()),
+    }
+    api.create_network(
+        name, "bridge", options, check_duplicate=True, labels={_LABEL: ""}, enable_ipv6=False
+    )
 
 
 def _uplink_mtu() -> int:

@@ -1,9 +1,6 @@
 """The Docker provisioner: the order of the steps. The steps are in the files beside it."""
 
-import socket
-import sys
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,48 +8,60 @@ from typing import Any
 
 from docker.errors import NotFound
 
+from backend.protocol.images import Origin, Saved, SaveOrder
 from backend.protocol.messages import StartOrder
 from backend.protocol.spec import Kind
+from backend.provisioners import lxcfs
 from backend.provisioners.docker import (
     container,
     default_image,
-    handover,
     kit,
     network,
+    running,
+    saving,
     start_files,
+    variables,
 )
+from backend.provisioners.docker.apart import handover
 from backend.provisioners.docker.bases import Base, Bases
 from backend.provisioners.docker.disks import Disks
 from backend.provisioners.docker.engine import Engine, explained
-from backend.provisioners.docker.pull import pull
-from backend.provisioners.interface import Cancelled, Instance, Progress, ProvisionError
-from backend.provisioners.programs import last_lines, run
+from backend.provisioners.docker.mounts import ContainerMounts, is_kerberized
+from backend.provisioners.docker.readiness import wait_for_sshd
+from backend.provisioners.interface import Instance, Mounts, Progress, ProvisionError, Reading
+from backend.provisioners.programs import last_lines, run_apart
 from backend.provisioners.waiting import unless_cancelled
+from backend.provisioners.walls.keeper import Walls
+from backend.provisioners.walls.rules import Bridge
 
-_SECONDS_FOR_SSHD = 60
+_SECONDS_FOR_THE_HANDOVER = 100
 
 
 class DockerProvisioner:
     kind: Kind = "container"
 
-    def __init__(self, folder: Path, host: container.Host, base_image: str) -> None:
+    def __init__(self, folder: Path, host: container.Host, walls: Walls) -> None:
         self._folder = folder
         self._host = host
-        self._base_image = base_image
+        self._walls = walls
         self._engine = Engine()
-        self._bases = Bases(self._engine, folder / "bases")
+        self._bases = Bases(self._engine, folder / "bases", host.settings)
         self._disks = Disks(folder / "disks")
         self._ours = f"{container.MACHINE_LABEL}={host.machine_id}"
         self._setting_up = threading.Lock()
         self._prepared: tuple[Base, Path] | None = None
+        self._bridge: Bridge | None = None
+        self._mounts: dict[str, ContainerMounts] = {}
+        self._running: dict[str, running.Running] = {}
 
     @explained()
     def prepare(self, progress: Progress) -> None:
         api = self._engine.api
-        default_image.ensure(api, self._base_image, progress)
+        self._walls.ensure(self._find_bridge())
+        default_image.ensure(api, self._host.settings.base_image, progress)
         base = self._bases.unpack(default_image.NAME, progress)
         self._prepared = base, kit.ensure_kit(api, base, self._folder / "kits")
-        self._set_up_docker()
+        lxcfs.ensure()
 
     @explained()
     def watch(self, changed: Callable[[], None]) -> None:
@@ -73,27 +82,35 @@ class DockerProvisioner:
     def start(
         self, order: StartOrder, cores: Sequence[int], progress: Progress, cancel: threading.Event
     ) -> None:
-        api, name = self._engine.api, container.name_of(order.id)
         disk, start_folder = self._disks[order.disk_id], self._start_folder(order.id)
         details = self._inspect(order.id)
         if details is None or not details["State"]["Running"]:
             self.forget(order.id)
             self._provide_disk(order, progress, cancel)
             progress("Starting the container")
-            self._set_up_docker()
-            kit_folder = self._default_base_and_kit()[1]
-            variables = {"LANG": "C.UTF-8", **self._bases.get(disk.base_id).variables}
-            start_files.write(start_folder, order, kit_folder, variables)
-            container.create(api, self._host, order, cores, kit_folder, start_folder)
-            api.start(name)
-            details = api.inspect_container(name)
+            details = self._start_container(order, cores)
         self._check_alive(order.id, details)
-        arguments = (disk.file, self._bases.get(disk.base_id).root, start_folder / "go")
+        pid, base = details["State"]["Pid"], self._bases.get(disk.base_id)
+        places = {"file": disk.file, "base": base.root, "pipe": start_folder / "go"}
         try:
-            run(sys.executable, "-IS", handover.__file__, str(details["State"]["Pid"]), *arguments)
+            run_apart(handover, _SECONDS_FOR_THE_HANDOVER, pid=pid, **places)
         except ProvisionError as error:
-            raise ProvisionError(f"The disk could not be attached: {error}") from error
-        self._wait_for_sshd(order.id, details, cancel)
+            raise ProvisionError(f"The disk could not be attached: {error}.") from error
+        mounts = self._mounts_of(order)
+        home = mounts.mount_home(pid, order, disk)
+        for dataset, mounted in zip(order.datasets, mounts.keep(pid, order), strict=True):
+            if dataset.required and mounted.problem:
+                raise ProvisionError(
+                    f"The dataset {dataset.name} cannot be mounted: {mounted.problem}."
+                )
+        self.keep_walls()  # No code from the disk has run yet, and none runs without the walls.
+        start_files.wake(start_folder, home)
+        wait_for_sshd(
+            container.address_in(details),
+            lambda: self._check_alive(order.id, self._inspect(order.id)),
+            lambda: self._log(order.id),
+            cancel,
+        )
 
     @explained()
     def stop(self, order: StartOrder) -> str:
@@ -113,13 +130,16 @@ class DockerProvisioner:
             if details and details["State"]["ExitCode"] and grace:
                 ending = f"Programs that had not ended after {grace} s were killed."
         self._disks[order.disk_id].wait_until_at_rest()
-        return ending
+        halted = self._start_folder(order.id) / "halted"
+        return halted.read_text() if halted.exists() else ending
 
     @explained()
     def forget(self, start_id: str) -> None:
         with suppress(NotFound):
             self._engine.api.remove_container(container.name_of(start_id))
         start_files.remove(self._start_folder(start_id))
+        self._mounts.pop(start_id, None)
+        self._running.pop(start_id, None)
 
     def disks(self) -> list[str]:
         return self._disks.ids()
@@ -128,6 +148,84 @@ class DockerProvisioner:
     def delete_disk(self, disk_id: str) -> None:
         self._disks[disk_id].delete()
 
+    @explained()
+    def keep_walls(self) -> None:
+        # They stand while Docker is away, as the containers do.
+        self._walls.ensure(self._bridge or self._find_bridge())
+
+    @explained()
+    def keep_mounts(self, order: StartOrder) -> Mounts:
+        pid = self._container(order).pid
+        datasets = self._mounts_of(order).keep(pid, order)
+        return Mounts(
+            self._disks[order.disk_id].home_of(order.owner.uid), datasets, is_kerberized(pid)
+        )
+
+    @explained()
+    def read(self, order: StartOrder) -> Reading:
+        return self._container(order).read(self._disks[order.disk_id])
+
+    @explained()
+    def has_its_cards(self, order: StartOrder) -> bool:
+        return self._container(order).has_its_cards(self._engine.api)
+
+    @explained()
+    def own_processes(self, pids: Sequence[int]) -> set[int]:
+        ids = [row["Id"] for row in self._engine.api.containers(filters={"label": self._ours})]
+        return {pid for pid in pids if any(running.holds(one, pid) for one in ids)}
+
+    @explained()
+    def tell(self, order: StartOrder, text: str) -> None:
+        self._container(order).tell(text)
+
+    @explained()
+    def halt(self, order: StartOrder, reason: str) -> None:
+        (self._start_folder(order.id) / "halted").write_text(reason)
+        self._engine.api.stop(self._container(order).id, timeout=self._host.stop_grace_seconds)
+
+    @explained()
+    def save(self, order: StartOrder, save: SaveOrder) -> Saved:
+        pairs = self._bases.get(self._disks[order.disk_id].base_id).facts["variables"]
+        pid, largest = self._container(order).pid, self._host.settings.largest_image
+        return saving.save(self._engine.api, pid, save, pairs, self._folder, largest)
+
+    @explained()
+    def clear_images(self) -> None:
+        if self._prepared:
+            in_use = {self._disks[one].base_id for one in self._disks.ids()}
+            self._bases.clear({*in_use, self._prepared[0].id})
+
+    def _container(self, order: StartOrder) -> running.Running:
+        """Remembered, so that rounds cost Docker nothing."""
+        if order.id not in self._running and (details := self._inspect(order.id)):
+            self._running[order.id] = running.Running(details["Id"], details["State"]["Pid"])
+        if (found := self._running.get(order.id)) is None or not found.is_alive():
+            raise ProvisionError("The environment is not running.")
+        return found
+
+    def _mounts_of(self, order: StartOrder) -> ContainerMounts:
+        seconds = self._host.settings.mount_timeout.total_seconds()
+        return self._mounts.setdefault(
+            order.id, ContainerMounts(self._start_folder(order.id), seconds)
+        )
+
+    def _start_container(self, order: StartOrder, cores: Sequence[int]) -> dict[str, Any]:
+        api, name, folder = (
+            self._engine.api,
+            container.name_of(order.id),
+            self._start_folder(order.id),
+        )
+        of_lab, kit_folder = (
+            self._walls.variables(self._find_bridge()),
+            self._default_base_and_kit()[1],
+        )
+        of_image = self._bases.get(self._disks[order.disk_id].base_id).variables
+        given = variables.for_start(order, len(cores), of_image, of_lab)
+        start_files.write(folder, order, kit_folder, given)
+        container.create(api, self._host, order, cores, kit_folder, folder)
+        api.start(name)
+        return dict(api.inspect_container(name))
+
     def _start_folder(self, start_id: str) -> Path:
         return self._folder / "starts" / start_id
 
@@ -135,11 +233,12 @@ class DockerProvisioner:
         assert self._prepared, "prepare comes before start"
         return self._prepared
 
-    def _set_up_docker(self) -> None:
-        """Before each start too, since `docker system prune` takes both away."""
+    def _find_bridge(self) -> Bridge:
+        """Before each start too, since `docker system prune` takes the network and the image."""
         with self._setting_up:
             kit.ensure_empty_image(self._engine.api)
-            network.ensure(self._engine.api)
+            self._bridge = network.ensure(self._engine.api, self._host.network)
+            return self._bridge
 
     def _inspect(self, start_id: str) -> dict[str, Any] | None:
         try:
@@ -161,8 +260,7 @@ class DockerProvisioner:
         def fetch() -> Base:
             if image is None:
                 return self._default_base_and_kit()[0]
-            pull(self._engine.api, image, progress)
-            return self._bases.unpack(image, progress)
+            return self._bases.provide(image, order.spec.origin or Origin(), progress)
 
         base = unless_cancelled(fetch, cancel)
         progress("Making the disk")
@@ -177,30 +275,6 @@ class DockerProvisioner:
     def _log(self, start_id: str) -> str:
         output = self._engine.api.logs(container.name_of(start_id), tail=10)
         return last_lines(output.decode(errors="replace"))
-
-    def _wait_for_sshd(
-        self, start_id: str, details: dict[str, Any], cancel: threading.Event
-    ) -> None:
-        address = details["NetworkSettings"]["Networks"][network.NAME]["IPAddress"]
-        began, pause = time.monotonic(), 0.005
-        while not _sshd_answers(address):
-            if cancel.wait(pause):
-                raise Cancelled
-            pause = min(pause * 1.3, 0.5)
-            if pause > 0.05:
-                self._check_alive(start_id, self._inspect(start_id))
-            if time.monotonic() - began > _SECONDS_FOR_SSHD:
-                raise ProvisionError(
-                    f"sshd did not answer within {_SECONDS_FOR_SSHD} s: {self._log(start_id)}"
-                )
-
-
-def _sshd_answers(address: str) -> bool:
-    try:
-        with socket.create_connection((address, start_files.SSH_PORT), timeout=2) as connection:
-            return connection.recv(256).startswith(b"SSH-")
-    except OSError:
-        return False
 
 
 def _why_it_ended(state: dict[str, Any]) -> str:

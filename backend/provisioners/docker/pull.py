@@ -7,14 +7,17 @@ from backend.protocol.quantities import show_size
 from backend.provisioners.interface import Progress, ProvisionError
 
 
-def pull(api: docker.APIClient, image: str, progress: Progress) -> None:
-    """Does nothing if Docker has an image of that name."""
+def pull(api: docker.APIClient, image: str, progress: Progress) -> bool:
+    """Return whether it was fetched. It is not if Docker has an image of that name."""
     try:
-        api.inspect_image(image)
+        found = api.inspect_image(image)
     except ImageNotFound:
         pass
     else:
-        return
+        # Docker takes the first digits of an id as a name, so one could guess at others' images.
+        is_an_id = found["Id"].removeprefix("sha256:").startswith(image.removeprefix("sha256:"))
+        if not is_an_id or f"{image}:latest" in (found["RepoTags"] or ()):
+            return False
     progress(f"Fetching the image {image}")
     layers: dict[str, int] = {}
     try:
@@ -28,3 +31,4 @@ def pull(api: docker.APIClient, image: str, progress: Progress) -> None:
         raise ProvisionError(
             f"The image {image} could not be fetched: {error.explanation}"
         ) from error
+    return True

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from backend.protocol.messages import Owner, StartOrder
@@ -15,6 +16,11 @@ SSH_PORT = 22
 
 _INIT = Path(__file__).with_name("init.sh").read_text()
 _ACCOUNT = Path(__file__).with_name("account.sh").read_text()
+_SYSTEM = Path(__file__).with_name("system.sh").read_text()
+_SUDO = Path(__file__).with_name("sudo.sh").read_text()
+# sshd reads the principals as the owner.
+_FOR_THE_OWNER = ("principals", "profile", "sudo")
+_OF_THE_CLIENT = ("LANG",)
 _HELPERS = {"sshd-session": "SshdSessionPath", "sshd-auth": "SshdAuthPath"}
 
 
@@ -22,11 +28,19 @@ def write(folder: Path, order: StartOrder, kit_folder: Path, variables: dict[str
     remove(folder)
     folder.mkdir(parents=True)
     folder.chmod(0o755)
+    (folder / "datasets").mkdir()
     os.mkfifo(folder / "go", 0o600)
     files = {
         "init": _INIT,
         "account": _ACCOUNT,
-        "owner": _variables_of(order.owner),
+        "owner": _variables_of(order.owner) + f"MAY_BE_ROOT={int(order.may_be_root)}\n",
+        "profile": "".join(
+            f"export {k}={shlex.quote(v)}\n"
+            for k, v in variables.items()
+            if k not in _OF_THE_CLIENT
+        ),
+        "sudo": _SUDO,
+        "system": _SYSTEM,
         "host_key": order.host_key,
         "authority": order.authority + "\n",
         "principals": order.environment_id + "\n",
@@ -36,9 +50,16 @@ def write(folder: Path, order: StartOrder, kit_folder: Path, variables: dict[str
         path = folder / name
         path.touch(0o600)
         path.write_text(text)
-        # sshd reads the principals as the owner.
-        if name == "principals":
-            path.chmod(0o644)
+        if name in _FOR_THE_OWNER:
+            path.chmod(0o755)
+
+
+def wake(folder: Path, home: str) -> None:
+    """Lets the first process go on, unless it has."""
+    with suppress(OSError):
+        pipe = os.open(folder / "go", os.O_WRONLY | os.O_NONBLOCK)
+        os.write(pipe, f"{home}\n".encode())
+        os.close(pipe)
 
 
 def remove(folder: Path) -> None:
@@ -95,7 +116,7 @@ def _sshd_config(kit_folder: Path, variables: dict[str, str]) -> str:
     pairs = [
         '"{}"'.format(re.sub(r'(["\\])', r"\\\1", f"{name}={value}"))
         for name, value in variables.items()
-        # sshd's settings have no way to write a line break, and the home is the owner's.
-        if re.fullmatch(r"\w+", name) and value.isprintable() and name != "HOME"
+        # sshd's settings have no way to write a line break.
+        if value.isprintable()
     ]
     return "\n".join([*lines, f"SetEnv {' '.join(pairs)}" if pairs else "", ""])

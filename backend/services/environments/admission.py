@@ -7,6 +7,7 @@ from sqlmodel import Session
 from backend.allocator.model import Refusal, Request
 from backend.allocator.place import place
 from backend.services import capacity
+from backend.services.datasets import access
 from backend.services.errors import Conflict, Invalid
 from backend.services.lab import Lab
 from backend.services.people.records import as_owner
@@ -19,7 +20,19 @@ def admit(lab: Lab, session: Session, environment: Environment, disk: Disk | Non
     duration = lab.settings.environments.default_duration
     if environment.duration_seconds:
         duration = timedelta(seconds=environment.duration_seconds)
-    request = Request(spec, now, now + duration, disk_on=disk.machine_id if disk else None)
+    owner = session.get_one(Person, environment.owner_id)
+    mounted = access.mounted_for(
+        spec, access.rights_of(lab, session, owner, access.all_datasets(session))
+    )
+    request = Request(
+        spec,
+        now,
+        now + duration,
+        disk_on=disk.machine_id if disk else None,
+        datasets=tuple(mounted),
+        # A disk knows where its home is, and its start says if that cannot be opened.
+        home=owner.home if lab.settings.environments.home != "own" and not disk else None,
+    )
     answer = place(capacity.machines(lab, session), request, now)
     if isinstance(answer, Refusal):
         if answer.never:
@@ -40,6 +53,7 @@ def admit(lab: Lab, session: Session, environment: Environment, disk: Disk | Non
         person_id=environment.owner_id,
         cpu_millis=spec.cpu_millis,
         memory_bytes=spec.memory_bytes,
+        cards=list(answer.cards),
         starts_at=request.starts_at,
         guaranteed_until=request.ends_at,
     )
@@ -48,7 +62,7 @@ def admit(lab: Lab, session: Session, environment: Environment, disk: Disk | Non
         machine_id=machine_id,
         lease_id=lease.id,
         disk_id=disk.id,
-        owner=as_owner(session, session.get_one(Person, environment.owner_id)),
+        owner=as_owner(session, owner),
         placement=answer.reason,
         created_at=now,
     )

@@ -16,10 +16,10 @@ from backend.services.people.records import name_from
 from backend.store.changes import announce
 from backend.store.tables import Environment, Lease, Machine, Membership, Person, Share, Start
 
-Right = Literal["enter", "start", "stop", "delete", "share"]
+Right = Literal["enter", "start", "stop", "delete", "share", "save"]
 
 # Whoever is inside acts as the owner, so no role gives that right. Only the owner does.
-_OF_THE_OWNER: set[Right] = {"enter", "start", "stop", "delete", "share"}
+_OF_THE_OWNER: set[Right] = {"enter", "start", "stop", "delete", "share", "save"}
 _OF_AN_ADMIN: set[Right] = {"start", "stop", "delete"}
 _OF_A_MANAGER: set[Right] = {"start", "stop"}
 _OF_A_COLLEAGUE: set[Right] = {"enter"}

@@ -1,12 +1,19 @@
 """What a person may ask for."""
 
-from pydantic import Field
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
 
 from backend.protocol.amounts import CpuMillis, DiskSize, Duration, Memory, Whole
-from backend.protocol.names import ImageName, Label
+from backend.protocol.names import DatasetName, ImageName, Label
 from backend.protocol.spec import Kind, Spec
 from backend.services.requests import Request
 from backend.settings import EnvironmentSettings
+
+
+def _as_people_type_it(name: object) -> object:
+    """The lab's own names ignore letter case. Docker's have none before a tag."""
+    return name.lower() if isinstance(name, str) and not set(name) & set(":/@") else name
 
 
 class NewEnvironment(Request):
@@ -17,8 +24,8 @@ class NewEnvironment(Request):
     gpus: Whole = Field(default=0, ge=0, le=1024)
     gpu_memory: Memory | None = None
     kind: Kind = "container"
-    image: ImageName | None = None
-    datasets: list[str] | None = Field(default=None, max_length=100)
+    image: Annotated[ImageName, BeforeValidator(_as_people_type_it)] | None = None
+    datasets: list[DatasetName] | None = Field(default=None, max_length=100)
     duration: Duration | None = None
     queue: bool = False
 
@@ -31,4 +38,5 @@ class NewEnvironment(Request):
             gpu_memory_bytes=self.gpu_memory,
             kind=self.kind,
             image=self.image,
+            datasets=None if self.datasets is None else tuple(dict.fromkeys(self.datasets)),
         )

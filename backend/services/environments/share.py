@@ -10,6 +10,7 @@ from backend.protocol.quantities import quoted, show_duration
 from backend.services import audit, topics
 from backend.services.acting import change
 from backend.services.actors import Actor
+from backend.services.datasets import equals
 from backend.services.environments import records
 from backend.services.environments.view import EnvironmentView, view_of
 from backend.services.errors import Conflict, Forbidden, Invalid, NotFound
@@ -56,6 +57,12 @@ def share(
         environment, colleague = record.environment, session.get_one(Person, colleague_id)
         if not standing.is_welcome(lab, colleague):
             raise Invalid(f"{colleague.name} may not use this lab.", field="person")
+        if lacked := equals.lacked_by(lab, session, colleague, environment):
+            raise Conflict(
+                f"{colleague.name} may not {lacked}, and would in {environment.name}. Ask an admin "
+                "to give them that right, or share an environment without that dataset.",
+                "lacks_dataset",
+            )
         if not request.understood:
             raise Conflict(warning(colleague.name, environment.name), "needs_consent")
         theirs = delete(Share).where(col(Share.environment_id) == environment.id)

@@ -12,6 +12,7 @@ from backend.protocol.spec import Kind
 from backend.services import capacity
 from backend.services.actors import Actor
 from backend.services.environments import records
+from backend.services.environments.inside import InsideView, inside_of
 from backend.services.environments.records import Record, Right
 from backend.services.lab import Lab
 from backend.store.tables import Start
@@ -34,7 +35,7 @@ class ShareView(BaseModel):
     until: datetime
 
 
-class EnvironmentView(BaseModel):
+class EnvironmentView(InsideView):
     name: str
     owner: str
     state: State
@@ -48,6 +49,7 @@ class EnvironmentView(BaseModel):
     cpus: float
     memory_bytes: int
     disk_bytes: int
+    gpus: int
     guaranteed_until: datetime | None
     borrowed: bool
     """It runs without a guarantee."""
@@ -96,6 +98,7 @@ def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
     whose = [] if record.owner.id == actor.id else [record.owner.name]
     user = "+".join([actor.name, *whose, environment.name])
     return EnvironmentView(
+        **dict(inside_of(record)),
         name=environment.name,
         owner=record.owner.name,
         state=state,
@@ -107,6 +110,7 @@ def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
         cpus=spec.cpu_millis / 1000,
         memory_bytes=spec.memory_bytes,
         disk_bytes=spec.disk_bytes,
+        gpus=spec.gpus,
         guaranteed_until=None if start.ended_at else record.lease.guaranteed_until,
         borrowed=not start.ended_at and record.lease.guaranteed_until <= lab.now(),
         created_at=environment.created_at,

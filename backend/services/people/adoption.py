@@ -11,6 +11,7 @@ from backend.identity.public_keys import PublicKey
 from backend.protocol.names import folded
 from backend.services import audit, topics
 from backend.services.actors import DIRECTORY
+from backend.services.datasets import equals
 from backend.services.lab import Lab
 from backend.services.people import records, standing
 from backend.services.people.leaving import shut_out
@@ -96,6 +97,8 @@ def _take_over(
             for g in identity.groups
         )
         changes.append(f"groups {', '.join(group.name for group in identity.groups) or 'none'}")
+        announce(session, *topics.orders_about(session, person.id))
+        equals.end_unequal_shares(lab, session, DIRECTORY)
     if changes:
         audit.record(lab, session, DIRECTORY, action, person.name, "; ".join(changes))
     return person

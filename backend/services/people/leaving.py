@@ -5,7 +5,7 @@ from sqlmodel import Session, col, delete, or_, select
 from backend.services import topics
 from backend.services.lab import Lab
 from backend.store.changes import announce
-from backend.store.tables import Credential, Environment, Lease, Person, Share, SshKey
+from backend.store.tables import Credential, Environment, HeldTicket, Lease, Person, Share, SshKey
 
 
 def shut_out(lab: Lab, session: Session, person: Person) -> None:
@@ -13,6 +13,7 @@ def shut_out(lab: Lab, session: Session, person: Person) -> None:
     now = lab.now()
     session.exec(delete(Credential).where(col(Credential.person_id) == person.id))
     session.exec(delete(SshKey).where(col(SshKey.person_id) == person.id))
+    session.exec(delete(HeldTicket).where(col(HeldTicket.person_id) == person.id))
 
     # A colleague in their environment acts as them.
     theirs = select(Environment.id).where(Environment.owner_id == person.id)
@@ -25,4 +26,6 @@ def shut_out(lab: Lab, session: Session, person: Person) -> None:
     held = select(Lease).where(Lease.person_id == person.id, col(Lease.released_at).is_(None))
     for lease in session.exec(held):
         lease.guaranteed_until = min(lease.guaranteed_until, now)
-    announce(session, topics.ROOM, *map(topics.access, losing))
+    announce(
+        session, topics.ROOM, *map(topics.access, losing), *topics.orders_about(session, person.id)
+    )

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 from backend.identity import accounts, passwords
 from backend.identity.directory.entries import Entry
 from backend.identity.errors import NoAnswer, PasswordExpired
-from backend.services import credentials
+from backend.services import credentials, held_tickets
 from backend.services.actors import Actor, Origin
 from backend.services.errors import NotSignedIn, Unavailable
 from backend.services.lab import Lab
@@ -42,10 +42,12 @@ def by_password(lab: Lab, typed: str, password: str, origin: Origin, mark: str =
             if person_id is None:
                 raise NotSignedIn("The name or the password is wrong.", "wrong_password")
             with lab.database.write() as session:
-                return outcome.let_in(lab, session, person_id, origin, _PROOF)
+                actor = outcome.let_in(lab, session, person_id, origin, _PROOF)
         except NotSignedIn as refusal:
             outcome.turn_away(lab, who, origin, _PROOF, refusal)
             raise
+    held_tickets.take_for_password(lab, actor, password)
+    return actor
 
 
 def _check_here(person: Person | None, password: str) -> str | None:

@@ -1,6 +1,7 @@
 import logging
 
 from backend.identity.errors import BadTicket, NoAnswer
+from backend.services import held_tickets
 from backend.services.actors import Actor, Origin
 from backend.services.errors import NotSignedIn, Unavailable
 from backend.services.lab import Lab
@@ -27,7 +28,9 @@ def by_ticket(lab: Lab, token: bytes, origin: Origin) -> tuple[Actor, bytes]:
             "Your Kerberos ticket was not taken. Get a new one with kinit, or use your password.",
             "bad_ticket",
         ) from None
-    return by_principal(lab, accepted.principal, origin), accepted.reply
+    actor = by_principal(lab, accepted.principal, origin)
+    held_tickets.take(lab, actor, accepted.delegated)
+    return actor, accepted.reply
 
 
 def by_principal(lab: Lab, principal: str, origin: Origin, claimed: str | None = None) -> Actor:

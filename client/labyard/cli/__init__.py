@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from labyard.cli import account, admin, environments, machines, sharing, ssh, tokens
+from labyard.cli import (
+    account,
+    admin,
+    datasets,
+    environments,
+    images,
+    machines,
+    sharing,
+    ssh,
+    tokens,
+)
 from labyard.cli.output import printable
 from labyard.errors import LabyardError
 from labyard.version import __version__
@@ -13,6 +23,8 @@ from labyard.version import __version__
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 for part in (environments, ssh, sharing, machines, account):
     app.add_typer(part.app)
+app.add_typer(datasets.app, name="datasets")
+app.add_typer(images.app, name="images")
 app.add_typer(tokens.app, name="tokens")
 app.add_typer(admin.app, name="admin")
 

@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
-from labyard.cli.output import Json, moment, say, show_json, show_table, size
+from labyard.cli.output import Json, card_in_words, moment, say, show_json, show_table, size
 from labyard.client import Client
 from labyard.errors import LabyardError
-from labyard.models import Environment
+from labyard.models import Environment, Usage
 
 app = typer.Typer()
 
@@ -20,7 +20,12 @@ def create(
     cpus: Annotated[str | None, typer.Option(help="Such as 4 or 0.5.")] = None,
     memory: Annotated[str | None, typer.Option(help="Such as 16G or 512M.")] = None,
     disk: Annotated[str | None, typer.Option(help="Such as 50G. Kept when it stops.")] = None,
-    image: Annotated[str | None, typer.Option(help="A Docker image, or the lab's own.")] = None,
+    gpus: Annotated[int | None, typer.Option(help="How many cards.")] = None,
+    gpu_memory: Annotated[str | None, typer.Option(help="The least on each, such as 24G.")] = None,
+    image: Annotated[str | None, typer.Option(help="See: labyard images list.")] = None,
+    datasets: Annotated[
+        str | None, typer.Option(help="Only these, as in a,b. '' for none.")
+    ] = None,
     duration: Annotated[str | None, typer.Option(help="The guarantee, such as 8h.")] = None,
     no_wait: NoWait = False,
     as_json: Json = False,
@@ -28,7 +33,15 @@ def create(
     """Ask for an environment, and wait until it runs."""
     with Client() as client:
         asked = client.create(
-            name, cpus=cpus, memory=memory, disk=disk, image=image, duration=duration
+            name,
+            cpus=cpus,
+            memory=memory,
+            disk=disk,
+            gpus=gpus,
+            gpu_memory=gpu_memory,
+            image=image,
+            datasets=None if datasets is None else datasets.replace(",", " ").split(),
+            duration=duration,
         )
         say(f"{asked.name} gets {_size(asked)}. {asked.placement}")
         _follow(client, asked, no_wait, as_json)
@@ -72,9 +85,16 @@ def show(name: str, owner: Owner = None, as_json: Json = False) -> None:
         "machine": f"{one.machine}. {one.placement}",
         "borrowed since" if one.borrowed else "guaranteed until": until and moment(until),
         "shared with": "; ".join(f"{s.person} until {moment(s.until)}" for s in one.shares),
+        "in use": one.usage and _amounts(one.usage),
+        "cards": "; ".join(map(card_in_words, one.cards)),
+        "home": {"lab": "the lab's", "own": "on its disk"}.get(one.home or ""),
+        "datasets": ", ".join(
+            d["name"] + " (writable)" * d["writable"] for d in one.datasets if not d["problem"]
+        ),
         "ssh": one.ssh and one.ssh.command,
     }
-    show_table((label, fact) for label, fact in facts.items() if fact)
+    rows = [*facts.items(), *(("notice", notice) for notice in one.notices)]
+    show_table((label, fact) for label, fact in rows if fact)
 
 
 @app.command()
@@ -128,5 +148,9 @@ def _say_state(environment: Environment) -> None:
 
 
 def _size(one: Environment) -> str:
+    return f"{one.gpus} GPU{'s' * (one.gpus > 1)}, " * bool(one.gpus) + _amounts(one)
+
+
+def _amounts(one: Environment | Usage) -> str:
     cpus = f"{one.cpus:g} CPU{'' if one.cpus == 1 else 's'}"
     return f"{cpus}, {size(one.memory_bytes)} of memory and {size(one.disk_bytes)} of disk"

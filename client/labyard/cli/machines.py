@@ -23,8 +23,14 @@ def machines(as_json: Json = False) -> None:
                 f"{m.free_cpus:g} of {m.cpus:g}",
                 f"{size(m.free_memory_bytes)} of {size(m.memory_bytes)}",
                 size(m.free_disk_bytes),
+                f"{m.free_gpus} of {m.gpus}" if m.gpus else "",
+                f"{m.outside_cpus:.1f} CPUs, {size(m.outside_memory_bytes)}",
                 m.detail,
             )
             for m in found
         ]
-        show_table([("NAME", "STATE", "FREE CPUS", "FREE MEMORY", "FREE DISK", ""), *rows])
+        free = ("FREE CPUS", "FREE MEMORY", "FREE DISK", "FREE GPUS")
+        show_table([("NAME", "STATE", *free, "USED OUTSIDE", ""), *rows])
+        for machine in found:
+            for warning in machine.warnings:
+                say(f"{machine.name}: {warning}")

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -37,6 +37,12 @@ def show_table(rows: Iterable[Sequence[object]]) -> None:
 
 def moment(time: datetime) -> str:
     return f"{time.astimezone():%d %b %Y, %H:%M %Z}"
+
+
+def card_in_words(card: dict[str, Any]) -> str:
+    used = [f"{card['use_percent']}% busy"] if card["use_percent"] is not None else []
+    memory = f"{size(card['used_memory_bytes'] or 0)} of {size(card['memory_bytes'])}"
+    return f"{card['model']} ({', '.join([*used, memory])})"
 
 
 def size(count: int) -> str:

@@ -1,0 +1,184 @@
+"""All the rounds, and the part of a report that they make together."""
+
+import ipaddress
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from agent.rounds.cards import CardWatch
+from agent.rounds.checks import Checks
+from agent.rounds.images import SavedImages
+from agent.rounds.outside import OutsideUse
+from agent.rounds.round import Round
+from agent.rounds.storage import StorageWatch
+from agent.rounds.tickets import NO_TICKET, Tickets
+from agent.rounds.usage import Meters
+from backend.protocol.cards import Cards
+from backend.protocol.images import Saved
+from backend.protocol.messages import Inventory, Orders, StartOrder, Surroundings
+from backend.protocol.mounts import Check
+from backend.protocol.usage import Inside, Notice, Outside
+from backend.provisioners import lxcfs
+from backend.provisioners.interface import Mounts, Provisioner, ProvisionError
+from backend.provisioners.waiting import in_thread
+from backend.provisioners.walls.keeper import Walls
+from backend.settings import MachineSettings
+
+_CARDS_LOST = Notice(
+    topic="cards",
+    text="New programs can no longer open this environment's GPUs, as after a reload of the "
+    "machine's services. Those that run keep them. Stop and start it to get them back.",
+)
+
+
+class Rounds:
+    def __init__(
+        self,
+        provisioner: Provisioner,
+        walls: Walls,
+        tickets: Tickets,
+        cards: CardWatch,
+        folder: Path,
+        settings: MachineSettings,
+        inventory: Inventory,
+    ) -> None:
+        self.changed: Callable[[], None] = lambda: None
+        self._provisioner, self._walls, self._tickets = provisioner, walls, tickets
+        self._orders = Orders(lab_id="0" * 32)
+        self._running: Sequence[StartOrder] = ()
+        self._meters = Meters(provisioner)
+        self._outside_use, self._outside = OutsideUse(settings, inventory), Outside()
+        self._storage = StorageWatch(
+            provisioner, lambda: shutil.disk_usage(folder).free, settings.least_free_disk
+        )
+        checks = Checks(settings.mount_timeout.total_seconds(), lambda: self._checks.hurry())
+        images = SavedImages(provisioner, lambda: self._images.hurry())
+
+        def changed() -> None:
+            self.changed()
+
+        self.walls = Round(provisioner.keep_walls, None, 2, changed)
+        self.cards = Round(cards.look, Cards(), 5, changed)
+        self._checks = Round[tuple[Check, ...]](
+            lambda: checks.advance(self._orders, self._homes()), (), 1, changed
+        )
+        self._mounts = Round[dict[str, Mounts]](self._keep_mounts, {}, 2, changed)
+        self._notices = Round[dict[str, tuple[Notice, ...]]](self._measure, {}, 2, changed)
+        self._lapsing = Round[dict[int, Notice]](lambda: tickets.renew(self._orders.tickets), {}, 2)
+        self._cardless = Round[set[str]](self._find_cardless, set(), 15)
+        self._images = Round[tuple[tuple[Saved, ...], tuple[str, ...]]](
+            lambda: images.advance(self._orders), ((), ()), 5, changed
+        )
+        clearing = min(600, settings.keep_images.total_seconds() / 5)
+        self._others = (
+            Round(provisioner.clear_images, None, clearing),
+            Round(walls.look_up_names, None, 10),
+            Round(lxcfs.ensure, None, 5),
+        )
+
+    def loops(self) -> list[Callable[[], None]]:
+        """To be run once there are orders."""
+        finding = (self.walls, self.cards, self._checks, self._mounts, self._notices)
+        return [
+            one.run
+            for one in (*finding, self._lapsing, self._cardless, self._images, *self._others)
+        ]
+
+    def follow(self, orders: Orders) -> None:
+        """Before the reconciler sees them: a start needs its walls and its owner's ticket."""
+        self._orders, self._walls.order = orders, orders.walls
+        self._tickets.hold(orders.tickets)
+        for one in (self.walls, self._checks, self._images):
+            one.hurry()
+
+    def look_after(self, running: Sequence[StartOrder]) -> None:
+        if running != self._running:
+            self._running = running
+            self._mounts.hurry()
+            self._notices.hurry()
+
+    def findings(self) -> dict[str, Any]:
+        surroundings = Surroundings(
+            addresses=_own_addresses(),
+            checks=self._checks.finding,
+            cards=self.cards.finding,
+            outside=self._outside,
+            lacks=() if lxcfs.running() else (lxcfs.LACKING,),
+        )
+        meters, mounts, notices = self._meters.of, self._mounts.finding, self._notices.finding
+        insides = [
+            Inside(
+                start_id=order.id,
+                usage=meters[order.id].usage if order.id in meters else None,
+                notices=notices.get(order.id, ()),
+                home=mounts[order.id].home if order.id in mounts else None,
+                datasets=mounts[order.id].datasets if order.id in mounts else (),
+            )
+            for order in self._running
+        ]
+        saved, removed = self._images.finding
+        return {
+            "surroundings": surroundings,
+            "insides": insides,
+            "saved": saved,
+            "removed_images": removed,
+        }
+
+    def _homes(self) -> set[str]:
+        at_lab = {key for key, mounts in self._mounts.finding.items() if mounts.home == "lab"}
+        return {one.owner.home for one in self._running if one.id in at_lab and one.owner.home}
+
+    def _keep_mounts(self) -> dict[str, Mounts]:
+        work = {
+            one.id: in_thread(partial(self._provisioner.keep_mounts, one)) for one in self._running
+        }
+        found = {}
+        for start_id, result in work.items():
+            with suppress(ProvisionError):  # It has just ended.
+                found[start_id] = result.result()
+        return found
+
+    def _lacks_a_ticket(self, order: StartOrder) -> bool:
+        mounts, held = self._mounts.finding.get(order.id), {one.uid for one in self._orders.tickets}
+        return bool(mounts and mounts.is_kerberized) and order.owner.uid not in held
+
+    def _find_cardless(self) -> set[str]:
+        with_cards = (order for order in self._running if order.cards)
+        return {order.id for order in with_cards if not self._provisioner.has_its_cards(order)}
+
+    def _measure(self) -> dict[str, tuple[Notice, ...]]:
+        """Return each start's notices. New ones also go to its terminals."""
+        running = self._running
+        self._meters.read(running)
+        meters = self._meters.of
+        self._outside = self._outside_use.look([meter.usage for meter in meters.values()])
+        of_storage, notices = self._storage.look(running, meters), {}
+        for order in running:
+            found = (
+                *(meters[order.id].notices.values() if order.id in meters else ()),
+                of_storage.get(order.id),
+                self._lapsing.finding.get(order.owner.uid),
+                NO_TICKET if self._lacks_a_ticket(order) else None,
+                _CARDS_LOST if order.id in self._cardless.finding else None,
+            )
+            notices[order.id] = tuple(notice for notice in found if notice)
+            for notice in set(notices[order.id]) - set(self._notices.finding.get(order.id, ())):
+                with suppress(ProvisionError):
+                    self._provisioner.tell(order, notice.text)
+        return notices
+
+
+def _own_addresses() -> tuple[ipaddress.IPv4Address, ...]:
+    found = set()
+    for link, addresses in psutil.net_if_addrs().items():
+        # Every machine has the same ones on Docker's bridges, and they lead nowhere from another.
+        if not link.startswith(("labyard", "docker", "virbr")):
+            for one in addresses:
+                with suppress(ValueError):
+                    found.add(ipaddress.IPv4Address(one.address))
+    return tuple(sorted(one for one in found if not one.is_loopback))

@@ -1,0 +1,72 @@
+"""Whether datasets' sources, homes and the machine's own NFS mounts answer."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+
+from backend.protocol.messages import Orders
+from backend.protocol.mounts import Check, Source
+from backend.provisioners.interface import ProvisionError
+from backend.provisioners.mounting import kernel, probe
+from backend.provisioners.programs import run_apart
+from backend.provisioners.waiting import in_thread
+
+_NO_ID = "0" * 32
+
+
+class Checks:
+    """Each source is tried by a process of its own. Nothing here waits for one."""
+
+    def __init__(self, seconds: float, wake: Callable[[], None]) -> None:
+        self._seconds = seconds
+        self._wake = wake
+        self._trying: dict[Source, Future[Check]] = {}
+        self._found: dict[Source, tuple[float, Check]] = {}
+
+    def advance(self, orders: Orders, homes: set[str]) -> tuple[Check, ...]:
+        # One mount speaks for its server. Trying each would keep autofs from ever letting one go.
+        servers = {
+            mount.path: mount.source.partition(":/")[0]
+            for mount in kernel.mounts()
+            if mount.kind in ("nfs", "nfs4")
+        }
+        speakers = {server: path for path, server in sorted(servers.items(), reverse=True)}
+        own = {path: _own(path) for path in sorted({*speakers.values(), *homes})}
+        wanted = [*orders.sources, *own.values()]
+        self._found = {one: self._found[one] for one in wanted if one in self._found}
+        for source in {*wanted, *self._trying}:
+            self._advance(source)
+        checks = [self._found[one][1] for one in wanted if one in self._found]
+        problems = {check.location: check.problem for check in checks if not check.source_id}
+        return (
+            *checks,
+            *(
+                Check(location=path, problem=problem)
+                for path, server in servers.items()
+                if path not in own and (problem := problems.get(speakers[server]))
+            ),
+        )
+
+    def _advance(self, source: Source) -> None:
+        if source in self._trying:
+            if self._trying[source].done():
+                check = self._trying.pop(source).result()
+                pause = self._seconds * (0.5 if check.problem else 3)
+                self._found[source] = time.monotonic() + pause, check
+        elif source not in self._found or time.monotonic() >= self._found[source][0]:
+            self._trying[source] = in_thread(partial(self._try, source))
+            self._trying[source].add_done_callback(lambda _: self._wake())
+
+    def _try(self, source: Source) -> Check:
+        check = partial(Check, location=source.location)
+        source_id = None if source.id == _NO_ID else source.id
+        try:
+            dangers = run_apart(probe, self._seconds, **source.model_dump(exclude={"id"}))
+        except ProvisionError as error:
+            return check(source_id=source_id, problem=str(error))
+        return check(source_id=source_id, dangers=dangers)
+
+
+def _own(path: str) -> Source:
+    return Source(id=_NO_ID, location=path, roots=("/",))

@@ -1,0 +1,51 @@
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.concurrency import run_in_threadpool
+
+from backend.api.callers import Caller
+from backend.api.lists import Items
+from backend.services import topics
+from backend.services.datasets import manage, view
+from backend.services.datasets.request import DatasetChange, NewDataset
+from backend.services.datasets.view import DatasetView
+from backend.web.dependencies import TheLab
+
+router = APIRouter(prefix="/datasets", tags=["datasets"])
+
+Wait = Annotated[float, Query(ge=0, le=60, description="Seconds for the machines to try it.")]
+
+
+@router.post("", status_code=201)
+async def add_dataset(body: NewDataset, actor: Caller, lab: TheLab, wait: Wait = 3) -> DatasetView:
+    deadline = time.monotonic() + wait
+    with lab.changes.watch(topics.ROOM) as watch:
+        added = await run_in_threadpool(manage.add, lab, actor, body)
+        while (
+            view.UNCHECKED in added.machines.values() and (left := deadline - time.monotonic()) > 0
+        ):
+            if not await watch.wait(left):
+                break
+            added = await run_in_threadpool(view.show, lab, actor, added.name)
+    return added
+
+
+@router.get("")
+def list_datasets(actor: Caller, lab: TheLab) -> Items[DatasetView]:
+    return Items(items=view.listing(lab, actor))
+
+
+@router.get("/{dataset}")
+def show_dataset(dataset: str, actor: Caller, lab: TheLab) -> DatasetView:
+    return view.show(lab, actor, dataset)
+
+
+@router.patch("/{dataset}")
+def change_dataset(dataset: str, body: DatasetChange, actor: Caller, lab: TheLab) -> DatasetView:
+    return manage.amend(lab, actor, dataset, body)
+
+
+@router.delete("/{dataset}", status_code=204)
+def remove_dataset(dataset: str, actor: Caller, lab: TheLab) -> None:
+    manage.remove(lab, actor, dataset)

@@ -1,0 +1,36 @@
+from fastapi import APIRouter
+
+from backend.api.callers import Caller
+from backend.api.lists import Items
+from backend.services.images import manage, records
+from backend.services.images.records import ImageView
+from backend.web.dependencies import TheLab
+
+router = APIRouter(tags=["images"])
+
+
+@router.get("/images")
+def list_images(actor: Caller, lab: TheLab) -> Items[ImageView]:
+    return Items(items=records.listing(lab, actor))
+
+
+@router.post("/images", status_code=201)
+def add_to_the_catalogue(body: manage.NewImage, actor: Caller, lab: TheLab) -> ImageView:
+    return manage.add(lab, actor, body)
+
+
+@router.get("/images/{image}")
+def show_image(image: str, actor: Caller, lab: TheLab) -> ImageView:
+    return records.show(lab, actor, image)
+
+
+@router.delete("/images/{image}", status_code=204)
+def remove_image(image: str, actor: Caller, lab: TheLab) -> None:
+    manage.remove(lab, actor, image)
+
+
+@router.post("/environments/{name}/save", status_code=202)
+def save_as_image(
+    name: str, body: manage.NewSave, actor: Caller, lab: TheLab, owner: str | None = None
+) -> ImageView:
+    return manage.save(lab, actor, name, body, owner)

@@ -1,0 +1,44 @@
+"""Where a dataset comes from: `/a/path` that machines have, or `server:/export`.
+
+The programs that mount use this too, so it needs the standard library alone.
+"""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+_SERVER = re.compile(r"[a-z0-9]([a-z0-9._-]*[a-z0-9])?|\[[0-9a-f:.]+\]")
+
+
+def parts(location: str) -> tuple[str, PurePosixPath]:
+    """The server, which is empty for a path, and the path."""
+    if location.startswith("/"):
+        return "", PurePosixPath(location)
+    server, _, path = location.partition(":/")
+    return server.removesuffix(":"), PurePosixPath(f"/{path}")
+
+
+def location(typed: str) -> str:
+    """In its one spelling. Raises ValueError with the rest of a sentence."""
+    text = re.sub(r"^nfs://([^/:]+)/", r"\1:/", typed.strip())
+    if not text.startswith("/") and ":/" not in text:
+        raise ValueError("must be a path such as /data/imagenet, or server:/export")
+    return root(text)
+
+
+def root(typed: str) -> str:
+    """Like `location`, and a server alone stands for all that it exports."""
+    text = re.sub(r"/+", "/", typed.strip())
+    server, path = parts(text)
+    if not text.startswith("/") and not _SERVER.fullmatch(server := server.lower()):
+        raise ValueError("must be a path such as /data, or begin with a server's name or address")
+    if not text.isprintable() or len(text) > 1000:
+        raise ValueError("must be one line of up to 1000 characters")
+    if ".." in path.parts:
+        raise ValueError("must not hold ..")
+    return f"{server}:{path}" if server else str(path)
+
+
+def is_within(location: str, roots: Iterable[str]) -> bool:
+    server, path = parts(location)
+    return any(server == its and path.is_relative_to(top) for its, top in map(parts, roots))

@@ -1,0 +1,39 @@
+"""What goes on inside running environments, and beside them."""
+
+from datetime import datetime
+from typing import Literal
+
+from backend.protocol.message import Count, Id, Message, Text
+from backend.protocol.mounts import Mounted
+
+
+class Usage(Message):
+    cpu_millis: Count = 0
+    memory_bytes: Count = 0
+    disk_bytes: Count = 0
+
+
+class Notice(Message):
+    """Something that the owner should know."""
+
+    topic: Text
+    text: Text
+    at: datetime | None = None
+
+
+class Inside(Message):
+    start_id: Id
+    usage: Usage | None = None
+    home: Literal["lab", "own"] | None = None
+    datasets: tuple[Mounted, ...] = ()
+    notices: tuple[Notice, ...] = ()
+
+
+class Outside(Message):
+    """What the machine's own programs, and whoever sits at it, use."""
+
+    cpu_millis: Count = 0
+    memory_bytes: Count = 0
+    taken_cpu_millis: Count = 0
+    """The part of that which reaches into what the machine offers."""
+    taken_memory_bytes: Count = 0

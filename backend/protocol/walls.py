@@ -1,0 +1,50 @@
+"""What environments may reach."""
+
+import ipaddress
+import re
+from typing import Self
+
+from pydantic import IPvAnyAddress
+
+from backend.protocol.message import Message
+from backend.protocol.quantities import quoted
+
+# rpcbind, NFS itself, mountd, and NFS over RDMA.
+NFS_PORTS = (111, 2049, 20048, 20049)
+
+
+class Opening(Message):
+    host: str
+    """A name, an IPv4 address or a network."""
+    first_port: int
+    last_port: int
+
+    @classmethod
+    def parse(cls, typed: str) -> Self:
+        """Raises ValueError with the rest of a sentence."""
+        match = re.fullmatch(r"([\w.-]+(?:/\d+)?):(\d{1,5})(?:-(\d{1,5}))?", typed.replace(" ", ""))
+        first, last = (int(match[2]), int(match[3] or match[2])) if match else (0, 0)
+        if not match or not 0 < first <= last < 65536:
+            raise ValueError(
+                f"must be like db.example.org:5432 or 10.0.0.5:27000-27009, not {quoted(typed)}"
+            )
+        if "/" in match[1]:
+            ipaddress.IPv4Network(match[1])
+        if nfs := [port for port in NFS_PORTS if first <= port <= last]:
+            raise ValueError(
+                f"cannot open port {nfs[0]}: over NFS, root inside could read every home"
+            )
+        return cls(host=match[1].lower(), first_port=first, last_port=last)
+
+
+class WallsOrder(Message):
+    machines: tuple[IPvAnyAddress, ...] = ()
+    openings: tuple[Opening, ...] = ()
+    closed: tuple[str, ...] = ()
+    """Further networks."""
+    nfs_ports: tuple[int, ...] = ()
+    """Beside the usual ones."""
+    portal_url: str | None = None
+    """None where people use loopback. Environments then go the agent's own way."""
+    gateway_host: str | None = None
+    gateway_port: int = 2222

@@ -1,0 +1,41 @@
+"""What the kernel has counted for a group of processes, on cgroup v1 and v2."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+_TOP = Path("/sys/fs/cgroup")
+
+
+@dataclass(frozen=True)
+class Counts:
+    cpu_seconds: float
+    memory_bytes: int
+    """Without the cache of files, which the kernel takes back when it is needed."""
+    killed_for_memory: int
+
+
+def counts_of(pid: int) -> Counts:
+    """Raises OSError once the process has ended."""
+    rows = [line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines()]
+    folders = {
+        controller: _TOP / controller / path.lstrip("/")
+        for _, controllers, path in rows
+        for controller in controllers.split(",")
+    }
+    if "memory" not in folders:
+        folder, memory = folders[""], _pairs(folders[""] / "memory.stat")
+        return Counts(
+            _pairs(folder / "cpu.stat")["usage_usec"] / 1e6,
+            memory["anon"] + memory["shmem"],
+            _pairs(folder / "memory.events")["oom_kill"],
+        )
+    memory = _pairs(folders["memory"] / "memory.stat")
+    return Counts(
+        int((folders["cpuacct"] / "cpuacct.usage").read_text()) / 1e9,
+        memory["total_rss"] + memory["total_shmem"],
+        _pairs(folders["memory"] / "memory.oom_control")["oom_kill"],
+    )
+
+
+def _pairs(file: Path) -> dict[str, int]:
+    return {name: int(value) for name, value in map(str.split, file.read_text().splitlines())}

@@ -1,0 +1,1 @@
+"""Programs that enter a container's mount namespace. See `backend.provisioners.mounting`."""

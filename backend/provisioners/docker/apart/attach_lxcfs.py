@@ -1,0 +1,25 @@
+"""Lays lxcfs's files over the kernel's, so that `free` and `top` show the environment's size."""
+
+from contextlib import suppress
+
+from backend.provisioners.mounting import kernel
+
+_FILES = (
+    *("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/swaps", "/proc/uptime"),
+    "/sys/devices/system/cpu/online",
+)
+
+
+def main(pid: int, lxcfs: str | None) -> None:
+    """Those of an earlier lxcfs go, since reading them fails."""
+    namespace, trees = kernel.namespace_of(pid), {}
+    earlier = [mount.path for mount in kernel.mounts(pid) if mount.kind == "fuse.lxcfs"]
+    for file in _FILES if lxcfs else ():
+        with suppress(FileNotFoundError):
+            trees[file] = kernel.detached_copy(kernel.place(f"{lxcfs}{file}"), kernel.READ_ONLY)
+    kernel.enter(namespace)
+    for file in earlier:
+        kernel.unmount(file)
+    for file, tree in trees.items():
+        with suppress(FileNotFoundError):
+            kernel.attach(tree, kernel.place(file))

@@ -1,0 +1,62 @@
+"""Writes a running container's own files as a tar file: its image and its changes, and no mount."""
+
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+from backend.provisioners.mounting import kernel
+from backend.provisioners.mounting.sources import Unusable
+
+# The logs are indexed by UID, so with a large one they are mostly holes, of hundreds of gigabytes.
+_LEFT_OUT = (
+    *("./scratch", "./tmp/*", "./var/tmp/*", "./var/lib/labyard/vscode-server", "./.labyard"),
+    *("./var/log/lastlog", "./var/log/faillog", "./var/log/tallylog"),
+)
+_FILES_CHANGED = 1
+
+
+def main(pid: int, file: str, largest: int) -> tuple[str, int]:
+    """Return its SHA-256 and its size."""
+    target = Path(file)
+    draft = target.with_suffix(".unfinished")
+    ours, theirs = kernel.namespace_of("self"), kernel.namespace_of(pid)
+    output = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+    try:
+        kernel.enter(theirs)
+        # The owner may swap a folder for a link while tar reads. It must not lead to the machine.
+        tree = kernel.detached_copy(kernel.place("/"), kernel.READ_ONLY | kernel.NO_SYMLINKS)
+        kernel.enter(ours)
+        kernel.own_namespace()
+        kernel.attach(tree, kernel.place("/sys/fs"))
+        written = _write("/sys/fs", output, largest)
+        kernel.enter(ours)
+        draft.rename(target)
+    except BaseException:
+        kernel.enter(ours)
+        draft.unlink(missing_ok=True)
+        raise
+    return written
+
+
+def _write(root: str, output: int, largest: int) -> tuple[str, int]:
+    command = ["tar", "--create", "--sparse", "--numeric-owner", "--xattrs", "--anchored"]
+    command += ["--xattrs-include=security.capability", "--warning=none", "--ignore-failed-read"]
+    command += [*(f"--exclude={path}" for path in _LEFT_OUT), "."]
+    digest, size = hashlib.sha256(), 0
+    with (
+        subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE) as tar,
+        open(output, "wb") as file,
+    ):
+        assert tar.stdout
+        while block := tar.stdout.read(1 << 20):
+            if (size := size + len(block)) > largest:
+                tar.kill()
+                raise Unusable("it is larger than the largest image that this machine takes")
+            digest.update(block)
+            file.write(block)
+        file.flush()
+        os.fsync(output)
+    if tar.returncode not in (0, _FILES_CHANGED):
+        raise Unusable("tar failed")
+    return digest.hexdigest(), size

@@ -1,0 +1,41 @@
+"""How a container is given its GPUs, and no others."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from docker.types import DeviceRequest
+
+from backend.provisioners.docker.apart.handover import DRIVER
+
+DEVICES = Path("/dev")
+
+_FOR_ALL_CARDS = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools")
+
+
+def for_docker(uuids: Sequence[str], minors: Mapping[str, int]) -> dict[str, Any]:
+    # A request with no ids would mean all cards.
+    if not uuids:
+        return {}
+    request = DeviceRequest(
+        driver="nvidia",
+        device_ids=list(uuids),
+        capabilities=[["gpu", "compute", "utility", "video"]],
+    )
+    # NVIDIA's hook opens these behind systemd's back, and a daemon-reload shuts them again, unless
+    # Docker has been told of them too.
+    names = [*_FOR_ALL_CARDS, *(f"nvidia{minors[uuid]}" for uuid in uuids if uuid in minors)]
+    present = [name for name in dict.fromkeys(names) if (DEVICES / name).exists()]
+    return {
+        "device_requests": [request],
+        "devices": [f"{DEVICES / name}:/dev/{name}:rw" for name in present],
+    }
+
+
+def variables(uuids: Sequence[str], of_image: Mapping[str, str]) -> dict[str, str]:
+    given = {"NVIDIA_VISIBLE_DEVICES": ",".join(uuids) or "void"}
+    for name, folder in (("PATH", f"{DRIVER}/bin"), ("LD_LIBRARY_PATH", f"{DRIVER}/lib64")):
+        folders = [one for one in of_image.get(name, "").split(":") if one]
+        if uuids and folder not in folders:
+            given[name] = ":".join([*folders, folder])
+    return given

@@ -1,0 +1,54 @@
+"""Makes an image of a running container, in the shared folder or in a registry."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import docker
+from docker.errors import APIError
+
+from backend.protocol.images import Origin, Saved, SaveOrder
+from backend.provisioners.docker.apart import export
+from backend.provisioners.interface import ProvisionError
+from backend.provisioners.programs import run_apart
+
+_SECONDS = 6 * 3600
+
+
+def save(
+    api: docker.APIClient,
+    pid: int,
+    order: SaveOrder,
+    variables: list[str],
+    own_folder: Path,
+    largest: int,
+) -> Saved:
+    def write(file: Path) -> tuple[str, int]:
+        try:
+            digest, size = run_apart(export, _SECONDS, pid=pid, file=file, largest=largest)
+        except ProvisionError as error:
+            raise ProvisionError(f"It could not be written to {file.parent}: {error}.") from None
+        return digest, size
+
+    if order.repository:
+        with tempfile.TemporaryDirectory(prefix="saving", dir=own_folder) as folder:
+            digest, size = write(file := Path(folder, "image.tar"))
+            where = {"reference": _push(api, file, order.repository)}
+    else:
+        digest, size = write(file := Path(order.folder or "", f"{order.id}.tar"))
+        where = {"file": str(file)}
+    origin = Origin(**where, digest=digest, variables=tuple(variables))
+    return Saved(id=order.id, origin=origin, size_bytes=size)
+
+
+def _push(api: docker.APIClient, file: Path, repository: str) -> str:
+    """Return its name there, which holds its digest."""
+    api.import_image(src=str(file), repository=repository, tag="saved", stream_src=True)
+    try:
+        for event in api.push(repository, "saved", stream=True, decode=True):
+            if "error" in event:
+                raise ProvisionError(f"The registry did not take it: {event['error']}")
+        return str(api.inspect_image(f"{repository}:saved")["RepoDigests"][0])
+    finally:
+        with suppress(APIError):
+            api.remove_image(f"{repository}:saved")

@@ -1,0 +1,24 @@
+"""The variables that shells and commands get inside."""
+
+from collections.abc import Mapping
+
+from backend.protocol.messages import StartOrder
+from backend.provisioners.docker import cards
+
+_USUAL = {"LANG": "C.UTF-8", "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+# These libraries count the machine's cores, and not those that they may use.
+_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_MAX_THREADS")
+# An image sets them for its own account.
+_THE_OWNERS = ("HOME", "USER", "LOGNAME", "SHELL", "HOSTNAME", "TERM")
+
+
+def for_start(
+    order: StartOrder, cores: int, of_image: Mapping[str, str], of_lab: Mapping[str, str]
+) -> dict[str, str]:
+    given = {**_USUAL, **dict.fromkeys(_THREADS, str(cores)), **of_image}
+    given |= {**of_lab, **cards.variables(order.cards, given), "LABYARD_ENVIRONMENT": order.name}
+    return {
+        name: value
+        for name, value in given.items()
+        if name.isidentifier() and name.isascii() and name not in _THE_OWNERS
+    }

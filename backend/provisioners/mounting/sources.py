@@ -1,0 +1,85 @@
+"""Opens a dataset's source or a home. The descriptor is checked, so no link can move after."""
+
+import errno
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from backend.protocol import locations
+from backend.provisioners.mounting import kernel
+
+# The last is what Kerberized NFS says to someone without a ticket.
+DENIED = (errno.EACCES, errno.EPERM, errno.EKEYEXPIRED)
+
+
+class Unusable(Exception):
+    """Its text is the reason, as the end of a sentence."""
+
+
+@dataclass(frozen=True)
+class Account:
+    uid: int
+    gid: int
+    gids: Sequence[int]
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """Under root squash, only a person can pass through their own folders."""
+        os.setgroups(self.gids)
+        kernel.act_on_files_as(self.uid, self.gid)
+        try:
+            yield
+        finally:
+            kernel.act_on_files_as(0, 0)
+            os.setgroups([])
+
+
+def open_source(
+    location: str, options: Sequence[str], roots: Sequence[str], account: Account | None
+) -> int:
+    server, path = locations.parts(location)
+    if not locations.is_within(location, roots):
+        raise Unusable("it is not in the roots that datasets may come from")
+    if server:
+        folder = _mount_export(location, options)
+        reached = f"{server}:/{kernel.mount_of(folder).source.partition(':/')[2]}"
+    else:
+        folder = open_folder(str(path), account)
+        reached = str(Path(f"/proc/self/fd/{folder}").readlink())
+        # A root may itself be a link. Others are left alone, since one of them may hang.
+        roots = [
+            *roots,
+            *(os.path.realpath(r) for r in roots if locations.is_within(location, [r])),
+        ]
+    if not locations.is_within(reached, roots):
+        raise Unusable("it leads out of the roots that datasets may come from")
+    return folder
+
+
+def open_folder(path: str, account: Account | None) -> int:
+    # Asking for a folder is what makes autofs mount it.
+    try:
+        return kernel.place(path, os.O_DIRECTORY)
+    except OSError as error:
+        if account is None or error.errno not in DENIED:
+            raise
+    with account.acting():
+        return kernel.place(path, os.O_DIRECTORY)
+
+
+def _mount_export(location: str, options: Sequence[str]) -> int:
+    kernel.own_namespace()
+    # Any folder will do in a namespace of our own, and every machine has this one.
+    point = "/sys/fs"
+    given = ",".join(["nosuid", "nodev", "retry=0", *options])
+    try:
+        command = ["mount.nfs", location, point, "-n", "-o", given]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except FileNotFoundError:
+        raise Unusable("the machine has no NFS client. Install nfs-common") from None
+    if done.returncode:
+        raise Unusable(done.stderr.strip().rpartition("\n")[2])
+    return kernel.place(point)

@@ -1,0 +1,1 @@
+"""Keeps environments from NFS, from machines, and from each other."""

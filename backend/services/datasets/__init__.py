@@ -1,0 +1,1 @@
+"""Named shared folders, with who may read and who may write."""

@@ -1,0 +1,1 @@
+"""The catalogue, and the images that people save."""

@@ -1,0 +1,47 @@
+"""A machine's part in saved images: its orders, and its reports."""
+
+from sqlmodel import Session, col, select
+
+from backend.protocol.images import Removal, SaveOrder
+from backend.protocol.messages import Report
+from backend.services import topics
+from backend.store.changes import announce
+from backend.store.tables import Image, ImageState, Machine
+
+
+def orders_for(session: Session, machine_id: str) -> tuple[list[SaveOrder], list[Removal]]:
+    images = _under_way(session, machine_id)
+    return (
+        [
+            SaveOrder.model_validate(i, from_attributes=True)
+            for i in images
+            if i.state is ImageState.SAVING
+        ],
+        [Removal(id=i.id, folder=i.folder) for i in images if i.state is ImageState.REMOVING],
+    )
+
+
+def record(session: Session, machine: Machine, report: Report) -> None:
+    if not report.saved and not report.removed_images:
+        return
+    results = {saved.id: saved for saved in report.saved}
+    for image in _under_way(session, machine.id):
+        if image.state is ImageState.REMOVING and image.id in report.removed_images:
+            session.delete(image)
+        elif image.state is ImageState.SAVING and (saved := results.get(image.id)):
+            image.state = ImageState.READY if saved.origin else ImageState.FAILED
+            image.origin, image.size_bytes, image.detail = (
+                saved.origin,
+                saved.size_bytes,
+                saved.problem,
+            )
+        else:
+            continue
+        announce(session, topics.orders(machine.id), topics.environments(image.owner_id or ""))
+
+
+def _under_way(session: Session, machine_id: str) -> list[Image]:
+    states = col(Image.state).in_([ImageState.SAVING, ImageState.REMOVING])
+    return list(
+        session.exec(select(Image).where(Image.machine_id == machine_id, states).order_by(Image.id))
+    )

@@ -1,0 +1,63 @@
+"""What environments get, and what they may reach."""
+
+import ipaddress
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from backend.protocol import amounts, locations
+from backend.protocol.mounts import HomeRule
+from backend.protocol.names import ImageName
+from backend.protocol.quantities import GIB, quoted
+from backend.protocol.walls import Opening
+from backend.settings.values import Section, Several, Text
+
+
+def _roots(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(locations.root, texts))
+
+
+def _openings(texts: tuple[str, ...]) -> tuple[str, ...]:
+    for text in texts:
+        Opening.parse(text)
+    return texts
+
+
+def _ipv4_networks(texts: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        return tuple(str(ipaddress.IPv4Network(text)) for text in texts)
+    except ValueError as error:
+        raise ValueError(f"must hold IPv4 networks such as 10.0.0.0/8: {error}") from None
+
+
+def _whole_path(text: str) -> str:
+    if not text.startswith("/"):
+        raise ValueError(f"must be a path that begins with /, not {quoted(text)}")
+    return text
+
+
+class EnvironmentSettings(Section):
+    default_cpus: amounts.CpuMillis = 1000
+    default_memory: amounts.Memory = GIB
+    default_disk: amounts.DiskSize = 10 * GIB
+    default_duration: amounts.Duration = timedelta(days=1)
+    root: bool = True
+    home: HomeRule = "found"
+
+
+class DatasetSettings(Section):
+    roots: Annotated[Several, AfterValidator(_roots)] = ()
+
+
+class WallSettings(Section):
+    open: Annotated[Several, AfterValidator(_openings)] = ()
+    closed: Annotated[Several, AfterValidator(_ipv4_networks)] = ()
+
+
+class ImageSettings(Section):
+    others: bool = True
+    """Whether members may name images beyond the catalogue and their own."""
+    folder: Annotated[Text, AfterValidator(_whole_path)] | None = None
+    registry: ImageName | None = None
+    most_saved: int = Field(default=10, ge=0)

@@ -1,0 +1,38 @@
+"""What all tables share, and the two that belong to no noun."""
+
+from sqlalchemy import Index, MetaData, text
+from sqlmodel import Field, SQLModel
+
+from backend.store.columns import big
+
+
+class Table(SQLModel):
+    # SQLite can only alter a constraint that has a name.
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+
+
+def index_until(name: str, ended: str, *columns: str, unique: bool = False) -> Index:
+    """An index of the present, which does not grow with the history kept beside it."""
+    present = text(f"{ended} IS NULL")
+    return Index(name, *columns, unique=unique, sqlite_where=present, postgresql_where=present)
+
+
+class Fact(Table, table=True):
+    """Single values, such as the lab's id."""
+
+    name: str = Field(primary_key=True)
+    value: str
+
+
+class Topic(Table, table=True):
+    """When something last changed that someone may be waiting on."""
+
+    name: str = Field(primary_key=True)
+    revision: int = big(index=True)

@@ -1,0 +1,100 @@
+"""Environments, and the room that they hold."""
+
+from datetime import datetime
+
+from sqlalchemy import UniqueConstraint
+from sqlmodel import Field
+
+from backend.protocol.messages import (
+    Endpoint,
+    Observed,
+    Owner,
+    Wanted,
+)
+from backend.protocol.spec import Spec
+from backend.protocol.usage import Inside
+from backend.store.columns import big, document, id_of, own_id, texts, word
+from backend.store.tables.base import Table, index_until
+
+
+class Environment(Table, table=True):
+    __table_args__ = (
+        index_until("uq_environment_name", "deleted_at", "owner_id", "name", unique=True),
+    )
+
+    id: str = own_id()
+    owner_id: str = id_of("person")
+    name: str
+    spec: Spec = document(Spec)
+    duration_seconds: int | None = big(default=None)
+    host_key: str = Field(repr=False)
+    start_id: str
+    """Its latest start, which names its disk, lease and machine."""
+    created_at: datetime
+    delete_asked_at: datetime | None = None
+    deleted_at: datetime | None = None
+
+
+class Share(Table, table=True):
+    """Lets a colleague into an environment."""
+
+    __table_args__ = (UniqueConstraint("environment_id", "person_id"),)
+
+    id: str = own_id()
+    environment_id: str = id_of("environment")
+    person_id: str = id_of("person")
+    until: datetime
+
+
+class Disk(Table, table=True):
+    """One copy of an environment's files. It takes room until its deletion is confirmed."""
+
+    __table_args__ = (index_until("ix_disk_present", "deleted_at", "machine_id"),)
+
+    id: str = own_id()
+    environment_id: str = id_of("environment")
+    machine_id: str = id_of("machine")
+    size_bytes: int = big()
+    created_at: datetime
+    delete_asked_at: datetime | None = None
+    # Observed.
+    made_at: datetime | None = None
+    deleted_at: datetime | None = None
+
+
+class Lease(Table, table=True):
+    __table_args__ = (index_until("ix_lease_present", "released_at", "machine_id"),)
+
+    id: str = own_id()
+    machine_id: str = id_of("machine")
+    person_id: str = id_of("person")
+    cpu_millis: int = big()
+    memory_bytes: int = big()
+    cards: list[str] = texts()
+    starts_at: datetime
+    guaranteed_until: datetime
+    released_at: datetime | None = None
+
+
+class Start(Table, table=True):
+    """One run of an environment, from the order to start it until the report that it has ended."""
+
+    __table_args__ = (index_until("ix_start_present", "ended_at", "machine_id"),)
+
+    id: str = own_id()
+    environment_id: str = id_of("environment")
+    machine_id: str = id_of("machine")
+    lease_id: str = id_of("lease")
+    disk_id: str = id_of("disk")
+    owner: Owner = document(Owner)
+    """Their account in this run. What the directory changes counts from the next."""
+    placement: str
+    wanted: Wanted = word(Wanted, default=Wanted.RUNNING)
+    created_at: datetime
+    # Observed.
+    observed: Observed = word(Observed, default=Observed.UNKNOWN)
+    detail: str = ""
+    endpoint: Endpoint | None = document(Endpoint, nullable=True, default=None)
+    inside: Inside | None = document(Inside, nullable=True, default=None)
+    ran_at: datetime | None = None
+    ended_at: datetime | None = None

@@ -1,0 +1,38 @@
+"""Machines, and how they join."""
+
+from datetime import datetime
+
+from sqlmodel import Field
+
+from backend.protocol.messages import (
+    Condition,
+    Inventory,
+    Surroundings,
+)
+from backend.store.columns import big, document, own_id, word
+from backend.store.tables.base import Table
+
+
+class Enrolment(Table, table=True):
+    """A one-time token that an agent trades for the credential of the machine with this name."""
+
+    machine_name: str = Field(primary_key=True)
+    digest: str = Field(unique=True)
+    expires_at: datetime
+
+
+class Machine(Table, table=True):
+    id: str = own_id()
+    name: str = Field(unique=True)
+    credential_digest: str = Field(unique=True)
+    created_at: datetime
+    # Observed: only its agent changes what follows.
+    inventory: Inventory | None = document(Inventory, nullable=True, default=None)
+    condition: Condition = word(Condition, default=Condition.PREPARING)
+    detail: str = ""
+    free_disk_bytes: int = big(default=0)
+    surroundings: Surroundings | None = document(Surroundings, nullable=True, default=None)
+    """Its cards include those that it had before, marked as missing."""
+    seen_at: datetime | None = None
+    epoch: int = big(default=0)
+    sequence: int = big(default=0)
