@@ -1,5 +1,6 @@
 import tempfile
 
+import pytest
 from hypothesis import configuration, settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -11,3 +12,14 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory()
     config.add_cleanup(folder.cleanup)
     configuration.set_hypothesis_home_dir(folder.name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test lab takes long to start, so only two of the workers start one."""
+    on_lab = sorted({item.path for item in items if item.path.parent.name == "on_lab"})
+    for item in items:
+        if item.path in on_lab:
+            item.add_marker(pytest.mark.xdist_group(f"lab{on_lab.index(item.path) % 2}"))
+        elif item.path.parent.name in ("installed", "slow"):
+            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))

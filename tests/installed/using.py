@@ -45,6 +45,9 @@ class Admin:
         self.labyard("keys", "add", f"{self._key}.pub")
         self.labyard("create", "first", "--disk", "1G")
         assert self.inside("whoami; hostname").split() == ["admin", "first"]
+        # From inside, the portal and the gateway answer although they listen on loopback alone.
+        assert "ok" in self.inside("curl -sS $LABYARD_URL/healthz")
+        assert self.inside("head -c4 </dev/tcp/$LABYARD_SSH_HOST/$LABYARD_SSH_PORT") == "SSH-"
         assert (
             "admin+first@127.0.0.1"
             in self._host.run(sys.executable, "-c", _BROWSE, self._link).stdout

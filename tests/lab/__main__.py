@@ -24,7 +24,8 @@ try:
         lab = Lab(ground, sizes, arguments.port, arguments.ssh_port)
         lab.office.add_person("ada")
         print(
-            f"\nThe test lab is ready: {', '.join(sizes)}. They reach nothing outside the lab.\n\n"
+            f"\nThe test lab is ready: {', '.join(sizes)}. They reach nothing outside the lab.\n"
+            f"The GPUs of large are stand-ins. Datasets may come from {lab.hub.shared}.\n\n"
             f"  Sign in as admin:\n    {lab.sign_in_link}\n\n"
             "  Or, in another terminal:\n"
             f"    export LABYARD_URL={lab.hub.url}\n"

@@ -4,12 +4,14 @@ import fcntl
 import json
 import os
 import socket
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import docker
 
 from backend.provisioners.docker import default_image
+from tests.lab.cards import STAND_INS
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -37,6 +39,7 @@ class Dockerd:
     def __init__(self, host, **settings):
         self._host = host
         settings |= {
+            "insecure-registries": ["192.0.2.0/24"],
             "exec-opts": ["native.cgroupdriver=cgroupfs"],
             "cgroup-parent": f"/{host.ground.folder.name}/{host.name}",
         }
@@ -46,7 +49,8 @@ class Dockerd:
             default_image.import_archive(api, default_image_archive())
 
     def start(self):
-        self.process = self._host.spawn("dockerd", "dockerd")
+        path = f"{STAND_INS}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+        self.process = self._host.spawn("dockerd", "dockerd", PATH=path)
         self.process.until(self._answers)
 
     @property

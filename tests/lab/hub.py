@@ -2,6 +2,7 @@
 
 import socket
 import sys
+from contextlib import contextmanager
 
 import httpx
 import tomli_w
@@ -27,12 +28,19 @@ class Hub:
         self.ssh_port = self.relay_to("127.0.0.1", 2222, ssh_port)
         self.office = Office(self, 2)
         self.data.mkdir()
-        settings = {
+        # Every machine has these.
+        self.shared, images = ground.folder / "shared", ground.folder / "images"
+        for folder in (self.shared, images):
+            folder.mkdir()
+        self._settings = self.office.settings | {
             "portal": {"listen": "0.0.0.0", "public_url": self.url, "offline_after": "15s"},
             "gateway": {"listen": "0.0.0.0", "public_port": self.ssh_port},
             "environments": {"default_memory": "256M", "default_disk": "1G"},
+            "datasets": {"roots": [str(self.shared), self.names()[f"{_NETWORK}.3"]]},
+            "images": {"folder": str(images)},
+            "walls": {"open": [f"{_NETWORK}.12:5432"]},
         }
-        (self.data / "labyard.toml").write_text(tomli_w.dumps(settings | self.office.settings))
+        self._write_settings()
         self._variables = self.office.kdc.variables
         self.start_portal()
         self.start_gateway()
@@ -53,9 +61,23 @@ class Hub:
         self._bring_up(host, "eth0", number)
         return f"{_NETWORK}.{number}"
 
+    def names(self):
+        """Of every address. Kerberos knows servers by name, and the lab has no DNS."""
+        return {f"{_NETWORK}.{number}": f"host{number}.lab.test" for number in range(1, 255)}
+
     def start_portal(self):
         self.portal = self.host.spawn("portal", *self._server("portal"), **self._variables)
         self.portal.until(self._portal_answers)
+
+    @contextmanager
+    def with_settings(self, **sections):
+        """For the portal. They are added to the usual ones."""
+        before = self._settings
+        self._restart_portal({name: keys | sections.get(name, {}) for name, keys in before.items()})
+        try:
+            yield
+        finally:
+            self._restart_portal(before)
 
     def start_gateway(self):
         self.gateway = self.host.spawn("gateway", *self._server("gateway"), **self._variables)
@@ -63,6 +85,15 @@ class Hub:
 
     def operator(self, *arguments):
         return self.host.run(*self._server(*arguments), **self._variables).stdout.strip()
+
+    def _restart_portal(self, settings):
+        self._settings = settings
+        self._write_settings()
+        self.portal.end()
+        self.start_portal()
+
+    def _write_settings(self):
+        (self.data / "labyard.toml").write_text(tomli_w.dumps(self._settings))
 
     def _server(self, *arguments):
         return PROGRAMS / "labyard-server", *arguments, f"--data-dir={self.data}"

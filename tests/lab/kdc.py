@@ -32,6 +32,7 @@ _FOR_A_REALM = """
     database_name = {folder}/{realm}
     key_stash_file = {folder}/{realm}.stash
     default_principal_flags = +preauth
+    max_renewable_life = 7d
     supported_enctypes = aes256-cts:normal
 }}
 """
@@ -54,8 +55,7 @@ class Kdc:
             self.admin("addprinc", "-pw", "trust", f"krbtgt/{REALM}@{OTHER_REALM}", realm=realm)
         self.keytab = folder / "keytab"
         for service in ("HTTP/127.0.0.1", "host/127.0.0.1"):
-            self.admin("addprinc", "-randkey", "-requires_preauth", service)
-            self.admin("ktadd", "-k", self.keytab, service)
+            self.add_service(service, self.keytab)
         self.start()
 
     def variables_for(self, address):
@@ -82,9 +82,13 @@ class Kdc:
         realm = principal.partition("@")[2] or REALM
         self.admin("addprinc", "-pw", password, principal, realm=realm)
 
+    def add_service(self, principal, keytab):
+        self.admin("addprinc", "-randkey", "-requires_preauth", principal)
+        self.admin("ktadd", "-k", keytab, principal)
+
     def ticket(self, principal, variables=None):
         """Return the variables of someone who has signed in at a lab computer."""
         cache = tempfile.mkdtemp(dir=self._folder)
         own = {"KRB5CCNAME": f"FILE:{cache}/tickets"}
-        self._host.run("kinit", principal, stdin=PASSWORD, **self.variables | own)
+        self._host.run("kinit", "-f", "-r", "7d", principal, stdin=PASSWORD, **self.variables | own)
         return (variables or self.variables) | own

@@ -3,15 +3,21 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from labyard import Client
+from tests.lab.cards import card
 from tests.lab.dockerd import default_image_archive
 from tests.lab.hosts import Host
 from tests.lab.hub import Hub
 from tests.lab.machine import Machine
 from tests.lab.members import run
+from tests.lab.nfs import Nfs
 from tests.lab.waiting import until
 
 # What each offers. They share this machine's real cores and memory, so their cpusets overlap.
-SIZES = {"small": (2, "2G"), "medium": (4, "8G"), "large": (8, "12G")}
+SIZES = {
+    "small": (2, "2G"),
+    "medium": (4, "8G"),
+    "large": (8, "12G", card("GPU-a"), card("GPU-b", 12288)),
+}
 
 
 class Lab:
@@ -20,6 +26,7 @@ class Lab:
         self.ground = ground
         self.hub = Hub(ground, port, ssh_port)
         self.office = self.hub.office
+        self.files = Nfs(self.hub, 3)
         self.sign_in_link = self.hub.operator("add-admin", "admin")
         self.admin_token = self.hub.operator("token", "admin")
         self.admin = Client(self.hub.url, self.admin_token)

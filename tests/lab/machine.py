@@ -1,32 +1,51 @@
 """One machine of the lab: a host on the lab's network, with its own dockerd and agent."""
 
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+import tomli_w
+
+from tests.lab.cards import Cards
 from tests.lab.dockerd import Dockerd
 
 PROGRAMS = Path(sys.executable).parent
 
 
 class Machine:
-    def __init__(self, hub, host, number, cpus, memory):
+    def __init__(self, hub, host, number, cpus, memory, *cards):
         self.name = host.name
         self.host = host
         self.state_folder = host.folder / "agent"
         self._hub = hub
         self._number = number
         self._config = host.folder / "labyard.toml"
-        self._config.write_text(
-            f'[machine]\ncpus = {cpus}\nmemory = "{memory}"\npids = 300\nstop_grace = "3s"\n'
-        )
-        hub.plug_in(host, number)
+        self._settings = {"cpus": cpus, "memory": memory, "pids": 300, "stop_grace": "3s"}
+        self._settings |= {"mount_timeout": "5s", "tickets_folder": "/run"}
+        self.cards = Cards(host.folder, *cards)
+        self.address = hub.plug_in(host, number)
         self.dockerd = Dockerd(host, **{"live-restore": True})
 
     def enrol(self, token):
         self.host.run(*self._agent("enrol"), f"--portal={self._hub.inner_url}", f"--token={token}")
 
-    def start_agent(self):
-        self.agent = self.host.spawn("agent", *self._agent("run"), f"--config={self._config}")
+    def start_agent(self, **settings):
+        self._config.write_text(tomli_w.dumps({"machine": self._settings | settings}))
+        variables = self._hub.office.kdc.variables | (
+            self.cards.variables if self.cards.usual else {}
+        )
+        command = [*self._agent("run"), f"--config={self._config}"]
+        self.agent = self.host.spawn("agent", *command, **variables)
+
+    @contextmanager
+    def with_settings(self, **settings):
+        self.agent.end()
+        self.start_agent(**settings)
+        try:
+            yield
+        finally:
+            self.agent.end()
+            self.start_agent()
 
     def power_on(self):
         self.host.power_on()

@@ -20,10 +20,16 @@ class Member:
             self.uid = lab.office.add_person(name, key=self.public_key, **account)
         else:
             self.uid = lab.admin.add_person(name, PASSWORD, **account).uid
-        self.token = lab.admin.new_token(name, PASSWORD)
-        self.client = Client(lab.hub.url, self.token)
-        self.client.add_ssh_key(self.public_key)
+        self._lab, self.client = lab, None
+        self.sign_in()
         self.ssh_options = [*lab.ssh_options, "-i", str(self.key)]
+
+    def sign_in(self):
+        if self.client:
+            self.client.close()
+        self.token = self._lab.admin.new_token(self.name, PASSWORD)
+        self.client = Client(self._lab.hub.url, self.token)
+        self.client.add_ssh_key(self.public_key)
 
     def create(self, name, **spec):
         return self.settle(self.client.create(name, **spec))
@@ -37,6 +43,16 @@ class Member:
             return environment if environment.state == state else None
 
         return until(look, what=lambda: f"{state}, and it is {self.client.environment(name)}")
+
+    def until_notice(self, name, words):
+        def look():
+            return [text for text in self.client.environment(name).notices if words in text]
+
+        return until(look, what=lambda: self.client.environment(name).raw)[0]
+
+    def restart(self, name):
+        self.settle(self.client.stop(name))
+        return self.settle(self.client.start(name))
 
     def ssh_line(self, name, *flags):
         user = f"{self.name}+{name}" if name else self.name
@@ -74,6 +90,9 @@ class Shell(subprocess.Popen):
     def answers(self):
         print("echo $((6 * 7))x", file=self.stdin, flush=True)
         return any("42x" in line for line in self.stdout)
+
+    def until_told(self, words):
+        assert any(words in line for line in self.stdout)
 
     def last_words(self):
         assert self.wait(timeout=20) == 255

@@ -25,7 +25,7 @@ class Office:
                 **{"bind_dn": READERS["reader"], "bind_password": SECRET},
                 **{"admin_groups": ["admins"], "sync_every": "2s"},
             },
-            "kerberos": {"realm": REALM, "keytab": str(self.kdc.keytab)},
+            "kerberos": {"realm": REALM, "keytab": str(self.kdc.keytab), "hold_tickets": True},
         }
 
     def add_person(self, name, **entry):

@@ -25,6 +25,8 @@ def lab(running_lab):
     lab.until_online()
     free = lab.free()
     yield lab
+    for dataset in lab.admin.datasets():
+        lab.admin.remove_dataset(dataset.name)
     for environment in lab.admin.environments(everyone=True):
         lab.admin.delete(environment.name, owner=environment.owner)
     until(
@@ -63,3 +65,11 @@ def ada(new_member):
 @pytest.fixture
 def bob(new_member):
     return new_member("bob")
+
+
+@pytest.fixture
+def shared(lab):
+    """A new folder that every machine has, and that datasets may come from."""
+    folder = lab.hub.shared / str(next(_numbers))
+    folder.mkdir()
+    return folder

@@ -64,7 +64,8 @@ def test_a_disk_outlives_the_removal_of_its_container_and_network(lab, ada):
     with closing(machine.dockerd.api()) as api:
         api.remove_container(machine.dockerd.containers()[0], force=True)
         assert ada.until_state("pruned", "stopped").detail
-        assert api.prune_networks()["NetworksDeleted"] == ["labyard"]
+        [pruned] = api.prune_networks()["NetworksDeleted"]
+        assert pruned.startswith("labyard")
         api.remove_image("labyard-empty:1")
     ada.settle(ada.client.start("pruned"))
     assert ada.output("pruned", "cat notes") == "thesis"

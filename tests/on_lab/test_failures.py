@@ -56,7 +56,8 @@ from backend.provisioners.docker.container import Host
 from backend.provisioners.docker.provisioner import DockerProvisioner
 
 folder = Path(sys.argv[1])
-provisioner = DockerProvisioner(folder, Host(membership.load(folder).machine_id, None, 0, 0), "")
+machine_id = membership.load(folder).machine_id
+provisioner = DockerProvisioner(folder, Host(machine_id, None, None, {}), None)
 
 def look():
     [instance] = provisioner.instances()

@@ -66,10 +66,10 @@ def portal(tmp_path_factory, directory):
     """Starts a portal on the directory, with these further keys in [ldap]."""
     stages = []
 
-    def start(kerberos=None, folder=None, **keys):
+    def start(kerberos=None, folder=None, sections=None, **keys):
         keys = {"url": directory.slapd.url, "base_dn": BASE, "sync_every": "1h"} | keys
         folder = folder or tmp_path_factory.mktemp("lab")
-        stages.append(Stage(folder, ldap=keys, kerberos=kerberos))
+        stages.append(Stage(folder, ldap=keys, kerberos=kerberos, **sections or {}))
         return stages[-1]
 
     yield start

@@ -46,6 +46,16 @@ RULES = {
     "POST /api/v1/environments/{name}/shares": (OWNER, SHARE),
     "DELETE /api/v1/environments/{name}/shares/{colleague}": (VIEWERS, None),
     "POST /api/v1/environments/{name}/hand-over": (ADMIN, {"person": "bob"}),
+    "POST /api/v1/environments/{name}/save": (OWNER, {"name": "new"}),
+    "GET /api/v1/datasets": (PEOPLE, None),
+    "POST /api/v1/datasets": (ADMIN, {"name": "new", "source": "/data/new"}),
+    "GET /api/v1/datasets/{dataset}": (VIEWERS, None),
+    "PATCH /api/v1/datasets/{dataset}": (ADMIN | {"manager"}, {"description": "new"}),
+    "DELETE /api/v1/datasets/{dataset}": (ADMIN, None),
+    "GET /api/v1/images": (PEOPLE, None),
+    "POST /api/v1/images": (ADMIN, {"name": "new", "reference": "ubuntu:24.04"}),
+    "GET /api/v1/images/{image}": (OWNER, None),
+    "DELETE /api/v1/images/{image}": (OWNER, None),
     "GET /api/v1/machines": (PEOPLE, None),
     "POST /api/v1/enrolments": (ADMIN, {"machine": "new"}),
     "GET /api/v1/people": (ADMIN, None),
@@ -75,6 +85,10 @@ RULES = {
     "GET /environments/{name}/shares": (OWNER, None),
     "POST /environments/{name}/shares": (OWNER, SHARE),
     "POST /environments/{name}/shares/{colleague}/end": (VIEWERS, None),
+    "GET /environments/{name}/save": (OWNER, None),
+    "POST /environments/{name}/save": (OWNER, {"name": "new"}),
+    "GET /library": (PEOPLE, None),
+    "POST /images/{image}/remove": (OWNER, None),
     "GET /keys": (PEOPLE, None),
     "POST /keys": (PEOPLE, {"key": KEY}),
     "POST /keys/{key_id}/remove": (OWNER, None),
@@ -88,7 +102,7 @@ NOT_AUDITED = {"POST /api/v1/agent/hello", "POST /api/v1/agent/report"}
 
 
 class Scene:
-    """Ada has an environment, a key and a token. Each holds the word "private"."""
+    """Ada has an environment, a dataset, an image, a key and a token, each called "hushed"."""
 
     def __init__(self, stage):
         self.stage = stage
@@ -103,12 +117,16 @@ class Scene:
         self.browsers = {who: stage.browser(name) for who, name in NAMES.items()}
         self.form_tokens = {who: form_token(one) for who, one in self.browsers.items()}
         stage.admin.post("/people/mallory/block").raise_for_status()
-        ada.post("/environments", json={"name": "private"})
-        self.agent.saw(self.agent.start_of("private"), "running")
+        dataset = {"name": "hushed", "source": "/data/x", "readers": ["ada", "bob"]}
+        stage.admin.post("/datasets?wait=0", json=dataset | {"group": "vision"}).raise_for_status()
+        ada.post("/environments", json={"name": "hushed", "datasets": []})
+        self.agent.saw(self.agent.start_of("hushed"), "running")
+        ada.post("/environments/hushed/save", json={"name": "hushed"}).raise_for_status()
         self.things = {
-            **{"name": "private", "person": "eve", "colleague": "bob"},
-            "key_id": ada.post("/ssh-keys", json={"key": f"{OTHER_KEY} private"}).json()["id"],
-            "token_id": ada.post("/tokens", json={"name": "private"}).json()["id"],
+            **{"dataset": "hushed", "image": "hushed"},
+            **{"name": "hushed", "person": "eve", "colleague": "bob"},
+            "key_id": ada.post("/ssh-keys", json={"key": f"{OTHER_KEY} hushed"}).json()["id"],
+            "token_id": ada.post("/tokens", json={"name": "hushed"}).json()["id"],
         }
 
     def enrolment_token(self):
@@ -120,7 +138,7 @@ class Scene:
         if route.endswith(("/start", "/hand-over")):
             for start in self.agent.orders()["starts"]:
                 self.agent.saw(start, "stopped")
-        ada.post("/environments/private/shares", json=SHARE | {"person": "bob"}).raise_for_status()
+        ada.post("/environments/hushed/shares", json=SHARE | {"person": "bob"}).raise_for_status()
         if route.endswith("/hand-over") and who == "admin":
             self.stage.admin.post("/people/ada/block").raise_for_status()
 
@@ -129,7 +147,9 @@ class Scene:
         method, template = route.split()
         path, body = template.format(**self.things), RULES[route][1]
         body = body(self) if callable(body) else body
-        query = {"owner": "ada", "everyone": "true"} if not path.endswith("/audit") else {}
+        query = (
+            {"owner": "ada", "everyone": "true", "wait": 0} if not path.endswith("/audit") else {}
+        )
         if path.startswith("/api/"):
             http = self.callers[who]
             return http, http.build_request(method, self.stage.url + path, json=body, params=query)
@@ -172,7 +192,8 @@ def scene(directory, portal):
     for name, group in (("ada", "vision"), ("grace", "leads")):
         directory.add_person(name)
         directory.add_group(group, name)
-    return Scene(portal(managers={"vision": ["leads"]}))
+    sections = {"datasets": {"roots": ["/data"]}, "images": {"folder": "/images"}}
+    return Scene(portal(managers={"vision": ["leads"]}, sections=sections))
 
 
 def test_every_route_has_a_rule(stage):
@@ -200,7 +221,7 @@ def test_a_route_lets_in_exactly_those_who_may(scene, route):
         [before] = scene.stage.audit(limit=1)
         let_in, text = send(*request)
         assert let_in, who
-        assert who not in ("nobody", "stranger", "blocked") or "private" not in text
+        assert who not in ("nobody", "stranger", "blocked") or "hushed" not in text
         if not route.startswith("GET") and route not in NOT_AUDITED:
             [entry] = scene.stage.audit(limit=1)
             assert (entry["id"] > before["id"], entry["address"]) == (True, "127.0.0.1"), who

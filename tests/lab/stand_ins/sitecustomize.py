@@ -1,0 +1,60 @@
+"""Stands in for NVIDIA's library, in a Python that has this folder on its path.
+
+The real pynvml stays, with its errors, constants and structures. Only its calls into the library
+are replaced, by ones that answer from the JSON file that STAND_IN_CARDS names.
+"""
+
+import inspect
+import json
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+
+def stand_in(pynvml, machine):
+    def told(value):
+        if value is None:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        if isinstance(value, str) and value.startswith("NVML_ERROR_"):
+            raise pynvml.NVMLError(getattr(pynvml, value))
+        return value
+
+    def running(card, kind):
+        rows = (row for row in card.get("processes", ()) if kind in row["kinds"])
+        return [SimpleNamespace(pid=row["pid"], usedGpuMemory=row["mib"] << 20) for row in rows]
+
+    def instance(card, index):
+        return told([*card["instances"], *["NVML_ERROR_NOT_FOUND"] * 7][index])
+
+    calls = {
+        "nvmlInit": lambda: told(machine.get("init", True)),
+        "nvmlDeviceGetCount": lambda: len(machine["cards"]),
+        "nvmlDeviceGetHandleByIndex": lambda index: told(machine["cards"][index]),
+        "nvmlDeviceGetUUID": lambda card: card["uuid"],
+        "nvmlDeviceGetName": lambda card: told(card["model"]),
+        "nvmlDeviceGetMinorNumber": lambda card: machine["cards"].index(card),
+        "nvmlDeviceGetCudaComputeCapability": lambda card: (8, 6),
+        "nvmlDeviceGetMemoryInfo": lambda card: pynvml.c_nvmlMemory_t(
+            total=card["mib"] << 20, used=sum(one["mib"] for one in card.get("processes", ())) << 20
+        ),
+        "nvmlDeviceGetUtilizationRates": lambda card: pynvml.c_nvmlUtilization_t(
+            gpu=told(card.get("busy"))
+        ),
+        "nvmlDeviceGetComputeRunningProcesses": lambda card: running(card, "C"),
+        "nvmlDeviceGetGraphicsRunningProcesses": lambda card: running(card, "G"),
+        "nvmlDeviceGetTotalEccErrors": lambda card, _kind, _counter: told(card.get("errors")),
+        "nvmlDeviceGetRemappedRows": lambda card: told(None),
+        "nvmlDeviceGetMigMode": lambda card: told([1, 1] if "instances" in card else None),
+        "nvmlDeviceGetMaxMigDeviceCount": lambda card: 7,
+        "nvmlDeviceGetMigDeviceHandleByIndex": instance,
+    }
+    for name, call in calls.items():
+        inspect.signature(getattr(pynvml, name)).bind(*inspect.signature(call).parameters)
+        setattr(pynvml, name, call)
+
+
+if "agent.nvml" in sys.orig_argv:
+    import pynvml
+
+    stand_in(pynvml, json.loads(Path(os.environ["STAND_IN_CARDS"]).read_text()))

@@ -1,0 +1,142 @@
+import io
+import json
+import platform
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from labyard import DidNotStart, Refused
+from tests.lab.waiting import until
+
+MUSL = f"lib/ld-musl-{platform.machine()}.so.1"
+VARIABLES = [
+    "ENV PATH=/opt/tools:/usr/bin:/bin",
+    "ENV ODD=\"a 'b' \\$c\"",
+    "ENV HOME=/root",
+    "USER 5",
+]
+
+
+def import_small_image(machine, name):
+    """Busybox and musl, as Alpine has: no glibc, no sshd, no sudo, not even /etc/passwd."""
+    [kit] = machine.state_folder.glob("kits/*")
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+
+        def add(path, text=b"", **facts):
+            member = tarfile.TarInfo(path).replace(mode=0o755)
+            member.size = len(text)
+            for fact, value in facts.items():
+                setattr(member, fact, value)
+            tar.addfile(member, io.BytesIO(text))
+
+        tar.add(kit / "bin/busybox", "bin/busybox")
+        tar.add(Path("/", MUSL), MUSL)
+        for applet in {path.name for path in (kit / "bin").iterdir()} - {"busybox"}:
+            add(f"bin/{applet}", type=tarfile.SYMTYPE, linkname="busybox")
+        add("opt/tools/tool", b"#!/bin/sh\necho found\n")
+        add("etc/nsswitch.conf", b"passwd: compat\ngroup: compat\nshadow: compat\n")
+        add("etc/profile", b"PATH=/bin\nfor one in /etc/profile.d/*.sh; do . $one; done\n")
+    with closing(machine.dockerd.api()) as api:
+        api.import_image_from_data(archive.getvalue(), *name.split(":"), changes=VARIABLES)
+
+
+def test_an_image_with_only_busybox_and_musl_has_ssh_its_variables_and_root(lab, ada):
+    import_small_image(lab.machines["large"], "small:1")
+    ada.create("x", cpus=8, image="small:1")
+    assert "musl libc" in ada.ssh("x", f"/{MUSL}").stderr
+    asking = 'tool; echo "$ODD"; echo $HOME; id -un'
+    expected = ["found", "a 'b' $c", f"/home/{ada.name}", ada.name]
+    assert ada.output("x", asking).split("\n") == expected
+    assert ada.ssh("x", "sh -l", stdin=asking).stdout.strip().split("\n") == expected
+    assert ada.output("x", "sudo id -u; sudo A=1 sh -c 'echo $A; touch /etc/x'") == "0\n1"
+    ada.output("x", "echo other:x:77:77::/:/bin/sh | sudo tee -a /etc/passwd")
+    assert "only the owner" in ada.ssh("x", "sudo -u other sudo id").stderr
+
+
+def test_a_saved_image_is_private_and_starts_on_another_machine(lab, new_member, bob, shared):
+    ada = new_member("ada", uid=1553201122)
+    (shared / "readme").write_text("a dataset")
+    lab.admin.add_dataset("d", str(shared))
+    first = ada.create("first")
+    ada.output(
+        "first",
+        "echo tool | sudo tee /opt/tool notes /scratch/big && sudo rm /usr/bin/nano && "
+        "sudo truncate -s 450G /var/log/lastlog /opt/sparse && sudo ln -s /etc/shadow /opt/link",
+    )
+    assert "mine is ready" in ada.labyard("images", "save", "first", "Mine").stderr
+    [image] = ada.client.images()
+    assert (image.private, image.size_bytes < 1 << 30) == (True, True)
+    assert bob.client.images() == lab.admin.images() == []
+
+    assert ada.create("second", cpus=4, image="mine", datasets=[]).machine != first.machine
+    seen = ada.output("second", "cat /opt/tool notes; readlink /opt/link; ls /scratch /datasets")
+    assert seen.split() == ["tool", "tool", "/etc/shadow", "/datasets:", "/scratch:"]
+    ada.output("second", "test ! -e /usr/bin/nano -a ! -e /var/log/lastlog && sudo true")
+
+    [file] = (lab.ground.folder / "images").iterdir()
+    with file.open("ab") as damaged:
+        damaged.write(bytes(512))
+    with pytest.raises(DidNotStart, match="is damaged"):
+        ada.create("third", cpus=8, image="mine")
+    ada.client.remove_image("mine")
+    until(lambda: not file.exists())
+    assert ada.restart("second").state == "running"
+
+
+def test_with_a_registry_images_are_pulled_saved_and_cleared_away(lab, ada, bob):
+    office, large = lab.files.host, lab.machines["large"]
+    address = f"{lab.files.address}:5000"
+    storage = {"filesystem": {"rootdirectory": str(office.folder / "registry")}}
+    settings = {"version": "0.1", "storage": storage, "http": {"addr": address}}
+    (office.folder / "registry.yml").write_text(json.dumps(settings))
+    registry = office.spawn("registry", "docker-registry", "serve", office.folder / "registry.yml")
+    registry.until(lambda: "listening on" in registry.output)
+    import_small_image(lab.machines["medium"], "small:1")
+    with closing(lab.machines["medium"].dockerd.api()) as api:
+        api.tag("small:1", f"{address}/small", "1")
+        assert "error" not in api.push(f"{address}/small", "1")
+
+    def pulled():
+        with closing(large.dockerd.api()) as api:
+            names = [name for one in api.images() for name in one["RepoDigests"] or ()]
+        return [name for name in names if address in name]
+
+    with lab.hub.with_settings(images={"registry": f"{address}/saved", "others": False}):
+        lab.admin.add_image("tiny", f"{address}/small:1")
+        with pytest.raises(Refused, match="one of the lab's: tiny"):
+            ada.client.create("x", image="small:1")
+        steps = []
+        asked = ada.client.create("x", cpus=7, image="Tiny")
+        ada.client.wait(asked, timeout=120, on_change=lambda now: steps.append(now.detail))
+        assert any("the image" in step for step in steps), steps
+        ada.output("x", "echo mine | sudo tee /opt/mine")
+        assert ada.client.save("x", "own").state == "ready"
+        assert ada.create("y", image="own").machine == "small"
+        assert ada.output("y", "cat /opt/mine; tool").split() == ["mine", "found"]
+        assert len(pulled()) == 1  # The catalogue's, and not the private one.
+        lab.admin.remove_image("tiny")
+
+    with large.with_settings(keep_images="5s"):
+        ada.settle(ada.client.stop("x"))
+        unused = large.state_folder / "bases" / ("0" * 64)
+        unused.mkdir()
+        (unused / "base.json").write_text('{"image": "unused"}')
+        until(lambda: not unused.exists())
+        assert ada.settle(ada.client.start("x")).state == "running"
+        ada.settle(ada.client.delete("x"))
+        until(lambda: not pulled())
+        assert bob.create("default", cpus=7).state == "running"
+    registry.end()
+
+
+def test_an_image_above_the_machines_limit_is_refused(lab, ada):
+    import_small_image(lab.machines["large"], "big:1")
+    with lab.machines["large"].with_settings(largest_image="1M"):
+        with pytest.raises(DidNotStart, match="larger than 1M"):
+            ada.create("x", cpus=8, image="big:1")
+        ada.create("y", cpus=8)
+        assert "larger than the largest" in ada.client.save("y", "big").detail
+    assert list((lab.ground.folder / "images").iterdir()) == []

@@ -1,0 +1,141 @@
+"""Each thing that is out of reach has a listener of the test's own, which the machine reaches."""
+
+import shutil
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from labyard import DidNotStart, Refused
+from tests.lab.members import run
+from tests.lab.waiting import until
+
+LISTEN = """
+import socket, sys, threading
+def serve(listener):
+    while True:
+        with listener.accept()[0] as connection:
+            connection.sendall(b"here")
+for port in sys.argv[1:]:
+    threading.Thread(target=serve, args=[socket.create_server(("", int(port)))]).start()
+print("up", flush=True)
+"""
+KNOCK = """
+import socket, sys
+from concurrent.futures import ThreadPoolExecutor
+def knock(place):
+    try:
+        socket.create_connection(place.split(":"), 3).close()
+        return place
+    except OSError:
+        return ""
+print(*filter(None, ThreadPoolExecutor(30).map(knock, sys.argv[1:])))
+"""
+
+
+@pytest.fixture
+def listen():
+    with ExitStack() as stack:
+
+        def on(host, *ports):
+            listener = host.spawn("listener", sys.executable, "-c", LISTEN, *ports)
+            stack.callback(listener.end)
+            listener.until(lambda: listener.output)
+
+        yield on
+
+
+def reached(member, name, *places):
+    done = member.ssh(name, f"sudo python3 - {' '.join(places)}", stdin=KNOCK)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_it_reaches_the_outside_and_the_labs_doors_and_no_machine(lab, ada, bob, listen):
+    own, other, outside = lab.machines[ada.create("a").machine], lab.machines["medium"], lab.files
+    assert bob.create("b").machine == own.name != other.name
+    listen(own.host, 7000, 53)
+    listen(other.host, 7000, 5432, 88)
+    listen(outside.host, 7000, 80, 111)
+    outside.host.run("ip", "address", "replace", "169.254.169.254/32", "dev", "eth0")
+    own.host.run("ip", "route", "replace", "169.254.169.254", "via", outside.address)
+    bridge = ada.output("a", "ip route show default | cut -d' ' -f3")
+    [neighbour] = own.dockerd.containers("labyard.environment=b")
+    doors = ada.output("a", "echo ${LABYARD_URL#http://} $LABYARD_SSH_HOST:$LABYARD_SSH_PORT")
+
+    open_ones = [*doors.split(), "192.0.2.2:88", f"{other.address}:88", f"{own.address}:53"]
+    open_ones += [f"{outside.address}:7000", f"{other.address}:5432"]
+    shut = [f"{own.address}:7000", f"{bridge}:7000", f"{other.address}:7000", "169.254.169.254:80"]
+    shut += [f"{outside.address}:2049", f"{outside.address}:111"]
+    shut += [
+        f"{bob.output('b', 'hostname -i')}:22",
+        "{IP}:{PublicPort}".format(**neighbour["Ports"][0]),
+    ]
+    assert own.host.run(sys.executable, "-", *shut, stdin=KNOCK).stdout.split() == shut
+    assert reached(ada, "a", *open_ones, *shut) == open_ones
+
+    # Docker's own isolation rests on this, and some machines have it off.
+    setting = "/proc/sys/net/bridge/bridge-nf-call-iptables"
+    own.host.run("sh", "-c", f"echo 0 > {setting}")
+    try:
+        assert reached(ada, "a", *shut) == []
+    finally:
+        own.host.run("sh", "-c", f"echo 1 > {setting}")
+    assert ada.output("a", "ip -6 address") == ""
+
+
+def test_root_inside_cannot_ask_the_nfs_server_for_a_home_while_the_dataset_reads(lab, ada, shared):
+    secret = lab.files.add_home("/homes", "victim", 4242) / "secret"
+    secret.write_text("thesis")
+    program = shutil.which("nfs-cat")
+    for file in (program, *(w for w in run("ldd", program).stdout.split() if "/libnfs" in w)):
+        shutil.copy(file, shared)
+    lab.admin.add_dataset("tools", str(shared))
+    machine = lab.machines[ada.create("thief").machine]
+    url = lab.files.url("/homes/victim/secret", uid=4242)
+    stealing = f"sudo LD_LIBRARY_PATH=/datasets/tools /datasets/tools/nfs-cat '{url}'"
+    refused = ada.ssh("thief", stealing)
+    assert (refused.stdout, "Failed to mount" in refused.stderr) == ("", True), refused.stderr
+
+    # Only the walls stand in the way, and an agent that finds them gone puts them up again.
+    machine.agent.end()
+    tables = [
+        line
+        for line in machine.host.run("nft", "list", "tables").stdout.split("\n")
+        if "labyard" in line
+    ]
+    taking_down = "; ".join(f"delete {table}" for table in tables)
+    machine.host.run("nft", taking_down)
+    assert ada.output("thief", stealing) == "thesis"
+    machine.start_agent()
+    until(lambda: ada.ssh("thief", stealing).stdout == "")
+    machine.host.run("nft", taking_down)
+    machine.agent.until(lambda: "changed from outside" in machine.agent.output)
+    until(lambda: ada.ssh("thief", stealing).stdout == "")
+
+
+def test_nothing_starts_on_a_machine_whose_walls_cannot_be_put_up(lab, ada):
+    machine = lab.machines[ada.create("x").machine]
+    ada.settle(ada.client.stop("x"))
+    nft = shutil.which("nft")
+    machine.host.run("mount", "--bind", "/bin/false", nft)
+    try:
+        with pytest.raises((DidNotStart, Refused), match=r"walls .* not up|needs an admin"):
+            ada.settle(ada.client.start("x"))
+        [broken] = until(lambda: [one for one in lab.admin.machines() if one.state == "broken"])
+        assert "The walls around environments are not up" in broken.detail
+    finally:
+        machine.host.run("umount", "--lazy", nft)
+    lab.until_online()
+    assert ada.settle(ada.client.start("x")).state == "running"
+
+
+def test_a_lab_can_switch_root_off(lab, ada):
+    ada.create("x")
+    ada.output("x", "sudo cp /usr/bin/id /usr/bin/kept && sudo chmod u+s /usr/bin/kept")
+    with lab.hub.with_settings(environments={"root": False}):
+        ada.restart("x")
+        assert ada.ssh("x", "sudo -n true").returncode == 1
+        assert ada.output("x", "kept -u; touch /scratch/x") == str(ada.uid)
+        with pytest.raises(Refused, match="one of the lab's"):
+            ada.client.create("y", image="anything:1")

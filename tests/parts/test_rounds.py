@@ -1,0 +1,104 @@
+"""What an agent finds out about its machine."""
+
+import os
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from agent.rounds import outside
+from agent.rounds.cards import CardWatch
+from backend.protocol.cards import Cards as Found
+from backend.protocol.quantities import GIB
+from backend.protocol.usage import Usage
+from backend.provisioners.docker import cards as for_containers
+from backend.settings import MachineSettings
+from tests.lab.cards import Cards, card
+
+
+@pytest.fixture
+def look(tmp_path, monkeypatch):
+    cards = Cards(tmp_path)
+    for name, value in cards.variables.items():
+        monkeypatch.setenv(name, value)
+
+    def look(*present, **machine):
+        cards.become(*present, **machine)
+        return CardWatch(SimpleNamespace(own_processes=lambda _: set()), {}).look()
+
+    return look
+
+
+def test_the_real_library_on_a_machine_without_a_driver_is_no_fault():
+    assert CardWatch(None, {}).look().problem == ""
+
+
+def test_cards_are_listed_with_their_instances_and_their_health(look):
+    found = look(
+        card("GPU-a", busy=40),
+        card("GPU-b", 81920, instances=[card("MIG-1", 9728, busy=None), card("MIG-2", 9728)]),
+        card("GPU-c", errors=2),
+        card("GPU-d", model="NVML_ERROR_GPU_IS_LOST"),
+        "NVML_ERROR_UNKNOWN",
+    ).found
+    a, b, first, _, c, d = found
+    assert (a.uuid, a.memory_bytes, a.capability, a.use_percent) == (
+        "GPU-a",
+        23034 << 20,
+        "8.6",
+        40,
+    )
+    assert (b.is_split, first.parent, first.minor, first.use_percent) == (True, "GPU-b", 1, None)
+    assert [one.uuid for one in found if one.problem] == [c.uuid, d.uuid]
+
+
+def test_a_driver_of_another_version_is_a_problem_and_not_an_empty_machine(look):
+    assert (
+        "version mismatch" in look(card("GPU-a"), init="NVML_ERROR_LIB_RM_VERSION_MISMATCH").problem
+    )
+    assert look(init="NVML_ERROR_LIBRARY_NOT_FOUND") == Found()
+
+
+@pytest.mark.parametrize(
+    ("kinds", "mib", "counts"), [("C", 1, 1), ("G", 9000, 0), ("CG", 300, 0), ("CG", 9000, 1)]
+)
+def test_only_what_really_computes_takes_a_card(look, kinds, mib, counts):
+    [found] = look(
+        card("GPU-a", processes=[{"pid": os.getpid(), "kinds": kinds, "mib": mib}])
+    ).found
+    assert len(found.outsiders) == counts
+
+
+def test_docker_is_told_of_the_leased_cards_devices_and_no_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(for_containers, "DEVICES", tmp_path)
+    for name in ("nvidiactl", "nvidia0", "nvidia1"):
+        (tmp_path / name).touch()
+    devices = for_containers.for_docker(["B"], {"A": 0, "B": 1})["devices"]
+    assert [one.split(":")[1] for one in devices] == ["/dev/nvidiactl", "/dev/nvidia1"]
+
+
+@pytest.mark.parametrize("stated", [False, True])
+def test_only_lasting_use_beyond_what_is_held_back_lessens_the_offer(monkeypatch, stated):
+    now = {"time": 0, "busy": 0}
+    monkeypatch.setattr(outside, "time", SimpleNamespace(monotonic=lambda: now["time"]))
+    monkeypatch.setattr(outside, "_busy_seconds", lambda: now["busy"])
+    monkeypatch.setattr(
+        psutil, "virtual_memory", lambda: SimpleNamespace(total=100 * GIB, available=50 * GIB)
+    )
+    offer = SimpleNamespace(
+        found_cpus=10, cpu_millis=9000, found_memory_bytes=100 * GIB, memory_bytes=90 * GIB
+    )
+    use = outside.OutsideUse(
+        MachineSettings(cpus=9, memory="90G") if stated else MachineSettings(), offer
+    )
+
+    def after(seconds, busy_cpus):
+        for _ in range(seconds // 10):
+            now.update(time=now["time"] + 10, busy=now["busy"] + 10 * busy_cpus)
+            found = use.look([Usage(cpu_millis=2000, memory_bytes=20 * GIB)])
+        return found.cpu_millis, found.taken_cpu_millis, found.taken_memory_bytes // GIB
+
+    assert after(400, 2) == (0, 0, 0 if stated else 20)
+    assert after(60, 6)[:2] == (4000, 0)
+    assert after(300, 6)[:2] == (4000, 0 if stated else 3000)
+    assert after(100, 2)[:2] == (0, 0)

@@ -1,0 +1,141 @@
+"""A machine with cgroup v2 that really mounts NFS, from nfs-ganesha with root squash."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from tests.lab.ground import Ground
+from tests.lab.lab import Lab
+from tests.lab.members import Member
+from tests.lab.waiting import until
+from tests.slow.guest import Guest
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with Ground() as ground:
+        lab = Lab(ground, sizes={})
+        roots = {"roots": [lab.files.name, "/auto"]}
+        with lab.admin, lab.hub.with_settings(datasets=roots, portal={"offline_after": "2m"}):
+            yield lab
+
+
+@pytest.fixture(scope="module")
+def guest(lab):
+    guest, server = Guest(lab, "guest", 20, 'mount_timeout = "20s"\n'), lab.files.name
+    guest.write("/etc/auto.master", "/homes /etc/auto.homes\n/auto /etc/auto.data\n")
+    guest.write("/etc/auto.homes", f"* -fstype=nfs4,nosuid {server}:/homes/&\n")
+    guest.write("/etc/auto.data", f"* -fstype=nfs4 {server}:/&\n")
+    guest.run(f"automount && mkdir /secure && mount -t nfs4 -o sec=krb5 {server}:/secure /secure")
+    return guest
+
+
+@pytest.fixture
+def with_home(lab, guest):
+    with ExitStack() as stack:
+
+        def add(name, export):
+            member = Member(lab, name, in_directory=True, homeDirectory=f"{export}/{name}")
+            stack.callback(lambda: member.client.close())
+            home = lab.files.add_home(export, name, member.uid)
+            (home / "thesis").write_text("draft")
+            os.chown(home / "thesis", member.uid, member.uid)
+            return member, home
+
+        yield add
+    for environment in lab.admin.environments(everyone=True):
+        lab.admin.wait(lab.admin.delete(environment.name, owner=environment.owner), timeout=240)
+    for dataset in lab.admin.datasets():
+        lab.admin.remove_dataset(dataset.name)
+    assert "Traceback" not in guest.log()
+
+
+def owners(folder):
+    return {path.stat().st_uid for path in (folder, *folder.rglob("*"))}
+
+
+def test_a_private_home_and_datasets_work_with_sec_sys(lab, guest, with_home):
+    ada, home = with_home("ada", "/homes")
+    gid = lab.office.directory.add_group("vision", "ada")
+    lab.admin.sync()
+    data = lab.files.folder / "data"
+    (data / "readme").write_text("hello")
+    (data / "team").mkdir()
+    os.chown(data / "team", 4242, gid)
+    (data / "team").chmod(0o770)
+    lab.admin.add_dataset("export", f"{lab.files.name}:/data", nfs_version="4.1", writers=["ada"])
+    lab.admin.add_dataset("auto", "/auto/data")
+    assert "/homes/ada" not in guest.run("cat /proc/mounts").stdout
+
+    ada.create("x", datasets=["export", "auto"])
+    assert ada.output(
+        "x", "cat /sys/fs/cgroup/memory.max; free -m | awk '/Mem/ { print $2 }'"
+    ).split() == [str(256 << 20), "256"]
+    assert ada.output("x", "echo new > notes; stat -fc %T .; cat thesis").split() == [
+        "nfs",
+        "draft",
+    ]
+    assert "Permission denied" in ada.ssh("x", "sudo cat /homes/ada/thesis").stderr
+    ada.output("x", "touch .vscode-server/own /datasets/export/team/mine")
+    assert (owners(home), list(home.glob(".vscode-server/*"))) == ({ada.uid}, [])
+    assert (data / "team/mine").stat().st_uid == ada.uid
+    assert ada.output("x", "cat /datasets/auto/readme") == "hello"
+    assert "Read-only" in ada.ssh("x", "touch /datasets/auto/team/x").stderr
+    assert "ro,nosuid,nodev" in ada.output("x", "grep /datasets/auto /proc/mounts")
+    assert "vers=4.1" in ada.output("x", "grep /datasets/export /proc/mounts")
+    assert "refused" in ada.ssh("x", f"echo > /dev/tcp/{lab.files.address}/2049").stderr
+
+    ada.ssh("x", "python3 -c \"b'x' * (400 << 20)\"")
+    assert ada.until_notice("x", "A program was killed")
+    assert ada.client.environment("x").usage.memory_bytes > 0
+
+
+def test_they_work_with_sec_krb5_by_the_ticket_of_a_sign_in(lab, guest, with_home):
+    bob, home = with_home("bob", "/secure")
+    corpus = lab.files.add_home("/secure", "corpus", bob.uid)
+    source = f"{lab.files.name}:/secure"
+    lab.admin.add_dataset("secure", source, nfs_options="sec=krb5", writers=["bob"])
+    as_bob = f"setpriv --reuid={bob.uid} --regid={bob.uid} --clear-groups"
+    assert guest.run(f"{as_bob} cat /secure/bob/thesis", check=False).returncode
+
+    bob.create("x", datasets=["secure"])
+    assert bob.output("x", "echo new > notes; cat thesis") == "draft"
+    bob.output("x", "touch /datasets/secure/corpus/mine")
+    assert owners(home) == owners(corpus) == {bob.uid}
+    assert "sec=krb5" in bob.output("x", "grep ' /secure/bob ' /proc/mounts")
+
+
+def test_without_a_ticket_the_owner_is_told_and_the_next_sign_in_opens_the_home(lab, with_home):
+    with lab.hub.with_settings(kerberos={"hold_tickets": False}):
+        cy, _ = with_home("cy", "/secure")
+    cy.create("x")
+    assert "Permission denied" in cy.ssh("x", "touch /secure/cy/notes").stderr
+    assert cy.until_notice("x", "no Kerberos ticket of yours")
+    cy.sign_in()
+    until(lambda: cy.ssh("x", "cat thesis").stdout == "draft", seconds=180)
+
+
+def test_a_silent_server_is_marked_and_hangs_nothing_of_ours(lab, guest, with_home):
+    dee, _ = with_home("dee", "/homes")
+    lab.admin.add_dataset("auto", "/auto/data")
+    dee.create("x")
+    with lab.files.frozen():
+        until(lambda: "no answer" in lab.admin.datasets()[0].machines["guest"], seconds=180)
+        dee.until_notice("x", "Your home does not answer")
+        assert lab.admin.machines()[0].state == "online"
+    until(lambda: lab.admin.datasets()[0].machines["guest"] == "ok", seconds=180)
+    assert dee.output("x", "cat thesis") == "draft"
+
+
+def test_doctor_warns_of_no_root_squash_and_no_nosuid(lab, with_home):
+    for name, source in (("open", "/auto/open"), ("data", f"{lab.files.name}:/data")):
+        lab.admin.add_dataset(name, source, writers=["admin"])
+    until(lambda: all(one.machines["guest"] == "ok" for one in lab.admin.datasets()), seconds=120)
+    said = lab.hub.operator("doctor")
+    assert "/auto/open is exported without root squash" in said
+    assert "/auto/open is mounted without nosuid" in said
+    assert ":/data is" not in said
+    assert list((lab.files.folder / "open").iterdir()) == []
