@@ -9,7 +9,7 @@ from backend.protocol.messages import Orders
 from backend.protocol.mounts import Check, Source
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.mounting import kernel, probe
-from backend.provisioners.programs import run_apart
+from backend.provisioners.programs import SILENCE, run_apart
 from backend.provisioners.waiting import in_thread
 
 _NO_ID = "0" * 32
@@ -38,7 +38,8 @@ class Checks:
         for source in {*wanted, *self._trying}:
             self._advance(source)
         checks = [self._found[one][1] for one in wanted if one in self._found]
-        problems = {check.location: check.problem for check in checks if not check.source_id}
+        # Only silence is the server's. One export that is gone says nothing of the others.
+        problems = {c.location: c.problem for c in checks if c.problem.startswith(SILENCE)}
         return (
             *checks,
             *(

@@ -36,21 +36,25 @@ class StorageWatch:
         self._free_bytes = free_bytes
         self._least = least
         self._warned: set[str] = set()
-        self._halts: dict[str, Future[None]] = {}
+        self._halt: Future[None] | None = None
 
     def look(self, orders: Sequence[StartOrder], meters: Mapping[str, Meter]) -> dict[str, Notice]:
         free = self._free_bytes()
         growing = [one for one in orders if one.id in meters and meters[one.id].growth > MIB]
-        self._halts = {key: halt for key, halt in self._halts.items() if key in meters}
+        if self._halt and self._halt.done():
+            if error := self._halt.exception():
+                log.warning("It could not be stopped: %s", error)
+            # What was read before it had stopped must not count against the next.
+            self._halt, growing = None, []
         # Room for what is written while a stop takes its time.
         if free >= _TIMES_FOR_A_WARNING * (least := self._least + _lately(growing, meters)):
             self._warned.clear()
             return {}
-        warned = [one for one in growing if one.id in self._warned and one.id not in self._halts]
-        if free < least and warned:
+        warned = [one for one in growing if one.id in self._warned]
+        if free < least and warned and not self._halt:
             worst = max(warned, key=lambda one: meters[one.id].growth)
             log.warning("The disk is almost full. Stopping %s/%s.", worst.owner.name, worst.name)
-            self._halts[worst.id] = in_thread(partial(self._provisioner.halt, worst, _REASON))
+            self._halt = in_thread(partial(self._provisioner.halt, worst, _REASON))
         self._warned = (self._warned & meters.keys()) | {one.id for one in growing}
         return dict.fromkeys(self._warned, _WARNING)
 

@@ -74,6 +74,10 @@ class Owner(Message):
     shell: str | None = None
     groups: tuple[OwnersGroup, ...] = ()
 
+    @property
+    def home_path(self) -> str:
+        return self.home or f"/home/{self.name}"
+
 
 class StartOrder(Message):
     id: Id

@@ -17,6 +17,8 @@ from backend.provisioners.interface import ProvisionError
 PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
+SILENCE = "it gave no answer"
+
 _SERVE = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from backend.provisioners.mounting.program import serve; serve(sys.argv[2])"
@@ -73,7 +75,7 @@ def run_apart(module: ModuleType, seconds: float, **arguments: object) -> Any:
             os.killpg(process.pid, signal.SIGKILL)
         # A process that waits for a file server may not even die.
         threading.Thread(target=process.communicate, daemon=True).start()
-        raise ProvisionError(f"it gave no answer within {seconds:g} s") from None
+        raise ProvisionError(f"{SILENCE} within {seconds:g} s") from None
     if process.returncode:
         raise ProvisionError(last_lines(errors, 2).removesuffix("."))
     return json.loads(output)

@@ -81,7 +81,12 @@ def test_a_home_never_changes_sides_and_is_never_anothers(lab, ada, new_member, 
     os.chown(home, eve.uid, eve.uid)
     eve.restart("x")
     assert eve.output("x", "ls") == "notes"
-    with pytest.raises(DidNotStart, match=f"cannot be opened: it belongs to the UID {eve.uid}"):
+    lab.office.directory.change(eve.name, uidNumber=7777)
+    lab.admin.sync()
+    os.chown(home, 7777, 7777)
+    eve.restart("x")
+    assert eve.output("x", "cat notes") == "hers"
+    with pytest.raises(DidNotStart, match="cannot be opened: it belongs to the UID 7777"):
         ada.restart("x")
     home.rename(home.with_name("away"))
     with pytest.raises(DidNotStart, match="the machine has no such folder"):
@@ -185,3 +190,17 @@ def test_a_home_that_hangs_fails_the_start_and_is_not_replaced(lab, ada, home):
         ada.create("x")
     ada.settle(ada.client.start("x"))
     assert ada.output("x", "cat thesis") == "draft"
+
+
+def test_an_empty_mount_point_passes_for_neither_a_home_nor_a_dataset(lab, ada, shared, home):
+    small, fstab = lab.machines["small"], shared / "fstab"
+    fstab.write_text(f"# Down.\nnas:/homes {home.parent} nfs defaults 0 0\n")
+    home.rename(shared / "away")
+    small.host.run("mount", "--bind", fstab, "/etc/fstab")
+    try:
+        with pytest.raises(DidNotStart, match="fstab, and is not mounted"):
+            ada.create("x")
+        lab.admin.add_dataset("d", str(home.parent))
+        until(lambda: "is not mounted" in lab.admin.datasets()[0].machines["small"])
+    finally:
+        small.host.run("umount", "/etc/fstab")

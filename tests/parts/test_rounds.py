@@ -6,14 +6,20 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from agent.rounds import outside
+from agent.rounds import checks, outside
 from agent.rounds.cards import CardWatch
+from agent.rounds.storage import StorageWatch
 from backend.protocol.cards import Cards as Found
+from backend.protocol.cards import Outsider
+from backend.protocol.messages import Orders
 from backend.protocol.quantities import GIB
 from backend.protocol.usage import Usage
 from backend.provisioners.docker import cards as for_containers
+from backend.provisioners.interface import ProvisionError
+from backend.provisioners.programs import SILENCE
 from backend.settings import MachineSettings
 from tests.lab.cards import Cards, card
+from tests.lab.waiting import until
 
 
 @pytest.fixture
@@ -102,3 +108,40 @@ def test_only_lasting_use_beyond_what_is_held_back_lessens_the_offer(monkeypatch
     assert after(60, 6)[:2] == (4000, 0)
     assert after(300, 6)[:2] == (4000, 0 if stated else 3000)
     assert after(100, 2)[:2] == (0, 0)
+
+
+def test_a_name_that_is_cut_inside_a_letter_can_be_reported():
+    outsider = Outsider(
+        pid=1, account="a", program=os.fsdecode("обучение".encode()[:15]), memory_bytes=1
+    )
+    assert "обучени?" in outsider.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("problem", "dead"), [("Stale file handle", 1), (f"{SILENCE} within 1 s", 2)]
+)
+def test_only_a_servers_silence_counts_against_its_other_mounts(monkeypatch, problem, dead):
+    def fail(*_, **__):
+        raise ProvisionError(problem)
+
+    mounted = [
+        SimpleNamespace(path=path, source=f"nas:{path}", kind="nfs4") for path in ("/a", "/home")
+    ]
+    monkeypatch.setattr(checks.kernel, "mounts", lambda: mounted)
+    monkeypatch.setattr(checks, "run_apart", fail)
+    trying = checks.Checks(1, lambda: None)
+    assert len(until(lambda: trying.advance(Orders(lab_id="0" * 32), set()))) == dead
+
+
+def test_a_stop_for_room_that_fails_is_tried_again_and_falls_on_nobody_else():
+    halted = []
+
+    def halt(order, _):
+        halted.append(order.id)
+        raise ProvisionError("Docker does not answer.")
+
+    watch = StorageWatch(SimpleNamespace(halt=halt), lambda: 0, GIB)
+    meters = {"hog": SimpleNamespace(growth=GIB), "small": SimpleNamespace(growth=GIB // 100)}
+    orders = [SimpleNamespace(id=one, name=one, owner=SimpleNamespace(name=one)) for one in meters]
+    until(lambda: watch.look(orders, meters) and len(halted) > 2)
+    assert set(halted) == {"hog"}

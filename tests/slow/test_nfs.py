@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from labyard import DidNotStart
 from tests.lab.ground import Ground
 from tests.lab.lab import Lab
 from tests.lab.members import Member
@@ -139,3 +140,10 @@ def test_doctor_warns_of_no_root_squash_and_no_nosuid(lab, with_home):
     assert "/auto/open is mounted without nosuid" in said
     assert ":/data is" not in said
     assert list((lab.files.folder / "open").iterdir()) == []
+
+
+def test_a_home_that_autofs_cannot_mount_is_not_replaced_by_an_empty_one(with_home):
+    eve, home = with_home("eve", "/homes")
+    home.rename(home.with_name("away"))
+    with pytest.raises(DidNotStart, match="autofs could not mount it"):
+        eve.create("x")

@@ -70,7 +70,7 @@ class Bases:
         """Fetches and unpacks it, unless that was done before."""
         if not origin.digest:
             reference = origin.reference or name
-            return self.unpack(reference, progress, pull(self._engine.api, reference, progress))
+            return self.unpack(reference, progress, self._pull(reference, progress))
         base = Base(self._folder / origin.digest)
         with self._turns[base.id]:
             if origin.file:
@@ -119,13 +119,21 @@ class Bases:
         return base
 
     def _within_limits(self, blocks: Iterable[bytes], folder: Path) -> Iterator[bytes]:
-        size, largest = 0, self._settings.largest_image
+        size = 0
         for block in blocks:
-            if (size := size + len(block)) > largest:
-                raise ProvisionError(f"The image is larger than {show_size(largest)}, the limit.")
-            if shutil.disk_usage(folder).free < 2 * self._settings.least_free_disk:
-                raise ProvisionError("The machine's disk has no room for the image.")
+            self._must_fit(size := size + len(block), folder)
             yield block
+
+    def _pull(self, reference: str, progress: Progress) -> bool:
+        dockers = Path(self._engine.api.info()["DockerRootDir"])
+        where = dockers if dockers.is_dir() else self._folder.parent
+        return pull(self._engine.api, reference, progress, lambda size: self._must_fit(size, where))
+
+    def _must_fit(self, size: int, folder: Path) -> None:
+        if size > (largest := self._settings.largest_image):
+            raise ProvisionError(f"The image is larger than {show_size(largest)}, the limit.")
+        if shutil.disk_usage(folder).free < 2 * self._settings.least_free_disk:
+            raise ProvisionError("The machine's disk has no room for the image.")
 
     def _exported(self, image_id: str, name: str, progress: Progress) -> Iterator[bytes]:
         api = self._engine.api
@@ -139,7 +147,7 @@ class Bases:
     def _pulled(self, origin: Origin, progress: Progress) -> Iterator[bytes]:
         """A saved image is private, so Docker keeps no copy that others could name."""
         reference = origin.reference or ""
-        pull(self._engine.api, reference, progress)
+        self._pull(reference, progress)
         try:
             yield from self._exported(reference, "that you saved", progress)
         finally:

@@ -1,12 +1,15 @@
 """How a container is given its GPUs, and no others."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from docker.types import DeviceRequest
 
 from backend.provisioners.docker.apart.handover import DRIVER
+from backend.provisioners.interface import ProvisionError
+from backend.provisioners.programs import run
 
 DEVICES = Path("/dev")
 
@@ -22,6 +25,9 @@ def for_docker(uuids: Sequence[str], minors: Mapping[str, int]) -> dict[str, Any
         device_ids=list(uuids),
         capabilities=[["gpu", "compute", "utility", "video"]],
     )
+    # On a machine without a display, the device for CUDA's memory exists only after a first use.
+    with suppress(ProvisionError):
+        run("nvidia-modprobe", "--unified-memory", "--create-nvidia-device-file=0", timeout=30)
     # NVIDIA's hook opens these behind systemd's back, and a daemon-reload shuts them again, unless
     # Docker has been told of them too.
     names = [*_FOR_ALL_CARDS, *(f"nvidia{minors[uuid]}" for uuid in uuids if uuid in minors)]

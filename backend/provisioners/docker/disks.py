@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from backend.protocol.messages import Owner
 from backend.provisioners.folders import made_whole, remove_whole, whole_folders, write_whole
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.programs import run
@@ -27,15 +28,17 @@ class Disk:
     def base_id(self) -> str:
         return str(self._facts()["base"])
 
-    def home_of(self, uid: int) -> Literal["lab", "own"] | None:
-        """Where this person's home was at the last start. Unless the lab changes it, it stays."""
-        home: Literal["lab", "own"] | None = self._facts().get("homes", {}).get(str(uid))
+    def home_of(self, owner: Owner) -> Literal["lab", "own"] | None:
+        """What was at this person's home path at the last start."""
+        if "homes" not in (facts := self._facts()):
+            return "own"  # Such a disk has never had a lab home.
+        home: Literal["lab", "own"] | None = facts["homes"].get(owner.home_path)
         return home
 
-    def set_home(self, uid: int, home: Literal["lab", "own"]) -> None:
-        if self.home_of(uid) != home:
+    def set_home(self, owner: Owner, home: Literal["lab", "own"]) -> None:
+        if self.home_of(owner) != home:
             facts = self._facts()
-            facts.setdefault("homes", {})[str(uid)] = home
+            facts["homes"][owner.home_path] = home
             write_whole(self.folder / "disk.json", json.dumps(facts))
 
     def exists(self) -> bool:
@@ -44,7 +47,8 @@ class Disk:
     def create(self, size: int, base_id: str) -> None:
         with made_whole(self.folder) as folder:
             draft = Disk(folder)
-            (folder / "disk.json").write_text(json.dumps({"format": 1, "base": base_id}))
+            facts = {"format": 1, "base": base_id, "homes": {}}
+            (folder / "disk.json").write_text(json.dumps(facts))
             draft.file.touch(mode=0o600)
             os.truncate(draft.file, size)
             # A sparse file reads as zeros already, so nothing needs to be written out.

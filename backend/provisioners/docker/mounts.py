@@ -12,7 +12,7 @@ from typing import Any, Literal
 from backend.protocol.messages import Owner, StartOrder
 from backend.protocol.mounts import DatasetOrder, Mounted
 from backend.provisioners import lxcfs
-from backend.provisioners.docker.apart import attach_dataset, attach_home, attach_lxcfs
+from backend.provisioners.docker.apart import attach_dataset, attach_home, attach_lxcfs, detach
 from backend.provisioners.docker.disks import Disk
 from backend.provisioners.folders import write_whole
 from backend.provisioners.interface import ProvisionError
@@ -32,15 +32,16 @@ class ContainerMounts:
     folder: Path
     seconds: float
     _turn: threading.Lock = field(default_factory=threading.Lock)
+    _stale: set[str] = field(default_factory=set)
     _failures: dict[str, tuple[float, str]] = field(default_factory=dict)
     """By what was tried: when to try again, and the reason."""
 
     def mount_home(self, pid: int, order: StartOrder, disk: Disk) -> Literal["lab", "own"]:
         """Only while the first process waits."""
-        owner, before = order.owner, disk.home_of(order.owner.uid)
+        owner, before = order.owner, disk.home_of(order.owner)
         # A home on the disk is never hidden, and an empty one never stands in for the lab's.
         if order.home == "own" or before == "own" or not owner.home:
-            disk.set_home(owner.uid, "own")
+            disk.set_home(owner, "own")
             return "own"
         try:
             is_there = any(mount.path == owner.home for mount in kernel.mounts(pid))
@@ -55,18 +56,21 @@ class ContainerMounts:
                 raise ProvisionError(absent)
         except ProvisionError as error:
             raise ProvisionError(f"Your home, {owner.home}, cannot be opened: {error}.") from None
-        disk.set_home(owner.uid, "own" if absent else "lab")
+        disk.set_home(owner, "own" if absent else "lab")
         return "own" if absent else "lab"
 
     def keep(self, pid: int, order: StartOrder) -> tuple[Mounted, ...]:
         with self._turn:
             made = self._made()
             wanted = {one.name: _key(one) for one in order.datasets}
+            # Such a mount is dead for good, also once the machine has mounted its source anew.
+            stale = {one.name for one in order.datasets if "Stale" in one.problem}
             for point in (self.folder / "datasets").iterdir():
-                if point.name not in wanted or made.get(point.name) != wanted[point.name]:
-                    # That also ends whatever is mounted on it in other namespaces.
-                    point.rmdir()
+                is_as_wanted = point.name in wanted and made.get(point.name) == wanted[point.name]
+                if not is_as_wanted or point.name in self._stale - stale:
+                    self._unmount(point)
                     made.pop(point.name, None)
+            self._stale = stale
             new = [one for one in order.datasets if one.name not in made]
             self._record(made)
             attempts = {one.name: in_thread(partial(self._mount, pid, order, one)) for one in new}
@@ -89,7 +93,7 @@ class ContainerMounts:
         if time.monotonic() < retry_at:
             return problem
         point = self.folder / "datasets" / dataset.name
-        point.mkdir()
+        point.mkdir(exist_ok=True)
         try:
             run_apart(
                 attach_dataset,
@@ -101,10 +105,15 @@ class ContainerMounts:
                 account=_account(order.owner),
             )
         except ProvisionError as error:
-            point.rmdir()  # An empty folder would pass for an empty dataset.
+            self._unmount(point)  # An empty folder would pass for an empty dataset.
             self._failures[_key(dataset)] = time.monotonic() + self.seconds, str(error)
             return str(error)
         return ""
+
+    def _unmount(self, point: Path) -> None:
+        # It is gone from the container before the kernel waits for its server.
+        with suppress(ProvisionError):
+            run_apart(detach, self.seconds, point=point)
 
     def _made(self) -> dict[str, Any]:
         file = self.folder / "mounted.json"

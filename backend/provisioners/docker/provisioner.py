@@ -157,9 +157,7 @@ class DockerProvisioner:
     def keep_mounts(self, order: StartOrder) -> Mounts:
         pid = self._container(order).pid
         datasets = self._mounts_of(order).keep(pid, order)
-        return Mounts(
-            self._disks[order.disk_id].home_of(order.owner.uid), datasets, is_kerberized(pid)
-        )
+        return Mounts(self._disks[order.disk_id].home_of(order.owner), datasets, is_kerberized(pid))
 
     @explained()
     def read(self, order: StartOrder) -> Reading:
@@ -180,14 +178,15 @@ class DockerProvisioner:
 
     @explained()
     def halt(self, order: StartOrder, reason: str) -> None:
-        (self._start_folder(order.id) / "halted").write_text(reason)
+        with suppress(OSError):  # The disk that it would be kept on may be full.
+            (self._start_folder(order.id) / "halted").write_text(reason)
         self._engine.api.stop(self._container(order).id, timeout=self._host.stop_grace_seconds)
 
     @explained()
     def save(self, order: StartOrder, save: SaveOrder) -> Saved:
         pairs = self._bases.get(self._disks[order.disk_id].base_id).facts["variables"]
-        pid, largest = self._container(order).pid, self._host.settings.largest_image
-        return saving.save(self._engine.api, pid, save, pairs, self._folder, largest)
+        pid, settings = self._container(order).pid, self._host.settings
+        return saving.save(self._engine.api, pid, save, pairs, self._folder, settings)
 
     @explained()
     def clear_images(self) -> None:

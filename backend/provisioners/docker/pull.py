@@ -1,5 +1,8 @@
 """Fetches an image from its registry."""
 
+from collections.abc import Callable
+from contextlib import closing
+
 import docker
 from docker.errors import APIError, ImageNotFound
 
@@ -7,8 +10,16 @@ from backend.protocol.quantities import show_size
 from backend.provisioners.interface import Progress, ProvisionError
 
 
-def pull(api: docker.APIClient, image: str, progress: Progress) -> bool:
-    """Return whether it was fetched. It is not if Docker has an image of that name."""
+def pull(
+    api: docker.APIClient,
+    image: str,
+    progress: Progress,
+    check: Callable[[int], None] = lambda _: None,
+) -> bool:
+    """Return whether it was fetched. It is not if Docker has an image of that name.
+
+    `check` gets the bytes so far, and ends the fetch by raising.
+    """
     try:
         found = api.inspect_image(image)
     except ImageNotFound:
@@ -21,12 +32,18 @@ def pull(api: docker.APIClient, image: str, progress: Progress) -> bool:
     progress(f"Fetching the image {image}")
     layers: dict[str, int] = {}
     try:
-        for event in api.pull(image, stream=True, decode=True):
-            if "error" in event:
-                raise ProvisionError(f"The image {image} could not be fetched: {event['error']}")
-            if event.get("status") == "Downloading":
-                layers[event["id"]] = event["progressDetail"].get("current", 0)
-                progress(f"Fetching the image {image}: {show_size(sum(layers.values()))} so far")
+        with closing(api.pull(image, stream=True, decode=True)) as events:
+            for event in events:
+                if "error" in event:
+                    raise ProvisionError(
+                        f"The image {image} could not be fetched: {event['error']}"
+                    )
+                if event.get("status") == "Downloading":
+                    layers[event["id"]] = event["progressDetail"].get("current", 0)
+                    progress(
+                        f"Fetching the image {image}: {show_size(sum(layers.values()))} so far"
+                    )
+                check(sum(layers.values()))
     except APIError as error:
         raise ProvisionError(
             f"The image {image} could not be fetched: {error.explanation}"

@@ -14,7 +14,9 @@ from backend.provisioners.docker.disks import Disk
 from backend.provisioners.interface import Reading
 
 # Opening one fails once the cgroup has forgotten it, while the node itself stays.
-_OPEN_EACH_CARD = "for card in /dev/nvidia[0-9]*; do [ ! -c $card ] || true <$card || exit 3; done"
+_OPEN_EACH_CARD = """
+for card in /dev/nvidia[0-9c]* /dev/nvidia-uvm; do [ ! -c $card ] || true <$card || exit 3; done
+"""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Makes an image of a running container, in the shared folder or in a registry."""
 
+import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from backend.protocol.images import Origin, Saved, SaveOrder
 from backend.provisioners.docker.apart import export
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.programs import run_apart
+from backend.settings import MachineSettings
 
 _SECONDS = 6 * 3600
 
@@ -21,11 +23,13 @@ def save(
     order: SaveOrder,
     variables: list[str],
     own_folder: Path,
-    largest: int,
+    settings: MachineSettings,
 ) -> Saved:
+    limits = {"largest": settings.largest_image, "least_free": 2 * settings.least_free_disk}
+
     def write(file: Path) -> tuple[str, int]:
         try:
-            digest, size = run_apart(export, _SECONDS, pid=pid, file=file, largest=largest)
+            digest, size = run_apart(export, _SECONDS, pid=pid, file=file, **limits)
         except ProvisionError as error:
             raise ProvisionError(f"It could not be written to {file.parent}: {error}.") from None
         return digest, size
@@ -33,6 +37,8 @@ def save(
     if order.repository:
         with tempfile.TemporaryDirectory(prefix="saving", dir=own_folder) as folder:
             digest, size = write(file := Path(folder, "image.tar"))
+            if shutil.disk_usage(folder).free < size + limits["least_free"]:
+                raise ProvisionError("The machine's disk has no room for Docker's copy of it.")
             where = {"reference": _push(api, file, order.repository)}
     else:
         digest, size = write(file := Path(order.folder or "", f"{order.id}.tar"))

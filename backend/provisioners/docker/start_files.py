@@ -73,7 +73,7 @@ def _variables_of(owner: Owner) -> str:
         "NAME": owner.name,
         "UID": owner.uid,
         "GID": owner.gid,
-        "OWN_HOME": owner.home or f"/home/{owner.name}",
+        "OWN_HOME": owner.home_path,
         "OWN_SHELL": owner.shell or "",
         "OWN_GROUPS": "\n".join(f"{name}:x:{gid}:{owner.name}" for gid, name in groups.items()),
     }

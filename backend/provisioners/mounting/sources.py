@@ -60,7 +60,20 @@ def open_source(
 
 
 def open_folder(path: str, account: Account | None) -> int:
-    # Asking for a folder is what makes autofs mount it.
+    try:
+        # Asking for a folder is what makes autofs mount it.
+        folder = _open_as_anyone(path, account)
+    except FileNotFoundError:
+        _must_be_mounted(path)
+        above = [one for one in kernel.mounts() if Path(path).is_relative_to(one.path)]
+        if max(reversed(above), key=lambda one: len(one.path)).kind == "autofs":
+            raise Unusable("autofs could not mount it") from None
+        raise
+    _must_be_mounted(str(Path(f"/proc/self/fd/{folder}").readlink()))
+    return folder
+
+
+def _open_as_anyone(path: str, account: Account | None) -> int:
     try:
         return kernel.place(path, os.O_DIRECTORY)
     except OSError as error:
@@ -68,6 +81,21 @@ def open_folder(path: str, account: Account | None) -> int:
             raise
     with account.acting():
         return kernel.place(path, os.O_DIRECTORY)
+
+
+def _must_be_mounted(path: str) -> None:
+    """Else an empty mount point would pass for the data, and later hide what was written."""
+    fstab, mounted = Path("/etc/fstab"), {one.path for one in kernel.mounts()}
+    for words in map(
+        str.split, fstab.read_text(errors="replace").splitlines() if fstab.exists() else ()
+    ):
+        point = words[1].replace("\\040", " ") if words[1:] and words[0][0] != "#" else ""
+        if (
+            point.startswith("/")
+            and Path(path).is_relative_to(point)
+            and os.path.realpath(point) not in mounted
+        ):
+            raise Unusable(f"{point} is in the machine's fstab, and is not mounted")
 
 
 def _mount_export(location: str, options: Sequence[str]) -> int:

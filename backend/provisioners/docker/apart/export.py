@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from backend.provisioners.mounting import kernel
@@ -14,14 +16,20 @@ _LEFT_OUT = (
     *("./var/log/lastlog", "./var/log/faillog", "./var/log/tallylog"),
 )
 _FILES_CHANGED = 1
+# It holds the environment's disk, and so its next start. A dead file server must not, for long.
+_SECONDS_STALLED = 300
 
 
-def main(pid: int, file: str, largest: int) -> tuple[str, int]:
+def main(pid: int, file: str, largest: int, least_free: int) -> tuple[str, int]:
     """Return its SHA-256 and its size."""
+    signal.alarm(_SECONDS_STALLED)
     target = Path(file)
     draft = target.with_suffix(".unfinished")
     ours, theirs = kernel.namespace_of("self"), kernel.namespace_of(pid)
     output = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+    # Machines on which root is squashed must be able to read what one without has saved.
+    with suppress(OSError):
+        os.fchown(output, target.parent.stat().st_uid, -1)
     try:
         kernel.enter(theirs)
         # The owner may swap a folder for a link while tar reads. It must not lead to the machine.
@@ -29,7 +37,7 @@ def main(pid: int, file: str, largest: int) -> tuple[str, int]:
         kernel.enter(ours)
         kernel.own_namespace()
         kernel.attach(tree, kernel.place("/sys/fs"))
-        written = _write("/sys/fs", output, largest)
+        written = _write("/sys/fs", output, largest, least_free)
         kernel.enter(ours)
         draft.rename(target)
     except BaseException:
@@ -39,7 +47,7 @@ def main(pid: int, file: str, largest: int) -> tuple[str, int]:
     return written
 
 
-def _write(root: str, output: int, largest: int) -> tuple[str, int]:
+def _write(root: str, output: int, largest: int, least_free: int) -> tuple[str, int]:
     command = ["tar", "--create", "--sparse", "--numeric-owner", "--xattrs", "--anchored"]
     command += ["--xattrs-include=security.capability", "--warning=none", "--ignore-failed-read"]
     command += [*(f"--exclude={path}" for path in _LEFT_OUT), "."]
@@ -53,6 +61,10 @@ def _write(root: str, output: int, largest: int) -> tuple[str, int]:
             if (size := size + len(block)) > largest:
                 tar.kill()
                 raise Unusable("it is larger than the largest image that this machine takes")
+            if (room := os.fstatvfs(output)).f_bavail * room.f_frsize < least_free:
+                tar.kill()
+                raise Unusable("there is no room for it")
+            signal.alarm(_SECONDS_STALLED)
             digest.update(block)
             file.write(block)
         file.flush()
