@@ -16,10 +16,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test lab takes long to start, so only two of the workers start one."""
-    on_lab = sorted({item.path for item in items if item.path.parent.name == "on_lab"})
+    """A test lab takes long to start, so one worker has all that use it."""
     for item in items:
-        if item.path in on_lab:
-            item.add_marker(pytest.mark.xdist_group(f"lab{on_lab.index(item.path) % 2}"))
-        elif item.path.parent.name in ("installed", "slow"):
+        if item.path.parent.name in ("on_lab", "installed", "slow"):
             item.add_marker(pytest.mark.xdist_group(item.path.parent.name))

@@ -55,13 +55,13 @@ def test_from_sign_in_to_a_running_environment_and_back(lab, ada, page):
 
     page.get_by_role("link", name="Ask for an environment").click()
     page.get_by_label("Name").fill("train")
-    page.get_by_role("textbox", name="Memory").fill("lots")
+    page.get_by_role("textbox", name="Memory", exact=True).fill("lots")
     page.get_by_role("button", name="Create").click()
     expect(page.get_by_role("alert")).to_contain_text("memory must be a size")
     expect(page.get_by_label("Name")).to_have_value("train")
 
     # With the agent away, the page has to show the start before it is over, and then follow it.
-    page.get_by_role("textbox", name="Memory").fill("1.5 gb")
+    page.get_by_role("textbox", name="Memory", exact=True).fill("1.5 gb")
     lab.machines["small"].agent.end()
     try:
         page.get_by_role("button", name="Create").click()
