@@ -34,7 +34,7 @@ def lab(running_lab):
         what=lambda: lab.admin.environments(everyone=True),
     )
     for machine in lab.machines.values():
-        until(lambda m=machine: not m.dockerd.containers("labyard.machine"))
+        until(lambda m=machine: not m.dockerd.containers(), what=machine.dockerd.containers)
         assert machine.disks() == []
     lab.until_online()
     assert lab.free() == free

@@ -11,8 +11,8 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,10 @@ from backend.provisioners.folders import made_whole, remove_whole, whole_folders
 from backend.provisioners.interface import Progress, ProvisionError
 from backend.provisioners.programs import last_lines
 from backend.settings import MachineSettings
+
+Blocks = Generator[bytes, None, None]
+
+_UNPACKING = "labyard.unpacking"
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,14 @@ class Bases:
             self._drop_from_docker(facts)
             raise
 
+    def tidy(self) -> None:
+        """Removes what an agent left that was killed while it unpacked. Only before any start."""
+        api = self._engine.api
+        for container in api.containers(
+            all=True, filters={"label": f"{_UNPACKING}={self._folder}"}
+        ):
+            api.remove_container(container["Id"], v=True)
+
     def clear(self, in_use: Collection[str]) -> None:
         """A base's time counts from when it was last seen in use."""
         oldest = time.time() - self._settings.keep_images.total_seconds()
@@ -109,8 +121,9 @@ class Bases:
             with suppress(APIError):
                 self._engine.api.remove_image(facts["image"])
 
-    def _make(self, base: Base, facts: dict[str, Any], blocks: Iterable[bytes]) -> Base:
-        with self._turns[base.id]:
+    def _make(self, base: Base, facts: dict[str, Any], blocks: Blocks) -> Base:
+        # Closed here, since an error that is kept would keep its container too.
+        with self._turns[base.id], closing(blocks):
             if not base.folder.exists():
                 with made_whole(base.folder) as draft:
                     _extract(self._within_limits(blocks, draft), draft / "root")
@@ -135,16 +148,21 @@ class Bases:
         if shutil.disk_usage(folder).free < 2 * self._settings.least_free_disk:
             raise ProvisionError("The machine's disk has no room for the image.")
 
-    def _exported(self, image_id: str, name: str, progress: Progress) -> Iterator[bytes]:
+    def _exported(self, image_id: str, name: str, progress: Progress) -> Blocks:
         api = self._engine.api
         progress(f"Unpacking the image {name}")
-        container = api.create_container(image_id, entrypoint=["never-run"], network_disabled=True)
+        container = api.create_container(
+            image_id,
+            entrypoint=["never-run"],
+            network_disabled=True,
+            labels={_UNPACKING: str(self._folder)},
+        )
         try:
             yield from api.export(container)
         finally:
             api.remove_container(container, v=True)
 
-    def _pulled(self, origin: Origin, progress: Progress) -> Iterator[bytes]:
+    def _pulled(self, origin: Origin, progress: Progress) -> Blocks:
         """A saved image is private, so Docker keeps no copy that others could name."""
         reference = origin.reference or ""
         self._pull(reference, progress)
@@ -154,7 +172,7 @@ class Bases:
             self._drop_from_docker({"image": reference, "pulled": True})
 
 
-def _checked(file: Path, digest: str, name: str, progress: Progress) -> Iterator[bytes]:
+def _checked(file: Path, digest: str, name: str, progress: Progress) -> Blocks:
     progress(f"Fetching the image {name}")
     found, size = hashlib.sha256(), 0
     try:

@@ -58,6 +58,7 @@ class DockerProvisioner:
     def prepare(self, progress: Progress) -> None:
         api = self._engine.api
         self._walls.ensure(self._find_bridge())
+        self._bases.tidy()
         default_image.ensure(api, self._host.settings.base_image, progress)
         base = self._bases.unpack(default_image.NAME, progress)
         self._prepared = base, kit.ensure_kit(api, base, self._folder / "kits")
