@@ -1,9 +1,9 @@
 """The one file that ties a machine to its lab."""
 
-import os
 from pathlib import Path
 
 from backend.protocol.messages import Enrolled
+from backend.provisioners.folders import write_whole
 
 FILE_NAME = "membership.json"
 
@@ -18,10 +18,4 @@ def load(folder: Path) -> Membership | None:
 
 
 def save(folder: Path, membership: Membership) -> None:
-    draft = folder / f"{FILE_NAME}.new"
-    draft.touch(mode=0o600)
-    with draft.open("w") as file:
-        file.write(membership.model_dump_json(indent=2))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(folder / FILE_NAME)
+    write_whole(folder / FILE_NAME, membership.model_dump_json(indent=2))

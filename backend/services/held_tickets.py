@@ -1,6 +1,5 @@
 """People's Kerberos tickets, kept so that machines can open Kerberized NFS for them."""
 
-import asyncio
 import base64
 import logging
 
@@ -69,14 +68,7 @@ async def keep_renewing(lab: Lab) -> None:
     """For a start that comes days after the sign-in. Machines renew their own copies."""
     if not lab.realm or not lab.realm.settings.hold_tickets:
         return
-    with lab.changes.watch() as watch:
-        while True:
-            try:
-                await asyncio.to_thread(renew_those_due, lab)
-            except Exception:
-                log.exception("Tickets could not be renewed")
-            if not await watch.wait(_SECONDS_BETWEEN_PASSES):
-                return
+    await lab.repeat(renew_those_due, _SECONDS_BETWEEN_PASSES, "Tickets could not be renewed")
 
 
 def renew_those_due(lab: Lab) -> None:

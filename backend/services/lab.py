@@ -1,6 +1,7 @@
 """What every use case works with."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from backend.store.tables import Fact
 if TYPE_CHECKING:
     from backend.identity.directory.servers import Directory
     from backend.identity.kerberos import Realm
+
+log = logging.getLogger(__name__)
 
 DATABASE_NAME = "labyard.db"
 
@@ -70,6 +73,19 @@ class Lab:
     ) -> Result:
         """On threads of its own, so that a silent directory or KDC holds up nobody else."""
         return await asyncio.wrap_future(self._aside.submit(call, *args, **kwargs))
+
+    async def repeat(
+        self, one_pass: Callable[["Lab"], object], seconds: float, failure: str
+    ) -> None:
+        """Until the portal ends. A pass that fails is logged as `failure`."""
+        with self.changes.watch() as watch:
+            while True:
+                try:
+                    await asyncio.to_thread(one_pass, self)
+                except Exception:
+                    log.exception("%s", failure)
+                if not await watch.wait(seconds):
+                    return
 
 
 def _directory(settings: Settings, now: Callable[[], datetime]) -> "Directory | None":

@@ -1,6 +1,5 @@
 """Everything that should exist on one machine."""
 
-import ipaddress
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
@@ -15,6 +14,7 @@ from backend.services.actors import Agent
 from backend.services.datasets import access
 from backend.services.images import saved
 from backend.services.lab import Lab
+from backend.settings.values import is_loopback
 from backend.store.tables import Dataset, Disk, Environment, Lease, Machine, Person, Start
 
 
@@ -107,22 +107,15 @@ def _walls(lab: Lab, session: Session, datasets: Sequence[Dataset]) -> WallsOrde
     settings, gateway = lab.settings, lab.settings.gateway
     found = [machine.surroundings for machine in session.exec(select(Machine))]
     options = (one.partition("=") for dataset in datasets for one in dataset.options)
-    is_public = not _is_loopback(settings.ssh_host)
+    is_public = not is_loopback(settings.ssh_host)
     return WallsOrder(
         machines=tuple(sorted({a for one in found if one for a in one.addresses}, key=str)),
         openings=tuple(map(Opening.parse, settings.walls.open)),
         closed=settings.walls.closed,
         nfs_ports=tuple(sorted({int(v) for key, _, v in options if key in ("port", "mountport")})),
         portal_url=None
-        if _is_loopback(urlsplit(settings.portal.url).hostname)
+        if is_loopback(urlsplit(settings.portal.url).hostname)
         else settings.portal.url,
         gateway_host=settings.ssh_host if is_public else None,
         gateway_port=(is_public and gateway.public_port) or gateway.port,
     )
-
-
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -1,6 +1,5 @@
 """`[ldap]` and `[kerberos]`."""
 
-import ipaddress
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -10,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from backend.protocol.quantities import quoted
-from backend.settings.values import Duration, Section, Several, Text, at_least
+from backend.settings.values import Duration, Section, Several, Text, at_least, is_loopback
 
 Kind = Literal["rfc2307", "rfc2307bis", "freeipa", "ad"]
 
@@ -37,10 +36,7 @@ def _server(url: str) -> str:
 
 def is_on_this_host(url: str) -> bool:
     parts = urlsplit(url)
-    try:
-        return ipaddress.ip_address(parts.hostname or "").is_loopback
-    except ValueError:
-        return parts.scheme == "ldapi" or parts.hostname == "localhost"
+    return parts.scheme == "ldapi" or is_loopback(parts.hostname)
 
 
 def _dn(text: str) -> str:

@@ -1,5 +1,6 @@
 """The kinds of value that the sections share."""
 
+import ipaddress
 from datetime import timedelta
 from typing import Annotated
 
@@ -20,6 +21,13 @@ def at_least(seconds: int) -> AfterValidator:
         return length
 
     return AfterValidator(check)
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _one_or_several(value: object) -> object:

@@ -4,7 +4,6 @@ Each is looked up alone. So a university's directory costs no more than a lab's,
 as gone for being absent from a list that was cut short.
 """
 
-import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -52,18 +51,16 @@ def sync_now(lab: Lab, actor: Actor) -> SyncView:
 
 async def keep_in_step(lab: Lab) -> None:
     """Runs for as long as the portal does."""
-    if not lab.settings.ldap:
-        return
-    with lab.changes.watch() as watch:
-        while True:
-            try:
-                await asyncio.to_thread(one_pass, lab)
-            except NoAnswer:
-                log.warning("The directory is down, so everyone stays as they are.")
-            except Exception:
-                log.exception("The sync with the directory failed")
-            if not await watch.wait(lab.settings.ldap.sync_every.total_seconds()):
-                return
+    if lab.settings.ldap:
+        seconds = lab.settings.ldap.sync_every.total_seconds()
+        await lab.repeat(_pass_unless_down, seconds, "The sync with the directory failed")
+
+
+def _pass_unless_down(lab: Lab) -> None:
+    try:
+        one_pass(lab)
+    except NoAnswer:
+        log.warning("The directory is down, so everyone stays as they are.")
 
 
 def one_pass(lab: Lab) -> SyncView:

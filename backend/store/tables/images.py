@@ -1,35 +1,13 @@
-"""Datasets and images."""
+"""The catalogue's images, and saved ones."""
 
 from datetime import datetime
 from enum import StrEnum
 
-from pydantic import BaseModel
 from sqlmodel import Field
 
 from backend.protocol.images import Origin
-from backend.store.columns import big, document, own_id, texts, word
+from backend.store.columns import big, document, own_id, word
 from backend.store.tables.base import Table
-
-
-class Circle(BaseModel, frozen=True):
-    """People by id, since a name may pass to someone else."""
-
-    people: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
-
-
-class Dataset(Table, table=True):
-    id: str = own_id()
-    name: str = Field(unique=True)
-    description: str
-    location: str
-    options: list[str] = texts()
-    readers: Circle | None = document(Circle, nullable=True)
-    """None is every member."""
-    writers: Circle = document(Circle)
-    group: str | None
-    """Whose managers say who reads and writes it."""
-    created_at: datetime
 
 
 class ImageState(StrEnum):
