@@ -10,19 +10,22 @@ from typing import Any
 
 import psutil
 
+from agent.rounds.activity import ActivityWatch
 from agent.rounds.cards import CardWatch
 from agent.rounds.checks import Checks
+from agent.rounds.fetching import Fetching
 from agent.rounds.images import SavedImages
 from agent.rounds.outside import OutsideUse
 from agent.rounds.round import Round
 from agent.rounds.storage import StorageWatch
+from agent.rounds.terminals import Terminals
 from agent.rounds.tickets import NO_TICKET, Tickets
 from agent.rounds.usage import Meters
 from backend.protocol.cards import Cards
 from backend.protocol.images import Saved
 from backend.protocol.messages import Inventory, Orders, StartOrder, Surroundings
 from backend.protocol.mounts import Check
-from backend.protocol.usage import Inside, Notice, Outside
+from backend.protocol.usage import Activity, Inside, Notice, Outside
 from backend.provisioners import lxcfs
 from backend.provisioners.interface import Mounts, Provisioner, ProvisionError
 from backend.provisioners.waiting import in_thread
@@ -51,7 +54,8 @@ class Rounds:
         self._provisioner, self._walls, self._tickets = provisioner, walls, tickets
         self._orders = Orders(lab_id="0" * 32)
         self._running: Sequence[StartOrder] = ()
-        self._meters = Meters(provisioner)
+        self._meters, self._terminals = Meters(provisioner), Terminals(provisioner)
+        activity, fetching = ActivityWatch(provisioner), Fetching(provisioner)
         self._outside_use, self._outside = OutsideUse(settings, inventory), Outside()
         self._storage = StorageWatch(
             provisioner, lambda: shutil.disk_usage(folder).free, settings.least_free_disk
@@ -70,12 +74,20 @@ class Rounds:
         self._mounts = Round[dict[str, Mounts]](self._keep_mounts, {}, 2, changed)
         self._notices = Round[dict[str, tuple[Notice, ...]]](self._measure, {}, 2, changed)
         self._lapsing = Round[dict[int, Notice]](lambda: tickets.renew(self._orders.tickets), {}, 2)
+        self._activity = Round[dict[str, Activity]](
+            lambda: activity.look(self._running, self.cards.finding, self._orders.activity_seconds),
+            {},
+            2,
+        )
+        self._fetching = Round(lambda: fetching.advance(self._orders.to_fetch), None, 5)
         self._cardless = Round[set[str]](self._find_cardless, set(), 15)
         self._images = Round[tuple[tuple[Saved, ...], tuple[str, ...]]](
             lambda: images.advance(self._orders), ((), ()), 5, changed
         )
         clearing = min(600, settings.keep_images.total_seconds() / 5)
         self._others = (
+            self._activity,
+            self._fetching,
             Round(provisioner.clear_images, None, clearing),
             Round(walls.look_up_names, None, 10),
             Round(lxcfs.ensure, None, 5),
@@ -93,8 +105,10 @@ class Rounds:
         """Before the reconciler sees them: a start needs its walls and its owner's ticket."""
         self._orders, self._walls.order = orders, orders.walls
         self._tickets.hold(orders.tickets)
-        for one in (self.walls, self._checks, self._images):
+        for one in (self.walls, self._checks, self._images, self._fetching):
             one.hurry()
+        if orders.words:
+            self._notices.hurry()
 
     def look_after(self, running: Sequence[StartOrder]) -> None:
         if running != self._running:
@@ -115,6 +129,7 @@ class Rounds:
             Inside(
                 start_id=order.id,
                 usage=meters[order.id].usage if order.id in meters else None,
+                activity=self._activity.finding.get(order.id),
                 notices=notices.get(order.id, ()),
                 home=mounts[order.id].home if order.id in mounts else None,
                 datasets=mounts[order.id].datasets if order.id in mounts else (),
@@ -167,9 +182,7 @@ class Rounds:
                 _CARDS_LOST if order.id in self._cardless.finding else None,
             )
             notices[order.id] = tuple(notice for notice in found if notice)
-            for notice in set(notices[order.id]) - set(self._notices.finding.get(order.id, ())):
-                with suppress(ProvisionError):
-                    self._provisioner.tell(order, notice.text)
+        self._terminals.tell(running, notices, self._orders.words)
         return notices
 
 

@@ -1,34 +1,140 @@
-"""Free room over a span of time, derived from leases."""
+"""Each machine's free room over time, derived from leases.
 
-from datetime import datetime
+A machine's calendar is a run of steps, in each of which its free room stays the same. All machines'
+steps are rows of one table, so that a question about the whole lab is a few operations on arrays.
+"""
 
-from backend.allocator.model import Lease, Machine, Room
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backend.allocator.model import Lease, Machine
+from backend.protocol.spec import WHOLE_CARD, Spec
+
+Amounts = NDArray[np.int64]
+"""Rows with the columns CPU and MEMORY, and then the thousandths of each of the machine's cards."""
+CPU, MEMORY, CARDS = 0, 1, slice(2, None)
+Mask = NDArray[np.bool_]
+Ticks = NDArray[np.float64]
+Hold = tuple[Lease, float, float]
+"""A lease's room, from one tick up to another."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def free_room(machine: Machine, start: datetime, end: datetime, now: datetime) -> Room:
-    """The room that is free at every instant from `start` up to `end`."""
-    # Use only rises when a lease begins, so its peak is at one of these instants.
-    instants = {start} | {
-        lease.starts_at for lease in machine.leases if start < lease.starts_at < end
-    }
-    cpu_millis = memory_bytes = 0
-    held: set[str] = set()
-    for instant in instants:
-        holding = [lease for lease in machine.leases if _holds(lease, instant, now)]
-        cpu_millis = max(cpu_millis, sum(lease.cpu_millis for lease in holding))
-        memory_bytes = max(memory_bytes, sum(lease.memory_bytes for lease in holding))
-        held.update(card for lease in holding for card in lease.cards)
-    offered, outside = machine.offered, machine.taken_from_outside
-    return Room(
-        cpu_millis=max(0, offered.cpu_millis - outside.cpu_millis - cpu_millis),
-        memory_bytes=max(0, offered.memory_bytes - outside.memory_bytes - memory_bytes),
-        disk_bytes=machine.free_disk_bytes,
-        cards=tuple(card for card in offered.cards if card.is_usable and card.uuid not in held),
+def tick(moment: datetime) -> float:
+    """Whole microseconds, which a float holds exactly for two more centuries, beside infinity."""
+    return float(round(moment.timestamp() * 1e6))
+
+
+def moment(ticks: float) -> datetime:
+    return _EPOCH + timedelta(microseconds=int(ticks))
+
+
+def offered(machine: Machine, width: int) -> list[int]:
+    room = machine.offered
+    return [room.cpu_millis, room.memory_bytes, *[WHOLE_CARD] * len(room.cards)] + [0] * (
+        width - len(room.cards)
     )
 
 
-def _holds(lease: Lease, instant: datetime, now: datetime) -> bool:
-    # Whatever the clock says of a lease in use, its room is taken until its start is seen to end.
-    if lease.in_use and instant <= now:
-        return True
-    return lease.starts_at <= instant < lease.guaranteed_until
+def taken(machine: Machine, lease: Lease, width: int) -> list[int]:
+    row = [lease.cpu_millis, lease.memory_bytes] + [0] * width
+    if lease.cards:
+        for column, card in enumerate(machine.offered.cards, 2):
+            if card.uuid in lease.cards:
+                row[column] = lease.card_millis
+    return row
+
+
+@dataclass(frozen=True)
+class Calendar:
+    machine: NDArray[np.intp]
+    since: Ticks
+    free: Amounts
+    """Below nothing where a guarantee overlaps a borrower, or a machine has shrunk."""
+
+    @classmethod
+    def of(
+        cls, machines: Sequence[Machine], holds: Iterable[Iterable[Hold]], width: int
+    ) -> "Calendar":
+        """`holds` are by machine. `width` is the most cards that any has."""
+        rows, spans = [], []
+        for index, (machine, its_holds) in enumerate(zip(machines, holds, strict=True)):
+            for lease, start, end in its_holds:
+                rows.append(taken(machine, lease, width))
+                spans.append((index, start, end))
+        offers = np.array([offered(m, width) for m in machines], np.int64).reshape(-1, 2 + width)
+        amounts = np.array(rows, np.int64).reshape(-1, 2 + width)
+        of, starts, ends = np.array(spans, np.float64).reshape(-1, 3).T
+        owner = np.concatenate([np.arange(len(machines)), of, of]).astype(np.intp)
+        times = np.concatenate([np.full(len(machines), -np.inf), starts, ends])
+        order = np.lexsort((times, owner))
+        owner, times = owner[order], times[order]
+        # All that a machine's leases take they give back, so one running sum serves every machine.
+        changes = np.concatenate([np.zeros_like(offers), -amounts, amounts])[order]
+        is_last = np.ones(len(times), np.bool_)
+        is_last[:-1] = (owner[1:] != owner[:-1]) | (times[1:] != times[:-1])
+        kept = is_last & (times < np.inf)
+        return cls(owner[kept], times[kept], changes.cumsum(axis=0)[kept] + offers[owner[kept]])
+
+    def less(self, index: int, row: Sequence[int], start: float, end: float) -> "Calendar":
+        """With this much more taken on one machine."""
+        low, high = np.searchsorted(self.machine, (index, index + 1))
+        steps = self.since[low:high]
+        since = np.array(sorted({*steps.tolist(), start, end} - {np.inf}))
+        free = self.free[low - 1 + np.searchsorted(steps, since, side="right")]
+        free[(start <= since) & (since < end)] -= row
+        return Calendar(
+            np.concatenate([self.machine[:low], np.full(len(since), index), self.machine[high:]]),
+            np.concatenate([self.since[:low], since, self.since[high:]]),
+            np.concatenate([self.free[:low], free, self.free[high:]]),
+        )
+
+    @cached_property
+    def until(self) -> Ticks:
+        until = np.roll(self.since, -1)
+        until[until == -np.inf] = np.inf
+        return until
+
+    def room(self, start: datetime, end: datetime) -> Amounts:
+        """By machine, what is free at every instant from `start` up to `end`, or just at it."""
+        first, last = tick(start), tick(end)
+        [rows] = np.nonzero((self.until > first) & (self.since < max(last, first + 1)))
+        if not len(rows) or len(rows) == self.machine[-1] + 1:
+            return self.free[rows]
+        [firsts] = np.nonzero(np.diff(self.machine[rows], prepend=-1))
+        return np.minimum.reduceat(self.free[rows], firsts)
+
+    def openings(
+        self, spec: Spec, able: Mask, suitable: Mask, not_before: datetime
+    ) -> tuple[Ticks, Ticks]:
+        """Every instant at which the spec may begin to fit, and how long it goes on fitting.
+
+        `able` is by machine, and `suitable` by machine and card.
+        """
+        [rows] = np.nonzero((self.until > tick(not_before)) & able[self.machine])
+        machine, free = self.machine[rows], self.free[rows]
+        since = np.maximum(self.since[rows], tick(not_before))
+        fits = (free[:, CPU] >= spec.cpu_millis) & (free[:, MEMORY] >= spec.memory_bytes)
+        until = _while_true(fits[:, None], machine, since)[:, 0]
+        if spec.gpus > suitable.shape[1]:
+            until = since
+        elif spec.gpus:
+            # It keeps its cards, so it ends when fewer than it needs have been free throughout.
+            cards = suitable[machine] & (free[:, CARDS] >= spec.card_millis)
+            until = np.minimum(until, np.sort(_while_true(cards, machine, since))[:, -spec.gpus])
+        return since[until > since], until[until > since]
+
+
+def _while_true(holds: Mask, machine: NDArray[np.intp], since: Ticks) -> Ticks:
+    """For each step and column, when the next step of that machine begins in which it is false."""
+    count = len(since)
+    failing = np.where(holds, count, np.arange(count)[:, None])
+    following = np.minimum.accumulate(failing[::-1])[::-1]
+    is_same_machine = np.append(machine, -1)[following] == machine[:, None]
+    return np.where(is_same_machine, np.append(since, np.inf)[following], np.inf)

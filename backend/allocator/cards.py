@@ -1,7 +1,9 @@
 """Which of a machine's cards a spec can use, and gets."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from backend.allocator.model import Card
 from backend.protocol.spec import Spec
@@ -10,18 +12,38 @@ from backend.protocol.spec import Spec
 _SHARE_REPORTED = 0.93
 
 
-def suitable(spec: Spec, cards: Sequence[Card]) -> list[Card]:
-    """The smallest first."""
-    least = (spec.gpu_memory_bytes or 0) * _SHARE_REPORTED
+def is_of_the_model(spec: Spec, card: Card) -> bool:
+    models = spec.hardware.gpu_models
+    return not models or any(_is_called(card.model, name) for name in models)
+
+
+def is_capable(spec: Spec, card: Card) -> bool:
+    return card.capability >= (spec.hardware.gpu_capability or ())
+
+
+def is_large_enough(spec: Spec, card: Card) -> bool:
+    return card.memory_bytes >= (spec.gpu_memory_bytes or 0) * _SHARE_REPORTED
+
+
+def is_suitable(spec: Spec, card: Card) -> bool:
     # A program can use only one MIG instance.
-    found = (c for c in cards if c.memory_bytes >= least and not (c.is_instance and spec.gpus > 1))
-    return sorted(found, key=lambda card: (card.memory_bytes, card.uuid))
+    return not (card.is_instance and spec.gpus > 1) and all(
+        check(spec, card) for check in (is_of_the_model, is_capable, is_large_enough)
+    )
 
 
 def pick(spec: Spec, cards: Sequence[Card]) -> tuple[str, ...]:
-    """Cards of one model if there are enough, since the slowest sets the pace."""
-    candidates, by_model = suitable(spec, cards), defaultdict(list)
+    """The smallest, and of one model if there are enough, since the slowest sets the pace."""
+    candidates, by_model = sorted(cards, key=lambda card: card.memory_bytes), defaultdict(list)
     for card in candidates:
         by_model[card.model].append(card)
     alike = next((same for same in by_model.values() if len(same) >= spec.gpus), candidates)
     return tuple(card.uuid for card in alike[: spec.gpus])
+
+
+@lru_cache(maxsize=4096)
+def _is_called(model: str, name: str) -> bool:
+    """By whole words: "a100" and "A100 80GB" name an A100-SXM4-80GB, and "A10" does not."""
+    words, wanted = (re.findall(r"[a-z0-9]+", text.lower()) for text in (model, name))
+    runs = {"".join(words[i:j]) for j in range(len(words) + 1) for i in range(j)}
+    return "".join(wanted) in runs or (bool(wanted) and runs.issuperset(wanted))

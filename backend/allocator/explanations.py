@@ -2,114 +2,166 @@
 
 from collections.abc import Sequence
 
+from backend.allocator import filters
+from backend.allocator.fleet import Fleet
+from backend.allocator.holds import Leaving
 from backend.allocator.model import Machine, Misfit, Refusal, Request, Room, Shortfall
-from backend.protocol.quantities import show_cpus, show_size
+from backend.protocol.quantities import quoted, show_cpus, show_gpus, show_room, show_size
 
 _MACHINES_NAMED = 4
-_OF_CARDS = ("gpus", "gpu_memory")
+_OF_CARDS = ("gpus", "gpu_memory", "gpu_models", "gpu_capability", "gpu_share")
+_ONE_MACHINE = "An environment lives on one machine."
+IN_THE_WAY = {
+    "start": "another environment",
+    "reservation": "a reservation",
+    "maintenance": "maintenance",
+    "plan": "a request in the queue",
+}
 
 
 def why_here(request: Request, machine: Machine, room: Room, fitting: int) -> str:
     if request.disk_on:
         return f"Its disk is on {machine.name}."
+    if request.spec.hardware.machine:
+        return f"{machine.name} was asked for by name."
     if fitting == 1:
         return f"{machine.name} was the only machine with room."
     spec = request.spec
-    left = _size(room.cpu_millis - spec.cpu_millis, room.memory_bytes - spec.memory_bytes)
+    left = show_room(room.cpu_millis - spec.cpu_millis, room.memory_bytes - spec.memory_bytes)
     return f"{machine.name} was the closest fit of {fitting} machines with room, leaving {left}."
 
 
-def why_not_now(request: Request, misfits: Sequence[Misfit]) -> Refusal:
-    if not misfits:
+def why_not(fleet: Fleet, request: Request) -> Refusal:
+    """Of a request that has been refused for this time."""
+    rows = [n for n, machine in enumerate(fleet.machines) if request.disk_on in (None, machine.id)]
+    if not rows:
         return Refusal(False, "The lab has no machines yet. Ask an admin to add one.", {})
-    spec, reasons = request.spec, _reasons(misfits, "free")
-    nearest = sorted(misfits, key=lambda misfit: -_share_that_fits(misfit))
-    named = [f"{m.machine.name} {reasons[m.machine.name]}" for m in nearest[:_MACHINES_NAMED]]
-    size = _size(spec.cpu_millis, spec.memory_bytes)
-    size = f"{_gpus(spec.gpus)}, {size}" if spec.gpus else size
-    if request.disk_on:
-        sentence = f"The machine with its disk has no room for {size} now: {named[0]}."
-        return Refusal(False, f"{sentence} Try again later.", reasons)
-    sentence = f"No machine has room for {size} now: {'; '.join(named)}."
-    step = "Try again later."
-    if _share_that_fits(nearest[0]) > 0:
-        step = "Ask for less, or try again later."
-    return Refusal(False, f"{sentence} {step}", reasons)
+    when_empty = [_misfit(request, m, m.offered) for m in (fleet.machines[n] for n in rows)]
+    if all(misfit.shortfalls for misfit in when_empty):
+        return _why_never(request, when_empty)
+    free = fleet.calendar(Leaving.BORROWERS).room(request.starts_at, request.ends_at)
+    misfits, reasons = [], {}
+    for row in rows:
+        machine = fleet.machines[row]
+        misfit = _misfit(request, machine, fleet.room_on(row, free, request.spec.card_millis))
+        if unwell := filters.of_health(request, machine):
+            misfit = Misfit(machine, (*unwell, *(() if machine.unavailable else misfit.shortfalls)))
+        if misfit.shortfalls:
+            misfits.append(misfit)
+            reasons[machine.name] = _reasons(misfit, "free") + _cause(request, misfit)
+    nearest = sorted(misfits, key=lambda misfit: -_share_that_fits(misfit))[:_MACHINES_NAMED]
+    named = "; ".join(f"{one.machine.name} {reasons[one.machine.name]}" for one in nearest)
+    who = "The machine with its disk has no" if request.disk_on else "No machine has"
+    when = "now" if request.starts_at <= fleet.now else "then"
+    spec = request.spec
+    size = show_room(spec.cpu_millis, spec.memory_bytes, spec.gpu_millis)
+    return Refusal(False, f"{who} room for {size} {when}{named and ': '}{named}.", reasons)
 
 
-def why_never(request: Request, misfits: Sequence[Misfit]) -> Refusal:
+def _misfit(request: Request, machine: Machine, room: Room) -> Misfit:
+    hardware = filters.of_hardware(request.spec, machine)
+    return Misfit(machine, tuple(hardware or filters.of_room(request, room)))
+
+
+def _why_never(request: Request, misfits: Sequence[Misfit]) -> Refusal:
     """`misfits` are the machines as they would be with nothing on them."""
-    reasons = _reasons(misfits, "in all")
+    reasons = {misfit.machine.name: _reasons(misfit, "in all") for misfit in misfits}
+    if name := request.spec.hardware.machine:
+        misfits = [misfit for misfit in misfits if misfit.machine.name == name]
+        if not misfits:
+            there = "its disk is on" if request.disk_on else "this lab has"
+            sentence = f"machine cannot be {quoted(name)}: {there} {', '.join(list(reasons)[:20])}."
+            return Refusal(True, sentence, reasons, "machine")
     for shortfall in misfits[0].shortfalls:
         # A machine without cards has none of that memory either.
         alike = {shortfall.what, *(_OF_CARDS if shortfall.what in _OF_CARDS else ())}
         same = [s for misfit in misfits for s in misfit.shortfalls if s.what in alike]
         if len(same) == len(misfits):
-            closest = max(same, key=lambda s: (s.what == "gpus" and s.free > 0, s.free))
-            return Refusal(True, _beyond_all(request, closest), reasons, closest.what)
-    named = [f"{name} {reason}" for name, reason in list(reasons.items())[:_MACHINES_NAMED]]
-    sentence = f"No one machine has all that was asked for: {'; '.join(named)}."
-    return Refusal(True, f"{sentence} An environment lives on one machine.", reasons)
+            closest = max(
+                same, key=lambda s: (s.what != "gpus" or s.free > 0, s.what == "gpus", s.free)
+            )
+            sentence = _beyond_all(request, closest) or (
+                f"{closest.what} is met by no machine: {_list(misfits)}."
+            )
+            return Refusal(True, sentence, reasons, closest.what)
+    sentence = f"No one machine has all that was asked for: {_list(misfits)}."
+    return Refusal(True, f"{sentence} {_ONE_MACHINE}", reasons)
 
 
-def _beyond_all(request: Request, shortfall: Shortfall) -> str:
-    if shortfall.what == "kind":
-        return f'kind cannot be "{request.spec.kind}": no machine in this lab runs that kind.'
-    who = "the machine with its disk" if request.disk_on else "any one machine"
-    if shortfall.what == "gpus":
-        fit = " of that memory" if request.spec.gpu_memory_bytes else ""
-        return (
-            f"gpus is more than {who} offers: {_gpus(shortfall.needed)}{fit} asked, "
-            f"{shortfall.free or 'none'} at most. An environment lives on one machine."
-        )
-    if shortfall.what == "gpu_memory":
-        return (
-            f"gpu_memory is more than any one card has: {show_size(shortfall.needed)} asked, "
-            f"{show_size(shortfall.free)} at most. The memory of several cards does not add up."
-        )
-    show = show_cpus if shortfall.what == "cpus" else show_size
-    return (
-        f"{shortfall.what} is more than {who} offers: {show(shortfall.needed)} asked, "
-        f"{show(shortfall.free)} at most. An environment lives on one machine."
-    )
+def _list(misfits: Sequence[Misfit]) -> str:
+    with_cards_first = sorted(misfits, key=lambda one: not one.machine.offered.cards)
+    named = with_cards_first[:_MACHINES_NAMED]
+    return "; ".join(f"{one.machine.name} {_reasons(one, 'in all')}" for one in named)
 
 
-def _reasons(misfits: Sequence[Misfit], state: str) -> dict[str, str]:
-    return {
-        misfit.machine.name: " and ".join(
-            _reason(misfit.machine, shortfall, state) for shortfall in misfit.shortfalls
-        )
-        for misfit in misfits
-    }
-
-
-def _reason(machine: Machine, shortfall: Shortfall, state: str) -> str:
+def _beyond_all(request: Request, shortfall: Shortfall) -> str | None:
+    spec = request.spec
+    who = "the machine with its disk" if request.disk_on else spec.hardware.machine
+    more = f"{shortfall.what} is more than {who or 'any one machine'} offers"
     match shortfall.what:
-        case "machine":
-            return str(machine.unavailable)
         case "kind":
-            return "does not run that kind"
+            return f'kind cannot be "{spec.kind}": no machine in this lab runs that kind.'
         case "gpus":
-            return f"has {_gpus(shortfall.free)} {state}" if machine.offered.cards else "has no GPU"
+            fit = (
+                " of that kind" if spec.hardware.gpu_models or spec.hardware.gpu_capability else ""
+            )
+            fit = " of that memory" if spec.gpu_memory_bytes else fit
+            asked = f"{show_gpus(shortfall.needed * 1000)}{fit} asked"
+            return f"{more}: {asked}, {shortfall.free or 'none'} at most. {_ONE_MACHINE}"
         case "gpu_memory":
-            return f"has no card of more than {show_size(shortfall.free)} {state}"
-        case "datasets":
-            return f"cannot reach the dataset {shortfall.name}"
-        case "home":
-            return "cannot reach your home"
-        case "cpus":
-            return f"has {show_cpus(shortfall.free)} {state}"
-        case "memory" | "disk":
-            return f"has {show_size(shortfall.free)} of {shortfall.what} {state}"
+            return (
+                f"gpu_memory is more than any one card has: {show_size(shortfall.needed)} asked, "
+                f"{show_size(shortfall.free)} at most. The memory of several cards does not add up."
+            )
+        case "cpus" | "memory" | "disk":
+            show = show_cpus if shortfall.what == "cpus" else show_size
+            amounts = f"{show(shortfall.needed)} asked, {show(shortfall.free)} at most"
+            return f"{more}: {amounts}. {_ONE_MACHINE}"
+    return None
+
+
+def _reasons(misfit: Misfit, state: str) -> str:
+    return " and ".join(_reason(misfit.machine, short, state) for short in misfit.shortfalls)
+
+
+def _reason(machine: Machine, short: Shortfall, state: str) -> str:
+    gpus = f"has {show_gpus(short.free * 1000)} {state}" if machine.offered.cards else "has no GPU"
+    return {
+        "state": short.name,
+        "machine": "is not the one named",
+        "kind": "does not run that kind",
+        "architecture": f"is {short.name}",
+        "cpu_vendor": f"has a CPU by {short.name}",
+        "cpu_level": f"is x86-64-v{short.free}" if short.free else "is not x86-64",
+        "cpu_flags": f"lacks the CPU flag {short.name}",
+        "labels": f"lacks the label {short.name}",
+        "gpus": gpus,
+        "gpu_models": f"has only {short.name}",
+        "gpu_capability": f"has compute capability {short.name}",
+        "gpu_memory": f"has no card of more than {show_size(short.free)}",
+        "gpu_share": "gives out whole cards only",
+        "datasets": f"cannot reach the dataset {short.name}",
+        "home": "cannot reach your home",
+        "cpus": f"has {show_cpus(short.free)} {state}",
+        "memory": f"has {show_size(short.free)} of memory {state}",
+        "disk": f"has {show_size(short.free)} of disk {state}",
+    }[short.what]
+
+
+def _cause(request: Request, misfit: Misfit) -> str:
+    """Room that looks free, and is not for all of the time asked."""
+    could_fit = not _misfit(request, misfit.machine, misfit.machine.offered).shortfalls
+    if not could_fit or misfit.machine.unavailable:
+        return ""
+    end = max(request.ends_at, request.starts_at + request.ends_at.resolution)
+    purposes = {
+        lease.purpose
+        for lease in misfit.machine.leases
+        if lease.starts_at < end and request.starts_at < lease.guaranteed_until
+    }
+    causes = [words for purpose, words in IN_THE_WAY.items() if purpose in purposes - {"start"}]
+    return f", beside {' and '.join(causes)}" if causes else ""
 
 
 def _share_that_fits(misfit: Misfit) -> float:
     return min(s.free / s.needed if s.needed else -1 for s in misfit.shortfalls)
-
-
-def _size(cpu_millis: int, memory_bytes: int) -> str:
-    return f"{show_cpus(cpu_millis)} and {show_size(memory_bytes)} of memory"
-
-
-def _gpus(count: int) -> str:
-    return f"{count or 'no'} GPU{'' if count in (0, 1) else 's'}"

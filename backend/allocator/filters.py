@@ -1,60 +1,89 @@
 """One small filter for each concern. Each says what is short, never just "no"."""
 
-from backend.allocator.cards import suitable
+from backend.allocator import cards
 from backend.allocator.model import Machine, Request, Room, Shortfall
 from backend.protocol.locations import is_within
+from backend.protocol.spec import WHOLE_CARD, Spec
 
-
-def runs_the_kind(request: Request, machine: Machine, room: Room) -> Shortfall | None:
-    return None if request.spec.kind in machine.kinds else Shortfall("kind")
-
-
-def enough_gpus(request: Request, machine: Machine, room: Room) -> Shortfall | None:
-    spec = request.spec
-    if not spec.gpus or (free := len(suitable(spec, room.cards))) >= spec.gpus:
-        return None
-    if spec.gpu_memory_bytes and room.cards and not free:
-        largest = max(card.memory_bytes for card in room.cards)
-        if not suitable(spec.model_copy(update={"gpus": 1}), room.cards):
-            return Shortfall("gpu_memory", needed=spec.gpu_memory_bytes, free=largest)
-    return Shortfall("gpus", needed=spec.gpus, free=free)
-
-
-def serves_the_datasets(request: Request, machine: Machine, room: Room) -> Shortfall | None:
-    down = [name for name in request.spec.datasets or () if machine.serves.get(name) is False]
-    return Shortfall("datasets", name=down[0]) if down else None
-
-
-def serves_the_home(request: Request, machine: Machine, room: Room) -> Shortfall | None:
-    if request.home and is_within(request.home, machine.dead_mounts):
-        return Shortfall("home")
-    return None
-
-
-def enough_cpus(request: Request, machine: Machine, room: Room) -> Shortfall | None:
-    if room.cpu_millis < request.spec.cpu_millis:
-        return Shortfall("cpus", needed=request.spec.cpu_millis, free=room.cpu_millis)
-    return None
-
-
-def enough_memory(request: Request, machine: Machine, room: Room) -> Shortfall | None:
-    if room.memory_bytes < request.spec.memory_bytes:
-        return Shortfall("memory", needed=request.spec.memory_bytes, free=room.memory_bytes)
-    return None
-
-
-def enough_disk(request: Request, machine: Machine, room: Room) -> Shortfall | None:
-    if request.disk_on != machine.id and room.disk_bytes < request.spec.disk_bytes:
-        return Shortfall("disk", needed=request.spec.disk_bytes, free=room.disk_bytes)
-    return None
-
-
-_FILTERS = (
-    *(runs_the_kind, enough_gpus, enough_cpus, enough_memory, enough_disk),
-    *(serves_the_datasets, serves_the_home),
+# What each level of x86-64 adds, by Linux's names for the flags.
+_LEVELS = (
+    {"cmov", "cx8", "fpu", "fxsr", "mmx", "syscall", "sse", "sse2"},
+    {"cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3"},
+    {"avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe", "xsave"},
+    {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
 )
 
 
-def shortfalls(request: Request, machine: Machine, room: Room) -> tuple[Shortfall, ...]:
-    found = (check(request, machine, room) for check in _FILTERS)
-    return tuple(shortfall for shortfall in found if shortfall)
+def cpu_level(cpu_flags: frozenset[str]) -> int:
+    """0 for another architecture."""
+    lacking = (n for n, flags in enumerate(_LEVELS) if not flags <= cpu_flags)
+    return next(lacking, len(_LEVELS))
+
+
+def is_the_one_named(spec: Spec, machine: Machine) -> Shortfall | None:
+    return None if spec.hardware.machine in (None, machine.name) else Shortfall("machine")
+
+
+def runs_the_kind(spec: Spec, machine: Machine) -> Shortfall | None:
+    return None if spec.kind in machine.kinds else Shortfall("kind")
+
+
+def has_the_processor(spec: Spec, machine: Machine) -> Shortfall | None:
+    wanted = spec.hardware
+    if wanted.architecture not in (None, machine.architecture):
+        return Shortfall("architecture", name=machine.architecture)
+    if wanted.cpu_vendor not in (None, machine.cpu_vendor.lower()):
+        return Shortfall("cpu_vendor", name=machine.cpu_vendor)
+    if wanted.cpu_level and (level := cpu_level(machine.cpu_flags)) < wanted.cpu_level:
+        return Shortfall("cpu_level", needed=wanted.cpu_level, free=level)
+    lacking = [flag for flag in wanted.cpu_flags if flag not in machine.cpu_flags]
+    return Shortfall("cpu_flags", name=lacking[0]) if lacking else None
+
+
+def has_the_labels(spec: Spec, machine: Machine) -> Shortfall | None:
+    lacking = [label for label in spec.hardware.labels if label not in machine.labels]
+    return Shortfall("labels", name=lacking[0]) if lacking else None
+
+
+def has_such_cards(spec: Spec, machine: Machine) -> Shortfall | None:
+    found = machine.offered.cards
+    if not spec.gpus or not found:
+        return None
+    if not (named := [card for card in found if cards.is_of_the_model(spec, card)]):
+        return Shortfall("gpu_models", name=" and ".join(sorted({card.model for card in found})))
+    if not (capable := [card for card in named if cards.is_capable(spec, card)]):
+        best = max(card.capability for card in named)
+        return Shortfall("gpu_capability", name=".".join(map(str, best)) or "unknown")
+    if not any(cards.is_large_enough(spec, card) for card in capable):
+        largest = max(card.memory_bytes for card in capable)
+        return Shortfall("gpu_memory", needed=spec.gpu_memory_bytes or 0, free=largest)
+    if spec.card_millis < WHOLE_CARD and not machine.shares_cards:
+        return Shortfall("gpu_share")
+    return None
+
+
+def of_hardware(spec: Spec, machine: Machine) -> list[Shortfall]:
+    """What no waiting would change."""
+    checks = (is_the_one_named, runs_the_kind, has_the_processor, has_the_labels, has_such_cards)
+    return [short for check in checks if (short := check(spec, machine))]
+
+
+def of_health(request: Request, machine: Machine) -> list[Shortfall]:
+    if machine.unavailable:
+        return [Shortfall("state", name=machine.unavailable)]
+    down = [name for name in request.spec.datasets or () if machine.serves.get(name) is False]
+    found = [Shortfall("datasets", name=name) for name in down[:1]]
+    if request.home and is_within(request.home, machine.dead_mounts):
+        found.append(Shortfall("home"))
+    return found
+
+
+def of_room(request: Request, room: Room) -> list[Shortfall]:
+    spec = request.spec
+    amounts = (
+        Shortfall("gpus", spec.gpus, sum(cards.is_suitable(spec, card) for card in room.cards)),
+        Shortfall("cpus", spec.cpu_millis, room.cpu_millis),
+        Shortfall("memory", spec.memory_bytes, room.memory_bytes),
+        Shortfall("disk", 0 if request.disk_on else spec.disk_bytes, room.disk_bytes),
+    )
+    return [one for one in amounts if one.free < one.needed]

@@ -1,11 +1,11 @@
 """What goes into the allocator, and what comes out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from typing import Literal
 
-from backend.protocol.spec import Kind, Spec
+from backend.protocol.spec import WHOLE_CARD, Kind, Spec
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,25 @@ class Lease:
     memory_bytes: int
     starts_at: datetime
     guaranteed_until: datetime
-    in_use: bool
-    """A start draws on it and has not been seen to end."""
+    in_use: bool = False
+    """A start has been ordered on it, and has not been seen to end."""
     cards: tuple[str, ...] = ()
+    card_millis: int = WHOLE_CARD
+    id: str = ""
+    purpose: Literal["start", "reservation", "maintenance", "plan"] = "start"
+    """A plan is where the queue means to put a request. It is no promise yet."""
+    draws_on: str | None = None
+    """A reservation's lease."""
+    covered: tuple[datetime, datetime] | None = None
+    """The time of that lease, which then holds the room in its place."""
+    is_idle: bool = False
+    stop_at: datetime | None = None
+    """Its owner has been given notice."""
+    booked_at: datetime | None = None
+
+    @property
+    def gpu_millis(self) -> int:
+        return len(self.cards) * self.card_millis
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,7 @@ class Card:
     is_instance: bool = False
     is_usable: bool = True
     """It is well, and nobody from outside computes on it."""
+    capability: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,6 +68,11 @@ class Machine:
     serves: Mapping[str, bool] = field(default_factory=dict)
     """By dataset, for those that it has tried."""
     dead_mounts: tuple[str, ...] = ()
+    architecture: str = ""
+    cpu_vendor: str = ""
+    cpu_flags: frozenset[str] = frozenset()
+    labels: frozenset[str] = frozenset()
+    shares_cards: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,12 +85,42 @@ class Request:
     datasets: tuple[str, ...] = ()
     """All that it gets. Those that the spec names, it cannot do without."""
     home: str | None = None
+    is_open: bool = False
+    """It named no duration, so it takes less where a booking is in the way."""
+    prefers: str | None = None
+    """A machine, which it gets if it fits there."""
+    prefers_cards: tuple[str, ...] = ()
+
+    @property
+    def length(self) -> timedelta:
+        return self.ends_at - self.starts_at
+
+    def at(self, start: datetime) -> "Request":
+        """The same, from another time."""
+        return replace(self, starts_at=start, ends_at=start + self.length)
 
 
 @dataclass(frozen=True)
 class Shortfall:
     what: Literal[
-        "cpus", "memory", "disk", "gpus", "gpu_memory", "datasets", "home", "kind", "machine"
+        "cpus",
+        "memory",
+        "disk",
+        "gpus",
+        "gpu_memory",
+        "gpu_share",
+        "gpu_models",
+        "gpu_capability",
+        "architecture",
+        "cpu_vendor",
+        "cpu_flags",
+        "cpu_level",
+        "labels",
+        "machine",
+        "datasets",
+        "home",
+        "kind",
+        "state",
     ]
     needed: int = 0
     free: int = 0
@@ -79,7 +131,9 @@ class Shortfall:
 class Placement:
     machine: Machine
     reason: str
-    cards: tuple[str, ...] = ()
+    lease: Lease
+    must_wait: bool = False
+    """Someone else is still in its room."""
 
 
 @dataclass(frozen=True)

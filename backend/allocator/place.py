@@ -1,35 +1,96 @@
-"""Filter, score, explain."""
+"""Filter, score, and say where."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 
-from backend.allocator import cards, explanations
-from backend.allocator.calendar import free_room
-from backend.allocator.filters import shortfalls
-from backend.allocator.model import Machine, Misfit, Placement, Refusal, Request, Shortfall
-from backend.allocator.scoring import best_fit
+import numpy as np
+
+from backend.allocator import explanations, scoring
+from backend.allocator.calendar import Amounts, Mask
+from backend.allocator.fleet import Fleet
+from backend.allocator.holds import Leaving
+from backend.allocator.model import Lease, Placement, Request
+
+GENTLEST_FIRST = (Leaving.NOBODY, Leaving.THE_IDLE, Leaving.BORROWERS)
 
 
-def place(machines: Sequence[Machine], request: Request, now: datetime) -> Placement | Refusal:
-    candidates = [machine for machine in machines if request.disk_on in (None, machine.id)]
-    fitting, misfits = [], []
-    for machine in candidates:
-        if machine.unavailable:
-            misfits.append(Misfit(machine, (Shortfall("machine"),)))
-            continue
-        room = free_room(machine, request.starts_at, request.ends_at, now)
-        if short := shortfalls(request, machine, room):
-            misfits.append(Misfit(machine, short))
-        else:
-            fitting.append((machine, room))
-    if fitting:
-        machine, room = best_fit(request, fitting)
-        reason = explanations.why_here(request, machine, room, len(fitting))
-        return Placement(machine, reason, cards.pick(request.spec, room.cards))
+def place(fleet: Fleet, request: Request, among: Mask | None = None) -> Placement | None:
+    """For all of its time. Borrowers must leave only if nothing else fits, idle ones first."""
+    for leaving in GENTLEST_FIRST:
+        free = fleet.calendar(leaving).room(request.starts_at, request.ends_at)
+        if found := place_in(fleet, request, free, among):
+            return found
+    return None
 
-    well = [replace(machine, serves={}, dead_mounts=()) for machine in candidates]
-    when_empty = [Misfit(m, shortfalls(request, m, m.offered)) for m in well]
-    if when_empty and all(misfit.shortfalls for misfit in when_empty):
-        return explanations.why_never(request, when_empty)
-    return explanations.why_not_now(request, misfits)
+
+def place_in(
+    fleet: Fleet, request: Request, free: Amounts, among: Mask | None = None
+) -> Placement | None:
+    spec, fitting = request.spec, fleet.fitting(request, free)
+    if among is not None:
+        fitting &= among
+    if not fitting.any():
+        return None
+    best = _best_served(fleet, request, fitting)
+    open_cards = _open_cards(fleet, request, free, best)
+    row, cards = scoring.choose(fleet, spec, free, best, open_cards)
+    amounts = spec.cpu_millis, spec.memory_bytes
+    return Placement(
+        fleet.machines[row],
+        explanations.why_here(
+            request, fleet.machines[row], fleet.room_on(row, free), fitting.sum()
+        ),
+        Lease(*amounts, request.starts_at, request.ends_at, False, cards, spec.card_millis),
+    )
+
+
+def place_all(fleet: Fleet, requests: Sequence[Request], apart: bool) -> list[Placement] | None:
+    """All or none, of requests that do not overlap in time.
+
+    They get one machine, where the disk of the first will be. Failing that, they may be `apart`.
+    """
+    fits = [
+        fleet.fitting(one, fleet.calendar(Leaving.BORROWERS).room(one.starts_at, one.ends_at))
+        for one in requests
+    ]
+    common = np.logical_and.reduce(fits)
+    if not (common.any() or (apart and all(one.any() for one in fits))):
+        return None
+    placed: list[Placement] = []
+    for request, among in zip(requests, fits, strict=True):
+        if placed:
+            before = placed[-1]
+            request = replace(request, prefers=before.machine.id, prefers_cards=before.lease.cards)
+        if common.any():
+            among = _only(common, fleet.rows[placed[0].machine.id]) if placed else common
+        found = place(fleet, request, among)
+        assert found
+        placed.append(found)
+    return placed
+
+
+def _best_served(fleet: Fleet, request: Request, fitting: Mask) -> Mask:
+    if request.prefers in fleet.rows and fitting[preferred := fleet.rows[request.prefers]]:
+        return _only(fitting, preferred)
+    if not request.datasets:
+        return fitting
+    served = np.array(
+        [sum(bool(m.serves.get(name)) for name in request.datasets) for m in fleet.machines]
+    )
+    return np.asarray(fitting & (served == served[fitting].max()))
+
+
+def _open_cards(fleet: Fleet, request: Request, free: Amounts, fitting: Mask) -> Mask:
+    found = fleet.open_cards(request.spec, free)
+    if request.prefers_cards and fitting.sum() == 1:
+        row = int(fitting.argmax())
+        its_cards = fleet.machines[row].offered.cards
+        theirs = [n for n, card in enumerate(its_cards) if card.uuid in request.prefers_cards]
+        others_last = sorted(np.flatnonzero(found[row]), key=lambda n: n not in theirs)
+        if found[row, theirs].any():
+            found[row, others_last[request.spec.gpus :]] = False
+    return found
+
+
+def _only(mask: Mask, row: int) -> Mask:
+    return np.equal(np.arange(len(mask)), row)

@@ -1,23 +1,20 @@
-"""Best fit: of the machines that can take a request, the one with the least left over."""
+"""Best fit: of the machines that can take a spec, the one with the least left over."""
 
-from collections.abc import Sequence
+import numpy as np
 
-from backend.allocator.model import Machine, Request, Room
+from backend.allocator import cards
+from backend.allocator.calendar import CARDS, CPU, MEMORY, Amounts, Mask
+from backend.allocator.fleet import Fleet
+from backend.protocol.spec import Spec
 
 
-def best_fit(request: Request, fitting: Sequence[tuple[Machine, Room]]) -> tuple[Machine, Room]:
-    spec = request.spec
-    # One yardstick for all. Measured against its own size, a large machine that is a little
-    # used would look tighter than a small one that is empty.
-    most_cpu = max(machine.offered.cpu_millis for machine, _ in fitting)
-    most_memory = max(machine.offered.memory_bytes for machine, _ in fitting)
-
-    def left_over(candidate: tuple[Machine, Room]) -> tuple[int, int, float, str]:
-        machine, room = candidate
-        cpu = (room.cpu_millis - spec.cpu_millis) / most_cpu
-        memory = (room.memory_bytes - spec.memory_bytes) / most_memory
-        lacking = sum(not machine.serves.get(name) for name in request.datasets)
-        # CPUs beside a free card are that card's: work that needs none goes elsewhere first.
-        return lacking, len(room.cards) - spec.gpus, cpu + memory, machine.name
-
-    return min(fitting, key=left_over)
+def choose(
+    fleet: Fleet, spec: Spec, free: Amounts, fitting: Mask, open_cards: Mask
+) -> tuple[int, tuple[str, ...]]:
+    """Return the row of one of the fitting machines, and some of its open cards."""
+    [rows] = np.nonzero(fitting)
+    left = (free[rows][:, [CPU, MEMORY]] / fleet.offered[rows][:, [CPU, MEMORY]].max(0)).sum(1)
+    row = int(rows[np.lexsort((left, free[rows, CARDS].sum(axis=1)))[0]])
+    its_cards = fleet.machines[row].offered.cards
+    fullest_first = sorted(np.flatnonzero(open_cards[row]), key=lambda n: free[row, CARDS][n])
+    return row, cards.pick(spec, [its_cards[n] for n in fullest_first])

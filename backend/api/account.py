@@ -8,7 +8,7 @@ from backend.api.callers import Bearer, Caller, caller_of
 from backend.api.lists import Items
 from backend.services import ssh_keys, tokens
 from backend.services.errors import Invalid
-from backend.services.people import local, view
+from backend.services.people import local, preferences, view
 from backend.services.sign_in.by_password import by_password
 from backend.web.dependencies import TheLab, TheOrigin
 
@@ -25,6 +25,11 @@ class TokenRequest(tokens.NewToken):
 @router.get("/me")
 def show_me(actor: Caller, lab: TheLab) -> view.PersonView:
     return view.me(lab, actor)
+
+
+@router.put("/me/preferences")
+def set_preferences(body: preferences.Preferences, actor: Caller, lab: TheLab) -> view.PersonView:
+    return preferences.set_preferences(lab, actor, body)
 
 
 @router.put("/me/password", status_code=204)

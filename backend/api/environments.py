@@ -5,8 +5,10 @@ from backend.api.lists import Items
 from backend.services.environments import view
 from backend.services.environments.create import create
 from backend.services.environments.delete import delete
+from backend.services.environments.extend import Extension, extend
 from backend.services.environments.hand_over import HandOver, hand_over
-from backend.services.environments.request import NewEnvironment
+from backend.services.environments.prioritise import NewPriority, prioritise
+from backend.services.environments.request import NewEnvironment, NewStart
 from backend.services.environments.share import NewShare, share, unshare
 from backend.services.environments.start import start
 from backend.services.environments.stop import stop
@@ -44,9 +46,23 @@ def stop_environment(
 
 @router.post("/{name}/start", status_code=202)
 def start_environment(
-    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None, body: NewStart | None = None
 ) -> EnvironmentView:
-    return start(lab, actor, name, owner)
+    return start(lab, actor, name, body or NewStart(), owner)
+
+
+@router.post("/{name}/extend")
+def extend_environment(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None, body: Extension | None = None
+) -> EnvironmentView:
+    return extend(lab, actor, name, body or Extension(), owner)
+
+
+@router.put("/{name}/priority")
+def set_priority(
+    name: str, body: NewPriority, actor: Caller, lab: TheLab, owner: str | None = None
+) -> EnvironmentView:
+    return prioritise(lab, actor, name, body, owner)
 
 
 @router.delete("/{name}", status_code=202)

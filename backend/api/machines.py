@@ -2,15 +2,16 @@ from fastapi import APIRouter
 
 from backend.api.callers import Caller
 from backend.api.lists import Items
-from backend.services import enrolment, machines
+from backend.services import enrolment
+from backend.services.machines import maintenance, manage, view
 from backend.web.dependencies import TheLab
 
 router = APIRouter(tags=["machines"])
 
 
 @router.get("/machines")
-def list_machines(actor: Caller, lab: TheLab) -> Items[machines.MachineView]:
-    return Items(items=machines.listing(lab, actor))
+def list_machines(actor: Caller, lab: TheLab) -> Items[view.MachineView]:
+    return Items(items=view.listing(lab, actor))
 
 
 @router.post("/enrolments", status_code=201)
@@ -18,3 +19,27 @@ def invite_machine(
     body: enrolment.NewEnrolment, actor: Caller, lab: TheLab
 ) -> enrolment.EnrolmentView:
     return enrolment.invite(lab, actor, body)
+
+
+@router.patch("/machines/{machine}")
+def change_machine(
+    machine: str, body: manage.MachineChange, actor: Caller, lab: TheLab
+) -> view.MachineView:
+    return manage.change(lab, actor, machine, body)
+
+
+@router.get("/maintenance")
+def list_maintenance(actor: Caller, lab: TheLab) -> Items[maintenance.MaintenanceView]:
+    return Items(items=maintenance.listing(lab, actor))
+
+
+@router.post("/maintenance", status_code=201)
+def plan_maintenance(
+    body: maintenance.NewMaintenance, actor: Caller, lab: TheLab
+) -> maintenance.MaintenanceView:
+    return maintenance.plan(lab, actor, body)
+
+
+@router.delete("/maintenance/{maintenance_id}", status_code=204)
+def cancel_maintenance(maintenance_id: str, actor: Caller, lab: TheLab) -> None:
+    maintenance.cancel(lab, actor, maintenance_id)

@@ -14,20 +14,26 @@ from starlette.exceptions import HTTPException
 from backend.api import routes as api
 from backend.pages import routes as pages
 from backend.pages.rendering import problem_page
-from backend.services import held_tickets
+from backend.services import held_tickets, timekeeping
 from backend.services.errors import NotSignedIn, Problem
 from backend.services.lab import Lab
+from backend.services.notices import outbox
 from backend.services.people import sync
 from backend.web import negotiate
 from backend.web.guards import Guards
 from backend.web.problems import as_problem, json_response
 
 
-def application(lab: Lab) -> FastAPI:
+def application(lab: Lab, keeps_time: bool = True) -> FastAPI:
+    """Without `keeps_time`, passes and the outbox are left to the caller."""
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         loops = asyncio.gather(
-            lab.changes.run(), sync.keep_in_step(lab), held_tickets.keep_renewing(lab)
+            lab.changes.run(),
+            sync.keep_in_step(lab),
+            held_tickets.keep_renewing(lab),
+            *([timekeeping.keep_time(lab), outbox.keep_sending(lab)] if keeps_time else []),
         )
         yield
         await loops
@@ -65,11 +71,11 @@ def _refuse(request: Request, error: Exception) -> Response:
 
 
 class PortalServer(uvicorn.Server):
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, keeps_time: bool = True) -> None:
         self._lab = lab
         super().__init__(
             uvicorn.Config(
-                application(lab),
+                application(lab, keeps_time),
                 host=lab.settings.portal.listen,
                 port=lab.settings.portal.port,
                 forwarded_allow_ips=list(lab.settings.portal.proxies),

@@ -18,10 +18,11 @@ from pathlib import Path
 from backend.cli.children import Child, say
 from backend.cli.errors import CommandError
 from backend.protocol.names import LONGEST_LABEL
-from backend.services import browsers, enrolment, machines, tokens
+from backend.services import browsers, enrolment, tokens
 from backend.services.actors import OPERATOR
 from backend.services.errors import Conflict, NotSignedIn
 from backend.services.lab import Lab, remembered
+from backend.services.machines import view as machines
 from backend.services.people import local
 from backend.settings import FILE_NAME
 

@@ -6,7 +6,8 @@ from backend.services import browsers, tokens
 from backend.services.actors import Actor
 from backend.services.errors import Problem
 from backend.services.lab import Lab
-from backend.services.people import local, view
+from backend.services.people import local, preferences, view
+from backend.services.quotas import view as quotas
 from backend.web.dependencies import TheLab
 
 router = APIRouter(prefix="/account")
@@ -29,6 +30,15 @@ def create_token(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -
 @router.post("/tokens/{token_id}/revoke")
 def revoke_token(token_id: str, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
     tokens.revoke(lab, visitor.actor, token_id)
+    return redirect("/account")
+
+
+@router.post("/preferences")
+def set_preferences(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    try:
+        preferences.set_preferences(lab, visitor.actor, preferences.Preferences.typed(form))
+    except Problem as problem:
+        return _page(request, lab, visitor.actor, problem)
     return redirect("/account")
 
 
@@ -57,6 +67,7 @@ def _page(
         "account.html",
         problem,
         tokens=tokens.mine(lab, actor),
+        limits=quotas.mine(lab, actor),
         me=view.me(lab, actor),
         has_password=local.has_password(lab, actor),
         url=lab.settings.portal.url,

@@ -1,19 +1,22 @@
 from fastapi import APIRouter, Request, Response
 
+from backend.pages.asking import choices, spec_fields
 from backend.pages.rendering import page, path_of, redirect
 from backend.pages.visitors import Form, SignedIn
-from backend.services import machines, ssh_keys
+from backend.services import ssh_keys
 from backend.services.actors import Actor
-from backend.services.datasets import view as datasets
 from backend.services.environments import view
 from backend.services.environments.create import create
 from backend.services.environments.delete import delete
-from backend.services.environments.request import NewEnvironment
+from backend.services.environments.extend import Extension, extend
+from backend.services.environments.request import NewEnvironment, NewStart
 from backend.services.environments.start import start
 from backend.services.environments.stop import stop
 from backend.services.errors import Conflict, Invalid, Problem
-from backend.services.images import records as images
 from backend.services.lab import Lab
+from backend.services.machines import view as machines
+from backend.services.notices import inbox
+from backend.services.reservations import view as reservations
 from backend.web.dependencies import TheLab
 
 router = APIRouter()
@@ -25,6 +28,8 @@ def home(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
         request,
         "home.html",
         environments=view.listing(lab, visitor.actor),
+        notices=inbox.listing(lab, visitor.actor, unread=True),
+        reservations=reservations.listing(lab, visitor.actor),
         shared=view.shared_with_me(lab, visitor.actor),
         machines=machines.listing(lab, visitor.actor),
         needs_key=ssh_keys.needs_one(lab, visitor.actor),
@@ -39,9 +44,7 @@ def ask_form(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
 @router.post("/ask")
 def ask(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
     try:
-        environment = create(
-            lab, visitor.actor, NewEnvironment.typed({**form, "datasets": _named(form)})
-        )
+        environment = create(lab, visitor.actor, NewEnvironment.typed(spec_fields(form)))
     except Problem as problem:
         return _ask_page(request, lab, visitor.actor, problem, form)
     return redirect(path_of(environment))
@@ -59,10 +62,20 @@ def stop_it(name: str, _: Form, visitor: SignedIn, lab: TheLab, owner: str = "")
 
 @router.post("/environments/{name}/start")
 def start_it(
-    request: Request, name: str, _: Form, visitor: SignedIn, lab: TheLab, owner: str = ""
+    request: Request, name: str, form: Form, visitor: SignedIn, lab: TheLab, owner: str = ""
 ) -> Response:
     try:
-        return redirect(path_of(start(lab, visitor.actor, name, owner)))
+        return redirect(path_of(start(lab, visitor.actor, name, NewStart.typed(form), owner)))
+    except (Conflict, Invalid) as problem:
+        return _environment_page(request, lab, visitor.actor, name, owner, problem)
+
+
+@router.post("/environments/{name}/extend")
+def extend_it(
+    request: Request, name: str, form: Form, visitor: SignedIn, lab: TheLab, owner: str = ""
+) -> Response:
+    try:
+        return redirect(path_of(extend(lab, visitor.actor, name, Extension.typed(form), owner)))
     except (Conflict, Invalid) as problem:
         return _environment_page(request, lab, visitor.actor, name, owner, problem)
 
@@ -81,10 +94,6 @@ def delete_it(name: str, _: Form, visitor: SignedIn, lab: TheLab, owner: str = "
     return redirect("/")
 
 
-def _named(form: dict[str, str]) -> list[str] | None:
-    return form.get("datasets", "").replace(",", " ").split() or None
-
-
 def _ask_page(
     request: Request,
     lab: Lab,
@@ -92,13 +101,8 @@ def _ask_page(
     problem: Problem | None = None,
     typed: dict[str, str] | None = None,
 ) -> Response:
-    listed, defaults = machines.listing(lab, actor), lab.settings.environments
-    choices = {
-        "images": [image for image in images.listing(lab, actor) if image.state == "ready"],
-        "may_name_others": images.may_name_others(lab, actor),
-        "datasets": [dataset for dataset in datasets.listing(lab, actor) if dataset.readable],
-    }
-    return page(request, "ask.html", problem, typed, machines=listed, defaults=defaults, **choices)
+    has_queue = lab.settings.queue.enabled
+    return page(request, "ask.html", problem, typed, has_queue=has_queue, **choices(lab, actor))
 
 
 def _environment_page(

@@ -12,16 +12,18 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
 from backend.protocol.quantities import show_cpus, show_duration, show_size
+from backend.protocol.times import show_time
 from backend.services.environments.view import EnvironmentView
 from backend.services.errors import NotSignedIn, Problem
 
 FRONTEND = Path(str(files("frontend")))
 
 
-def _time(moment: datetime) -> Markup:
-    """In UTC. The page's script puts it in the reader's own time zone."""
-    return Markup('<time datetime="{}">{:%d %b %Y, %H:%M} UTC</time>').format(
-        moment.isoformat(timespec="seconds"), moment
+@jinja2.pass_context
+def _time(context: jinja2.runtime.Context, moment: datetime) -> Markup:
+    shown = show_time(moment, context["visitor"].actor.zone)
+    return Markup('<time datetime="{}">{}</time>').format(
+        moment.isoformat(timespec="seconds"), shown
     )
 
 

@@ -1,11 +1,31 @@
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from backend.pages import account, environments, events, images, keys, shares, sign_in
+from backend.pages import (
+    account,
+    environments,
+    events,
+    images,
+    keys,
+    notices,
+    reservations,
+    shares,
+    sign_in,
+)
 from backend.pages.rendering import FRONTEND
 
 
 def add_to(app: FastAPI) -> None:
-    for part in (sign_in, environments, shares, images, keys, account, events):
+    for part in (
+        sign_in,
+        environments,
+        reservations,
+        notices,
+        shares,
+        images,
+        keys,
+        account,
+        events,
+    ):
         app.include_router(part.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=FRONTEND / "static"))

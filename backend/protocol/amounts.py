@@ -4,10 +4,13 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated, TypeVar
 
-from pydantic import BeforeValidator, WithJsonSchema
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from backend.protocol import quantities
 from backend.protocol.quantities import MIB, TIB, quoted
+
+LEAST_CPU, LEAST_MEMORY, LEAST_DISK = 100, 32 * MIB, 64 * MIB
+LONGEST = timedelta(days=365)
 
 Amount = TypeVar("Amount", int, timedelta)
 
@@ -27,21 +30,21 @@ def _between(
 _SIZE = WithJsonSchema({"type": ["string", "integer"], "examples": ["1.5G"]})
 CpuMillis = Annotated[
     int,
-    _between(100, 10_000_000, quantities.parse_cpus, quantities.show_cpus),
+    _between(LEAST_CPU, 10_000_000, quantities.parse_cpus, quantities.show_cpus),
     WithJsonSchema({"type": ["number", "string"], "examples": [2, 0.5]}),
 ]
 Memory = Annotated[
-    int, _between(32 * MIB, 64 * TIB, quantities.parse_size, quantities.show_size), _SIZE
+    int, _between(LEAST_MEMORY, 64 * TIB, quantities.parse_size, quantities.show_size), _SIZE
 ]
 # A disk is one file, and ext4 ends those at 16T.
 DiskSize = Annotated[
-    int, _between(64 * MIB, 15 * TIB, quantities.parse_size, quantities.show_size), _SIZE
+    int, _between(LEAST_DISK, 15 * TIB, quantities.parse_size, quantities.show_size), _SIZE
 ]
 Duration = Annotated[
     timedelta,
     _between(
         timedelta(seconds=1),
-        timedelta(days=365),
+        LONGEST,
         quantities.parse_duration,
         quantities.show_duration,
     ),
@@ -56,3 +59,4 @@ def _not_a_flag(value: object) -> object:
 
 
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
+Priority = Annotated[Whole, Field(ge=-100, le=100)]

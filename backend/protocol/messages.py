@@ -79,6 +79,14 @@ class Owner(Message):
         return self.home or f"/home/{self.name}"
 
 
+class Word(Message):
+    """For the terminals of a running environment."""
+
+    id: int
+    start_id: Id
+    text: str
+
+
 class StartOrder(Message):
     id: Id
     wanted: Wanted
@@ -120,6 +128,11 @@ class Orders(Message):
     tickets: tuple[HeldTicket, ...] = ()
     saves: tuple[SaveOrder, ...] = ()
     images_to_remove: tuple[Removal, ...] = ()
+    to_fetch: tuple[Spec, ...] = ()
+    """Their images are needed soon."""
+    words: tuple[Word, ...] = ()
+    activity_seconds: float = 60
+    """Use is judged by its mean over this long."""
 
 
 class Observed(StrEnum):

@@ -56,6 +56,13 @@ def parse_cpus(value: object) -> int:
     return -millis if match[1] else millis
 
 
+def parse_number(value: object) -> float:
+    problem = f"must be a number such as 2 or 0.5, not {quoted(value)}"
+    if not re.fullmatch(_NUMBER, text := _text(value, problem)):
+        raise ValueError(problem)
+    return float(_number(text))
+
+
 def parse_duration(value: object) -> timedelta:
     problem = f"must be a length of time such as 90m, 8h or 1d12h, not {quoted(value)}"
     text = _text(value, problem)
@@ -82,12 +89,27 @@ def show_cpus(millis: int) -> str:
     return f"{Decimal(millis) / 1000:f} CPU{'' if millis == 1000 else 's'}"
 
 
+def show_gpus(millis: int) -> str:
+    if not millis:
+        return "no GPU"
+    return f"{Decimal(millis) / 1000:f} GPU{'s' if millis > 1000 else ''}"
+
+
+def show_room(cpu_millis: int, memory_bytes: int, gpu_millis: int = 0) -> str:
+    gpus = f"{show_gpus(gpu_millis)}, " if gpu_millis else ""
+    return f"{gpus}{show_cpus(cpu_millis)} and {show_size(memory_bytes)} of memory"
+
+
 def show_duration(length: timedelta) -> str:
     rest, shown = int(length.total_seconds()), ""
     for letter in "dhms":
         count, rest = divmod(rest, _SECONDS[letter])
         shown += f"{count}{letter}" if count else ""
     return shown or "0s"
+
+
+def seconds_of(length: timedelta | None) -> int | None:
+    return int(length.total_seconds()) if length else None
 
 
 def quoted(value: object) -> str:

@@ -21,9 +21,17 @@ class Notice(Message):
     at: datetime | None = None
 
 
+class Activity(Message):
+    quiet_seconds: Count
+    """For how long it has been watched without real use."""
+    was_active: bool
+    """That time began with use, and not just with the watch."""
+
+
 class Inside(Message):
     start_id: Id
     usage: Usage | None = None
+    activity: Activity | None = None
     home: Literal["lab", "own"] | None = None
     datasets: tuple[Mounted, ...] = ()
     notices: tuple[Notice, ...] = ()

@@ -16,12 +16,7 @@ class Counts:
 
 def counts_of(pid: int) -> Counts:
     """Raises OSError once the process has ended."""
-    rows = [line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines()]
-    folders = {
-        controller: _TOP / controller / path.lstrip("/")
-        for _, controllers, path in rows
-        for controller in controllers.split(",")
-    }
+    folders = _folders(pid)
     if "memory" not in folders:
         folder, memory = folders[""], _pairs(folders[""] / "memory.stat")
         return Counts(
@@ -35,6 +30,23 @@ def counts_of(pid: int) -> Counts:
         memory["total_rss"] + memory["total_shmem"],
         _pairs(folders["memory"] / "memory.oom_control")["oom_kill"],
     )
+
+
+def processes_with(pid: int) -> list[int]:
+    """All in its group, itself included."""
+    folders = _folders(pid)
+    return list(
+        map(int, ((folders.get("memory") or folders[""]) / "cgroup.procs").read_text().split())
+    )
+
+
+def _folders(pid: int) -> dict[str, Path]:
+    rows = [line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines()]
+    return {
+        controller: _TOP / controller / path.lstrip("/")
+        for _, controllers, path in rows
+        for controller in controllers.split(",")
+    }
 
 
 def _pairs(file: Path) -> dict[str, int]:

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from backend.protocol.images import Saved, SaveOrder
 from backend.protocol.messages import Endpoint, StartOrder
 from backend.protocol.mounts import Mounted
-from backend.protocol.spec import Kind
+from backend.protocol.spec import Kind, Spec
 
 Progress = Callable[[str], None]
 """Takes a short sentence on what is going on, for the person who waits."""
@@ -45,6 +45,18 @@ class Reading:
     free_disk_bytes: int
     stored_bytes: int
     """What its disk takes on the machine."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """Counts of what one running start has done. Only their differences mean something."""
+
+    cpu_seconds: float
+    disk_bytes: int
+    """Read and written, on its disk and on file servers."""
+    network_bytes: int
+    typed_at: float
+    """When a terminal last took input."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +117,12 @@ class Provisioner(Protocol):
 
     def read(self, order: StartOrder) -> Reading:
         """Never waits for a file server."""
+
+    def work(self, order: StartOrder) -> Work:
+        """Costs more than `read`."""
+
+    def fetch(self, spec: Spec) -> None:
+        """Return once an environment of its image can start without delay."""
 
     def has_its_cards(self, order: StartOrder) -> bool:
         """Whether a new program inside could open them."""

@@ -4,11 +4,14 @@ import ipaddress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 from backend.services.errors import Forbidden
 from backend.store.tables import Role
 
-Way = Literal["page", "api", "ssh", "host", "sync"]
+Way = Literal["page", "api", "ssh", "host", "sync", "clock"]
+
+_UTC = ZoneInfo("UTC")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Actor:
     manages: tuple[str, ...] = ()
     read_only: bool = False
     token_expires_at: datetime | None = None
+    zone: ZoneInfo = _UTC
 
     @property
     def is_admin(self) -> bool:
@@ -57,6 +61,8 @@ class Actor:
 OPERATOR = Actor("", "the operator", 0, (), Role.ADMIN, Origin("host"))
 """Whoever runs `labyard-server` on the portal's host. They could read the database anyway."""
 DIRECTORY = Actor("", "the directory", 0, (), Role.MEMBER, Origin("sync"))
+THE_PORTAL = Actor("", "the portal", 0, (), Role.MEMBER, Origin("clock"))
+"""When it does by itself what the time has come for."""
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,31 @@
 """The lab as the allocator sees it. Free room is derived here, and is stored nowhere."""
 
 from collections import defaultdict
-from typing import Literal
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, Literal
 
-from sqlmodel import Session, col, func, select
+from sqlalchemy.orm import aliased
+from sqlmodel import Session, and_, col, func, select
 
-from backend.allocator import model
-from backend.protocol.messages import Condition, Inventory, Surroundings
+from backend.allocator import demand, model
+from backend.allocator.fleet import Fleet
+from backend.protocol.messages import Condition, Inventory, Surroundings, Wanted
 from backend.services.lab import Lab
-from backend.store.tables import Dataset, Disk, Lease, Machine, Start
+from backend.store.tables import (
+    Dataset,
+    Disk,
+    Environment,
+    Lease,
+    Machine,
+    Maintenance,
+    QueueEntry,
+    Start,
+)
 
+Plans = Literal["all", "head", "none"]
+"""Which of the queue's plans count as taken."""
 MachineState = Literal["online", "preparing", "broken", "offline"]
 
 _UNAVAILABLE: dict[MachineState, str] = {
@@ -31,49 +47,165 @@ def state_of(lab: Lab, machine: Machine) -> MachineState:
             return "broken"
 
 
-def machines(lab: Lab, session: Session) -> list[model.Machine]:
-    """All machines that have told what they offer."""
-    leases = _leases(session)
+def fleet(
+    lab: Lab, session: Session, plans: Plans, found: Iterable[model.Machine] | None = None
+) -> Fleet:
+    """To place something on. `found` stands in for the machines as they are."""
+    newest = select(col(Environment.spec)).order_by(col(Environment.created_at).desc())
+    specs = session.exec(newest.limit(demand.REMEMBERED)).all()
+    return Fleet(
+        machines(lab, session, plans) if found is None else found,
+        lab.now(),
+        lab.settings.leases.time_to_clear,
+        demand.Demand(reversed(specs)),
+    )
+
+
+def machines(
+    lab: Lab, session: Session, plans: Plans = "none", ids: Collection[str] | None = None
+) -> list[model.Machine]:
+    """All that have told what they offer, or these of them."""
+
+    def on(column: Any) -> list[Any]:
+        return [] if ids is None else [col(column).in_(ids)]
+
+    held = defaultdict(list)
+    for machine_id, lease in (
+        *leases(lab, session, *on(Lease.machine_id)),
+        *_plans(session, plans),
+    ):
+        held[machine_id].append(lease)
+    closed = defaultdict(list)
+    for one in session.exec(select(Maintenance).where(Maintenance.ends_at > lab.now())):
+        closed[one.machine_id].append(one)
     disks = select(Disk.machine_id, func.sum(Disk.size_bytes)).where(col(Disk.deleted_at).is_(None))
     disk_bytes = dict(session.exec(disks.group_by(Disk.machine_id)).all())
+    to_come = select(Lease.machine_id, func.sum(Lease.disk_bytes)).group_by(Lease.machine_id)
+    held_bytes = dict(session.exec(to_come.where(col(Lease.released_at).is_(None))).all())
     datasets = dict(session.exec(select(Dataset.id, Dataset.name)).all())
-    return [
-        _machine(
-            lab,
-            machine,
-            machine.inventory,
-            leases[machine.id],
-            disk_bytes.get(machine.id, 0),
-            datasets,
+    found = []
+    for row in session.exec(select(Machine).where(*on(Machine.id)).order_by(Machine.name)):
+        if row.inventory:
+            machine = _machine(lab, row, row.inventory, datasets)
+            # Disks are sparse and may be promised more than there is, but each new one must fit.
+            unpromised = row.inventory.disk_bytes - disk_bytes.get(row.id, 0)
+            free_disk = min(unpromised - held_bytes.get(row.id, 0), row.free_disk_bytes)
+            its_leases = (*held[row.id], *(_closure(machine, one) for one in closed[row.id]))
+            found.append(replace(machine, leases=its_leases, free_disk_bytes=max(0, free_disk)))
+    return found
+
+
+def machine(lab: Lab, session: Session, machine_id: str, plans: Plans = "none") -> model.Machine:
+    return machines(lab, session, plans, [machine_id])[0]
+
+
+def without(found: Iterable[model.Machine], lease_ids: Collection[str]) -> list[model.Machine]:
+    """Whatever drew on one of these then stands for itself."""
+
+    def rest(machine: model.Machine) -> Iterator[model.Lease]:
+        for lease in machine.leases:
+            if lease.id not in lease_ids:
+                is_bare = lease.draws_on in lease_ids
+                yield replace(lease, draws_on=None, covered=None) if is_bare else lease
+
+    return [replace(machine, leases=tuple(rest(machine))) for machine in found]
+
+
+def leases(lab: Lab, session: Session, *conditions: Any) -> Iterator[tuple[str, model.Lease]]:
+    """Those that are not released, each with its machine's id."""
+    now, drawn_on = lab.now(), aliased(Lease)
+    own = "id machine_id cpu_millis memory_bytes cards card_millis starts_at guaranteed_until"
+    columns = [getattr(Lease, name) for name in f"{own} booked_at stop_at reservation_id".split()]
+    columns += [Start.is_held_back, Start.wanted, Start.quiet_seconds, Lease.draws_on]
+    columns += [col(drawn_on.starts_at).label("since"), col(drawn_on.guaranteed_until).label("to")]
+    query = (
+        select(*columns)
+        .outerjoin(Start, col(Start.lease_id) == Lease.id)
+        .outerjoin(
+            drawn_on, and_(col(drawn_on.id) == Lease.draws_on, col(drawn_on.released_at).is_(None))
         )
-        for machine in session.exec(select(Machine).order_by(Machine.name))
-        if machine.inventory
-    ]
+        .where(col(Lease.released_at).is_(None), *conditions)
+        .order_by(col(Lease.starts_at), Lease.id)
+    )
+    for row in session.exec(query):
+        lease = model.Lease(
+            cpu_millis=row.cpu_millis,
+            memory_bytes=row.memory_bytes,
+            starts_at=row.starts_at,
+            guaranteed_until=row.guaranteed_until,
+            in_use=row.is_held_back is False,
+            cards=tuple(row.cards),
+            card_millis=row.card_millis,
+            id=row.id,
+            purpose="reservation" if row.reservation_id else "start",
+            draws_on=row.draws_on if row.to else None,
+            covered=(row.since, row.to) if row.to else None,
+            is_idle=is_idle(lab, row.quiet_seconds),
+            stop_at=now if row.wanted is Wanted.STOPPED else row.stop_at,
+            booked_at=row.booked_at,
+        )
+        yield row.machine_id, lease
+
+
+def lease_on(machine: model.Machine, lease_id: str) -> model.Lease:
+    return next(lease for lease in machine.leases if lease.id == lease_id)
+
+
+def is_idle(lab: Lab, quiet_seconds: int | None) -> bool:
+    """Without figures it is not."""
+    return timedelta(seconds=quiet_seconds or 0) >= lab.settings.leases.idle_after
+
+
+def _plans(session: Session, plans: Plans) -> Iterator[tuple[str, model.Lease]]:
+    query = (
+        select(QueueEntry, col(Environment.spec)).join(Environment).order_by(col(QueueEntry.place))
+    )
+    planned = query.where(col(QueueEntry.machine_id).is_not(None))
+    for entry, spec in session.exec(planned.limit({"all": None, "head": 1, "none": 0}[plans])):
+        if not (entry.machine_id and entry.starts_at and entry.ends_at):
+            continue
+        amounts, cards = (spec.cpu_millis, spec.memory_bytes), tuple(entry.cards)
+        plan = model.Lease(*amounts, entry.starts_at, entry.ends_at, False, cards, spec.card_millis)
+        yield entry.machine_id, replace(plan, purpose="plan")
+
+
+def _closure(machine: model.Machine, maintenance: Maintenance) -> model.Lease:
+    room, span = machine.offered, (maintenance.starts_at, maintenance.ends_at)
+    return model.Lease(
+        room.cpu_millis,
+        room.memory_bytes,
+        *span,
+        cards=tuple(card.uuid for card in room.cards),
+        id=maintenance.id,
+        purpose="maintenance",
+        booked_at=maintenance.created_at,
+    )
 
 
 def _machine(
-    lab: Lab,
-    machine: Machine,
-    offer: Inventory,
-    leases: list[model.Lease],
-    disk_bytes: int,
-    datasets: dict[str, str],
+    lab: Lab, machine: Machine, offer: Inventory, datasets: dict[str, str]
 ) -> model.Machine:
     found = machine.surroundings or Surroundings()
     cards = tuple(
-        model.Card(c.uuid, c.model, c.memory_bytes, bool(c.parent), not (c.problem or c.outsiders))
-        for c in found.cards.found
-        if not c.is_split
+        model.Card(
+            uuid=card.uuid,
+            model=card.model,
+            memory_bytes=card.memory_bytes,
+            is_instance=bool(card.parent),
+            is_usable=not (card.problem or card.outsiders),
+            capability=tuple(int(n) for n in card.capability.split(".") if n.isdecimal()),
+        )
+        for card in found.cards.found
+        if not card.is_split
     )
+    is_drained = machine.drained is not None
     return model.Machine(
         id=machine.id,
         name=machine.name,
         offered=model.Room(offer.cpu_millis, offer.memory_bytes, offer.disk_bytes, cards),
         kinds=offer.kinds,
-        # Disks are sparse and may be promised more than there is, but each new one must fit.
-        free_disk_bytes=max(0, min(offer.disk_bytes - disk_bytes, machine.free_disk_bytes)),
-        leases=tuple(leases),
-        unavailable=_UNAVAILABLE.get(state_of(lab, machine)),
+        free_disk_bytes=0,
+        unavailable="is drained" if is_drained else _UNAVAILABLE.get(state_of(lab, machine)),
         taken_from_outside=model.Room(
             found.outside.taken_cpu_millis, found.outside.taken_memory_bytes, 0
         ),
@@ -81,21 +213,9 @@ def _machine(
             datasets[c.source_id]: not c.problem for c in found.checks if c.source_id in datasets
         },
         dead_mounts=tuple(c.location for c in found.checks if c.problem and not c.source_id),
+        architecture=offer.architecture,
+        cpu_vendor=offer.cpu_vendor,
+        cpu_flags=frozenset(offer.cpu_flags),
+        labels=frozenset(machine.labels),
+        shares_cards=machine.shares_cards,
     )
-
-
-def _leases(session: Session) -> defaultdict[str, list[model.Lease]]:
-    in_use = set(session.exec(select(Start.lease_id).where(col(Start.ended_at).is_(None))))
-    by_machine = defaultdict(list)
-    for lease in session.exec(select(Lease).where(col(Lease.released_at).is_(None))):
-        by_machine[lease.machine_id].append(
-            model.Lease(
-                cpu_millis=lease.cpu_millis,
-                memory_bytes=lease.memory_bytes,
-                starts_at=lease.starts_at,
-                guaranteed_until=lease.guaranteed_until,
-                in_use=lease.id in in_use,
-                cards=tuple(lease.cards),
-            )
-        )
-    return by_machine

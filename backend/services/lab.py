@@ -49,6 +49,7 @@ class Lab:
     now: Callable[[], datetime]
     directory: "Directory | None"
     realm: "Realm | None"
+    opened_at: datetime
     _aside: ThreadPoolExecutor = field(default_factory=partial(ThreadPoolExecutor, _THREADS_ASIDE))
 
     @classmethod
@@ -66,7 +67,8 @@ class Lab:
         lab_id = remembered(database, "lab_id", new_id())
         keys = LabKeys.load(folder / "keys")
         directory, realm = _directory(settings, now), _realm(settings)
-        return cls(lab_id, settings, database, Changes(database), keys, now, directory, realm)
+        changes = Changes(database)
+        return cls(lab_id, settings, database, changes, keys, now, directory, realm, now())
 
     async def aside(
         self, call: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
@@ -75,10 +77,13 @@ class Lab:
         return await asyncio.wrap_future(self._aside.submit(call, *args, **kwargs))
 
     async def repeat(
-        self, one_pass: Callable[["Lab"], object], seconds: float, failure: str
+        self, one_pass: Callable[["Lab"], object], seconds: float, failure: str, *topics: str
     ) -> None:
-        """Until the portal ends. A pass that fails is logged as `failure`."""
-        with self.changes.watch() as watch:
+        """Until the portal ends, and at once after a change to `topics`.
+
+        A pass that fails is logged as `failure`.
+        """
+        with self.changes.watch(*topics) as watch:
             while True:
                 try:
                     await asyncio.to_thread(one_pass, self)

@@ -14,6 +14,8 @@ from backend.services.actors import Agent
 from backend.services.datasets import access
 from backend.services.images import saved
 from backend.services.lab import Lab
+from backend.services.notices.post import words_for
+from backend.services.reservations import course
 from backend.settings.values import is_loopback
 from backend.store.tables import Dataset, Disk, Environment, Lease, Machine, Person, Start
 
@@ -29,6 +31,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
             .join(Disk, col(Disk.id) == Start.disk_id)
             .join(Lease, col(Lease.id) == Start.lease_id)
             .where(Start.machine_id == agent.machine_id, col(Start.ended_at).is_(None))
+            .where(col(Start.is_held_back).is_(False))
             .order_by(col(Start.created_at), Start.id)
         ).all()
         datasets = access.all_datasets(session)
@@ -70,6 +73,9 @@ def current(lab: Lab, agent: Agent) -> Orders:
             tickets=tuple(held_tickets.for_machine(lab, session, owners)),
             saves=tuple(saves),
             images_to_remove=tuple(removals),
+            to_fetch=tuple(course.images_needed(lab, session, machine.id)),
+            words=tuple(words_for(lab, session, [start.id for start in starts])),
+            activity_seconds=min(60, lab.settings.leases.idle_after.total_seconds() / 2),
         )
 
 

@@ -1,17 +1,20 @@
 """Takes in what agents see. Nothing else changes observed state, or frees room."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlmodel import Session, col, select
 
+from backend.protocol.amounts import LONGEST
 from backend.protocol.messages import Hello, Observed, Report, StartReport, Welcome
 from backend.protocol.usage import Inside
 from backend.services import capacity, surroundings, topics
 from backend.services.actors import Agent
-from backend.services.environments.delete import finish_deletion
+from backend.services.environments import runs
+from backend.services.environments.deletion import finish_deletion
 from backend.services.errors import Conflict
 from backend.services.images import saved
 from backend.services.lab import Lab
+from backend.services.notices.post import post
 from backend.store.changes import announce
 from backend.store.tables import Disk, Environment, Lease, Machine, Start
 
@@ -47,12 +50,14 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
         changed = _record_disks(session, machine, report, now)
         seen = {start.id: start for start in report.starts}
         starts = session.exec(
-            select(Start).where(Start.machine_id == machine.id, col(Start.ended_at).is_(None))
+            select(Start)
+            .where(Start.machine_id == machine.id, col(Start.ended_at).is_(None))
+            .where(col(Start.is_held_back).is_(False))
         ).all()
         changed |= {
             start.environment_id
             for start in starts
-            if start.id in seen and _record_start(session, start, seen[start.id], now)
+            if start.id in seen and _record_start(lab, session, start, seen[start.id], now)
         }
         insides = {inside.start_id: inside for inside in report.insides}
         changed |= {
@@ -60,6 +65,8 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
             for start in starts
             if start.id in insides and _record_inside(start, insides[start.id])
         }
+        for start in starts:
+            _record_activity(start, insides.get(start.id), now)
         if capacity.state_of(lab, machine) != state_before:
             changed |= {start.environment_id for start in starts}
         elif not changed:
@@ -68,11 +75,15 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
         announce(session, topics.ROOM, topics.orders(machine.id), *map(topics.environments, owners))
 
 
-def _record_start(session: Session, start: Start, seen: StartReport, now: datetime) -> bool:
+def _record_start(
+    lab: Lab, session: Session, start: Start, seen: StartReport, now: datetime
+) -> bool:
     # An agent that cannot see into Docker names no address, and the last one may still serve.
     endpoint = seen.endpoint or start.endpoint
     if (start.observed, start.detail, start.endpoint) == (seen.observed, seen.detail, endpoint):
         return False
+    if start.is_unattended and not start.ran_at:
+        _tell_how_it_went(lab, session, start, seen)
     start.observed, start.detail, start.endpoint = seen.observed, seen.detail, endpoint
     if seen.observed is Observed.RUNNING:
         start.ran_at = start.ran_at or now
@@ -86,6 +97,25 @@ def _record_start(session: Session, start: Start, seen: StartReport, now: dateti
     return True
 
 
+def _tell_how_it_went(lab: Lab, session: Session, start: Start, seen: StartReport) -> None:
+    [run] = runs.present(session, Start.id == start.id)
+    if seen.observed is Observed.RUNNING:
+        text = f"{run.name} is running. Get in with: labyard ssh {run.name}"
+        post(lab, session, run.owner, "running", f"{run.name} is running", text)
+    elif seen.observed is Observed.FAILED:
+        run.tell(
+            lab, session, "failed", "did not start", f"{run.name} did not start. {seen.detail}"
+        )
+
+
+def _record_activity(start: Start, seen: Inside | None, now: datetime) -> None:
+    activity = seen.activity if seen else None
+    start.quiet_seconds = activity.quiet_seconds if activity else None
+    if activity and activity.was_active:
+        quiet = timedelta(seconds=min(activity.quiet_seconds, LONGEST.total_seconds()))
+        start.active_at = max(now - quiet, start.active_at or now - quiet)
+
+
 def _record_inside(start: Start, seen: Inside) -> bool:
     """Return whether more than its figures has changed."""
     before = start.inside or Inside(start_id=start.id)
@@ -95,7 +125,7 @@ def _record_inside(start: Start, seen: Inside) -> bool:
     notices = tuple(one if one.at else earlier.get(one.text, one) for one in seen.notices)
     now = seen.model_copy(update={**kept, "notices": notices if seen.usage else before.notices})
     start.inside = now
-    return now.model_copy(update={"usage": before.usage}) != before
+    return now.model_copy(update={"usage": before.usage, "activity": before.activity}) != before
 
 
 def _record_disks(session: Session, machine: Machine, report: Report, now: datetime) -> set[str]:

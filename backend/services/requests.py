@@ -1,11 +1,17 @@
 """The base of what people send to a use case, from the API or from a form."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from backend.protocol.names import folded, one_line
 from backend.services.errors import Invalid
+
+Description = Annotated[str, Field(max_length=500), AfterValidator(one_line)]
+GroupName = Annotated[
+    str, Field(max_length=256), AfterValidator(lambda name: folded(name).removeprefix("@"))
+]
 
 
 class Request(BaseModel):

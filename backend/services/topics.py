@@ -8,6 +8,7 @@ ALL_ORDERS = "orders"
 """What every machine is told: datasets, and the machines' addresses."""
 ROOM = "room"
 """The free room or the state of any machine."""
+OUTBOX = "outbox"
 
 
 def orders(machine_id: str) -> str:
@@ -16,7 +17,7 @@ def orders(machine_id: str) -> str:
 
 def orders_about(session: Session, person_id: str) -> list[str]:
     """Of the machines on which this person has something running."""
-    held = select(Lease.machine_id).where(Lease.person_id == person_id)
+    held = select(Lease.machine_id).where(Lease.person_id == person_id).distinct()
     return list(map(orders, session.exec(held.where(col(Lease.released_at).is_(None)))))
 
 

@@ -11,7 +11,7 @@ from backend.protocol.mounts import HomeRule
 from backend.protocol.names import ImageName
 from backend.protocol.quantities import GIB, quoted
 from backend.protocol.walls import Opening
-from backend.settings.values import Section, Several, Text
+from backend.settings.values import Section, Several, Text, at_least
 
 
 def _roots(texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -42,6 +42,9 @@ class EnvironmentSettings(Section):
     default_memory: amounts.Memory = GIB
     default_disk: amounts.DiskSize = 10 * GIB
     default_duration: amounts.Duration = timedelta(days=1)
+    cpus_per_gpu: amounts.CpuMillis = 4000
+    memory_per_gpu: amounts.Memory = 16 * GIB
+    delete_stopped_after: Annotated[amounts.Duration, at_least(14 * 86400)] | None = None
     root: bool = True
     home: HomeRule = "found"
 

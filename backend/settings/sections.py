@@ -1,5 +1,6 @@
 """The sections of the settings, with their defaults."""
 
+import functools
 import ipaddress
 import socket
 from datetime import timedelta
@@ -17,7 +18,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from backend.protocol import amounts
+from backend.protocol import amounts, times
 from backend.protocol.names import ImageName, Label
 from backend.protocol.quantities import GIB, quoted
 from backend.settings.directory import KerberosSettings, LdapSettings
@@ -27,6 +28,8 @@ from backend.settings.environments import (
     ImageSettings,
     WallSettings,
 )
+from backend.settings.leases import LeaseSettings, QueueSettings
+from backend.settings.notices import MailSettings, WebhookSettings
 from backend.settings.values import CpuMillis, Duration, Port, Section, Several, Size, at_least
 
 
@@ -59,6 +62,14 @@ def _networks(texts: tuple[str, ...]) -> tuple[str, ...]:
     return texts
 
 
+@functools.cache
+def _hosts_zone() -> str:
+    try:
+        return times.zone_named(str(Path("/etc/localtime").readlink()).partition("zoneinfo/")[2])
+    except (OSError, ValueError):
+        return "UTC"
+
+
 class PortalSettings(Section):
     listen: str = "127.0.0.1"
     port: Port = 8000
@@ -67,6 +78,12 @@ class PortalSettings(Section):
     first_local_uid: int = Field(default=90000, ge=1000, lt=2**31)
     longest_sign_in: Annotated[amounts.Duration, at_least(60)] = timedelta(days=14)
     proxies: Annotated[Several, AfterValidator(_networks)] = ("127.0.0.1", "::1")
+    time_zone: Annotated[str, AfterValidator(times.zone_named)] | None = None
+
+    @property
+    def zone(self) -> str:
+        """Of those who have not said theirs."""
+        return self.time_zone or _hosts_zone()
 
     @property
     def local_url(self) -> str:
@@ -113,6 +130,10 @@ class Settings(BaseSettings):
     portal: PortalSettings = PortalSettings()
     gateway: GatewaySettings = GatewaySettings()
     environments: EnvironmentSettings = EnvironmentSettings()
+    leases: LeaseSettings = LeaseSettings()
+    queue: QueueSettings = QueueSettings()
+    mail: MailSettings | None = None
+    webhook: WebhookSettings | None = None
     datasets: DatasetSettings = DatasetSettings()
     walls: WallSettings = WallSettings()
     images: ImageSettings = ImageSettings()

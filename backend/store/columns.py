@@ -5,7 +5,17 @@ from enum import StrEnum
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import JSON, BigInteger, Column, Dialect, Enum, ForeignKey, Integer, TypeDecorator
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Dialect,
+    Enum,
+    ForeignKey,
+    Integer,
+    TypeDecorator,
+    false,
+)
 from sqlalchemy.types import String
 from sqlmodel import Field
 
@@ -40,6 +50,14 @@ def word(words: type[StrEnum], **options: Any) -> Any:
     """Kept as plain text, so that a new word needs no migration."""
     kind = Enum(words, native_enum=False, length=32, values_callable=lambda e: [w.value for w in e])
     return Field(sa_column=Column(kind, nullable=False), **options)
+
+
+def flag() -> Any:
+    return Field(default=False, sa_column_kwargs={"server_default": false()})
+
+
+def sentence() -> Any:
+    return Field(default="", sa_column_kwargs={"server_default": ""})
 
 
 def texts() -> Any:

@@ -3,8 +3,10 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 
 from labyard import saved
+from labyard.calendar_calls import CalendarCalls
 from labyard.connection import Connection, portal_url, segment
 from labyard.errors import DidNotStart, LabyardError, Refused, Unreachable
 from labyard.models import (
@@ -23,7 +25,7 @@ from labyard.models import (
 _SECONDS_FOR_A_RESTART = 30
 
 
-class Client:
+class Client(CalendarCalls):
     """Without arguments it uses LABYARD_URL and LABYARD_TOKEN, or else what `labyard login` saved.
 
     Methods raise `Refused` or `Unreachable`. An `owner` says whose an environment is.
@@ -106,10 +108,14 @@ class Client:
         gpu_memory: int | str | None = None,
         image: str | None = None,
         datasets: Sequence[str] | None = None,
-        duration: str | None = None,
+        duration: str | timedelta | None = None,
+        **fields: object,
     ) -> Environment:
-        """Returns once it has room. Sizes are bytes, or text such as "1.5G"."""
-        body: dict[str, object] = {"name": name, "cpus": cpus, "memory": memory, "disk": disk}
+        """Returns once it has room, or waits for some. Sizes are bytes, or text such as "1.5G".
+
+        Further fields are the API's: `preset`, `queue`, `gpu_models` and so on.
+        """
+        body = {**fields, "name": name, "cpus": cpus, "memory": memory, "disk": disk}
         body |= {"gpus": gpus, "gpu_memory": gpu_memory, "image": image, "duration": duration}
         body["datasets"] = None if datasets is None else list(datasets)
         return Environment.of(self._call("POST", "/environments", body))
@@ -124,8 +130,10 @@ class Client:
     def stop(self, name: str, *, owner: str | None = None) -> Environment:
         return self._on("POST", name, "/stop", owner)
 
-    def start(self, name: str, *, owner: str | None = None) -> Environment:
-        return self._on("POST", name, "/start", owner)
+    def start(self, name: str, *, owner: str | None = None, **fields: object) -> Environment:
+        """The fields may give it another size, a `duration`, or let it `queue`."""
+        path = f"/environments/{segment(name)}/start"
+        return Environment.of(self._call("POST", path, fields, owner=owner))
 
     def delete(self, name: str, *, owner: str | None = None) -> Environment:
         return self._on("DELETE", name, "", owner)
@@ -163,7 +171,7 @@ class Client:
         began = answered = time.monotonic()
         now: Environment | None = environment
         on_change(environment)
-        while now and now.state in ("starting", "stopping", "deleting", "unknown"):
+        while now and now.state in ("waiting", "starting", "stopping", "deleting", "unknown"):
             waited = time.monotonic() - began
             if timeout is not None and waited > timeout:
                 raise TimeoutError(f"{now.name} is still {now.state} after {timeout:g} s.")
@@ -176,7 +184,7 @@ class Client:
                 continue
             if now and now != before:
                 on_change(now)
-        if environment.state == "starting" and not (now and now.state == "running"):
+        if environment.state in ("waiting", "starting") and not (now and now.state == "running"):
             reason = (now.detail or "It was stopped.") if now else "It was deleted."
             raise DidNotStart(f"{environment.name} did not start. {reason}")
         return now

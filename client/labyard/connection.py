@@ -2,6 +2,7 @@
 
 import ipaddress
 import ssl
+from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import quote
 
@@ -93,7 +94,13 @@ class Connection:
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
+    return {name: _plain(value) for name, value in values.items() if value is not None}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():.0f}s"
+    return value.isoformat() if isinstance(value, datetime) else value
 
 
 def _authorities() -> ssl.SSLContext:

@@ -32,6 +32,8 @@ class Person(Reply):
     source: str
     state: str
     detail: str
+    time_zone: str
+    has_own_time_zone: bool
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,9 @@ class Machine(Reply):
     outside_cpus: float
     outside_memory_bytes: int
     warnings: list[str]
+    labels: list[str]
+    shares_cards: bool
+    drained: str | None
 
 
 @dataclass(frozen=True)
@@ -150,7 +155,7 @@ class Environment(Reply):
     owner: str
     state: str
     detail: str
-    machine: str
+    machine: str | None
     placement: str
     image: str | None
     cpus: float
@@ -159,6 +164,15 @@ class Environment(Reply):
     guaranteed_until: datetime | None
     borrowed: bool
     gpus: int
+    gpu_share: float | None
+    size: str
+    needs: list[str]
+    reservation: str | None
+    queue_place: int | None
+    priority: int | None
+    expected_start: datetime | None = field(compare=False)
+    stops_at: datetime | None = field(compare=False)
+    guarantee: str = field(compare=False)
     cards: list[dict[str, Any]] = field(compare=False)
     home: str | None = field(compare=False)
     datasets: list[dict[str, Any]] = field(compare=False)
@@ -179,3 +193,113 @@ class Environment(Reply):
     def ssh(self) -> SshAddress | None:
         """None for those who may not enter."""
         return SshAddress.of(self.raw["ssh"]) if self.raw["ssh"] else None
+
+
+@dataclass(frozen=True)
+class BookedTime(Reply):
+    start: datetime
+    end: datetime
+    when: str
+    machine: str
+    cards: list[str]
+    state: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Reservation(BookedTime):
+    """With the facts of the next of its times."""
+
+    name: str
+    owner: str
+    group: str | None
+    environment: str | None
+    time_zone: str
+    cpus: float
+    memory_bytes: int
+    gpus: int
+    size: str
+    needs: list[str]
+
+    @property
+    def times(self) -> list[BookedTime]:
+        return [BookedTime.of(one) for one in self.raw["times"]]
+
+
+@dataclass(frozen=True)
+class Availability(Reply):
+    fits: bool
+    detail: str
+    machine: str | None
+    machines: dict[str, str]
+    earliest_start: datetime | None
+    smaller: dict[str, Any] | None
+    shorter: str | None
+
+
+@dataclass(frozen=True)
+class CalendarEntry(Reply):
+    machine: str
+    what: str
+    start: datetime
+    end: datetime | None
+    when: str
+    size: str
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Notice(Reply):
+    id: int
+    topic: str
+    text: str
+    created_at: datetime
+    read_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Unsent(Reply):
+    person: str
+    way: str
+    subject: str
+    tries: int
+    problem: str
+    due_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Preset(Reply):
+    name: str
+    description: str
+    size: str
+    needs: list[str]
+
+
+@dataclass(frozen=True)
+class Limit(Reply):
+    whose: str
+    limit: str
+    label: str
+    most: float
+    used: float | None
+    in_words: str
+    until: datetime | None
+
+
+@dataclass(frozen=True)
+class Quota(Reply):
+    id: str
+    whose: str
+    limits: dict[str, float]
+    in_words: str
+    until: datetime | None
+
+
+@dataclass(frozen=True)
+class Maintenance(Reply):
+    id: str
+    machine: str
+    start: datetime
+    end: datetime
+    when: str
+    reason: str

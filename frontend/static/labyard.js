@@ -1,12 +1,10 @@
-// Every page works without this script. It adds live parts, copy buttons and local times.
+// Every page works without this script. It adds live parts and copy buttons.
 "use strict";
 
-function showLocalTimes() {
-  for (const time of document.querySelectorAll("time[datetime]")) {
-    time.textContent = new Date(time.dateTime).toLocaleString([], {
-      dateStyle: "medium",
-      timeStyle: "short",
-    });
+// For someone who has not said their time zone.
+function suggestTimeZone() {
+  for (const input of document.querySelectorAll("[data-suggest-zone] #time_zone")) {
+    input.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;
   }
 }
 
@@ -40,7 +38,6 @@ function keepLive(live) {
     // The sign-in page, which is a 401 where it asks for a Kerberos ticket.
     else if ([200, 401].includes(detail.xhr.status) && fresh === undefined) location.assign(detail.xhr.responseURL);
   });
-  live.addEventListener("htmx:afterSwap", showLocalTimes);
 
   // Browsers allow six connections to a host, so tabs that nobody looks at give theirs up.
   function listen() {
@@ -68,5 +65,5 @@ document.addEventListener("click", ({ target }) => target.dataset?.copy && copy(
 document.addEventListener("DOMContentLoaded", () => {
   const live = document.getElementById("live");
   if (live) keepLive(live);
-  showLocalTimes();
+  suggestTimeZone();
 });

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from backend.cli.doctor.report import Report
 from backend.identity.errors import NoAnswer
-from backend.services import machines
 from backend.services.actors import OPERATOR
 from backend.services.lab import Lab
+from backend.services.machines import view as machines
 from backend.settings.directory import LdapSettings
 
 if TYPE_CHECKING:

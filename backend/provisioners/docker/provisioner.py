@@ -10,7 +10,7 @@ from docker.errors import NotFound
 
 from backend.protocol.images import Origin, Saved, SaveOrder
 from backend.protocol.messages import StartOrder
-from backend.protocol.spec import Kind
+from backend.protocol.spec import Kind, Spec
 from backend.provisioners import lxcfs
 from backend.provisioners.docker import (
     container,
@@ -28,7 +28,7 @@ from backend.provisioners.docker.disks import Disks
 from backend.provisioners.docker.engine import Engine, explained
 from backend.provisioners.docker.mounts import ContainerMounts, is_kerberized
 from backend.provisioners.docker.readiness import wait_for_sshd
-from backend.provisioners.interface import Instance, Mounts, Progress, ProvisionError, Reading
+from backend.provisioners.interface import Instance, Mounts, Progress, ProvisionError, Reading, Work
 from backend.provisioners.programs import last_lines, run_apart
 from backend.provisioners.waiting import unless_cancelled
 from backend.provisioners.walls.keeper import Walls
@@ -165,6 +165,16 @@ class DockerProvisioner:
         return self._container(order).read(self._disks[order.disk_id])
 
     @explained()
+    def work(self, order: StartOrder) -> Work:
+        return self._container(order).work()
+
+    @explained()
+    def fetch(self, spec: Spec) -> None:
+        if not self._prepared:
+            raise ProvisionError("No image is fetched ahead before the machine is ready.")
+        self._base_of(spec, lambda _: None)
+
+    @explained()
     def has_its_cards(self, order: StartOrder) -> bool:
         return self._container(order).has_its_cards(self._engine.api)
 
@@ -247,7 +257,7 @@ class DockerProvisioner:
             return None
 
     def _provide_disk(self, order: StartOrder, progress: Progress, cancel: threading.Event) -> None:
-        disk, image = self._disks[order.disk_id], order.spec.image
+        disk = self._disks[order.disk_id]
         if disk.exists():
             progress("Checking the disk")
             disk.check()
@@ -256,15 +266,14 @@ class DockerProvisioner:
             raise ProvisionError(
                 f"The disk is missing from the machine ({disk.folder}). Ask an admin to restore it."
             )
-
-        def fetch() -> Base:
-            if image is None:
-                return self._default_base_and_kit()[0]
-            return self._bases.provide(image, order.spec.origin or Origin(), progress)
-
-        base = unless_cancelled(fetch, cancel)
+        base = unless_cancelled(lambda: self._base_of(order.spec, progress), cancel)
         progress("Making the disk")
         disk.create(order.spec.disk_bytes, base.id)
+
+    def _base_of(self, spec: Spec, progress: Progress) -> Base:
+        if spec.image is None:
+            return self._default_base_and_kit()[0]
+        return self._bases.provide(spec.image, spec.origin or Origin(), progress)
 
     def _check_alive(self, start_id: str, details: dict[str, Any] | None) -> None:
         if details is None:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import docker
+import psutil
 
 from backend.provisioners import cgroups
 from backend.provisioners.docker import kit
 from backend.provisioners.docker.disks import Disk
-from backend.provisioners.interface import Reading
+from backend.provisioners.interface import Reading, Work
 
 # Opening one fails once the cgroup has forgotten it, while the node itself stays.
 _OPEN_EACH_CARD = """
@@ -40,14 +41,30 @@ class Running:
             stored_bytes=disk.file.stat().st_blocks * 512,
         )
 
+    def work(self) -> Work:
+        disk_bytes, typed_at = 0, 0.0
+        # Unlike the cgroup's, processes' own counts take in NFS. A parent inherits its children's.
+        for pid in cgroups.processes_with(self.pid):
+            with suppress(psutil.Error):
+                counts = psutil.Process(pid).io_counters()
+                disk_bytes += counts.read_bytes + counts.write_bytes
+        # Output, such as a clock in a status line, changes only a terminal's other time.
+        for terminal in self._terminals():
+            with suppress(OSError):
+                typed_at = max(typed_at, terminal.lstat().st_atime)
+        links = [
+            line.split() for line in Path(f"/proc/{self.pid}/net/dev").read_text().splitlines()
+        ]
+        network_bytes = sum(int(link[1]) + int(link[9]) for link in links[2:] if link[0] != "lo:")
+        return Work(cgroups.counts_of(self.pid).cpu_seconds, disk_bytes, network_bytes, typed_at)
+
     def has_its_cards(self, api: docker.APIClient) -> bool:
         check = api.exec_create(self.id, [f"{kit.INSIDE}/bin/sh", "-c", _OPEN_EACH_CARD])["Id"]
         api.exec_start(check)
         return bool(api.exec_inspect(check)["ExitCode"] != 3)
 
     def tell(self, text: str) -> None:
-        # /dev and /dev/pts are mounts, which root inside can neither move nor put links into.
-        for terminal in Path(f"/proc/{self.pid}/root/dev/pts").glob("[0-9]*"):
+        for terminal in self._terminals():
             with suppress(OSError):
                 opened = os.open(
                     terminal, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW
@@ -57,6 +74,10 @@ class Running:
                         os.write(opened, f"\r\nlabyard: {text}\r\n".encode())
                 finally:
                     os.close(opened)
+
+    def _terminals(self) -> list[Path]:
+        # /dev and /dev/pts are mounts, which root inside can neither move nor put links into.
+        return list(Path(f"/proc/{self.pid}/root/dev/pts").glob("[0-9]*"))
 
 
 def holds(container_id: str, pid: int) -> bool:

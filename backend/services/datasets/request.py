@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from backend.protocol import locations
-from backend.protocol.names import DatasetName, folded, one_line
+from backend.protocol.hardware import listed
+from backend.protocol.names import DatasetName, folded
 from backend.protocol.quantities import quoted
-from backend.services.requests import Request
+from backend.services.requests import Description, GroupName, Request
 
 # None of these can undo nosuid or nodev, or name another server.
 _OPTION = re.compile(
@@ -18,10 +19,6 @@ _OPTION = re.compile(
     r"|(nfs)?vers=(3|4|4\.[012])|ro|rw|hard|soft|softerr|(no)?(ac|cto|fsc|lock|atime|resvport)"
     r"|nosuid|nodev|noexec"
 )
-
-
-def _listed(value: object) -> object:
-    return value.split(",") if isinstance(value, str) else value
 
 
 def _options(typed: list[str]) -> list[str]:
@@ -34,10 +31,6 @@ def _options(typed: list[str]) -> list[str]:
 
 Names = Annotated[list[Annotated[str, Field(max_length=256)]], Field(max_length=200)]
 """People's names, and groups' after an @."""
-Description = Annotated[str, Field(max_length=500), AfterValidator(one_line)]
-GroupName = Annotated[
-    str, Field(max_length=256), AfterValidator(lambda name: folded(name).removeprefix("@"))
-]
 
 
 class DatasetChange(Request):
@@ -56,6 +49,6 @@ class NewDataset(DatasetChange):
     nfs_version: Annotated[Literal["3", "4", "4.0", "4.1", "4.2"], BeforeValidator(str)] | None = (
         None
     )
-    nfs_options: Annotated[Names, BeforeValidator(_listed), AfterValidator(_options)] = Field(
+    nfs_options: Annotated[Names, BeforeValidator(listed), AfterValidator(_options)] = Field(
         default_factory=list
     )

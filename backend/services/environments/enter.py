@@ -6,9 +6,9 @@ from backend.connect.environment import Door
 from backend.services import audit
 from backend.services.acting import change
 from backend.services.actors import Actor
-from backend.services.environments import records
+from backend.services.environments import records, runs
 from backend.services.environments.records import Record
-from backend.services.environments.view import is_stopping, state_of
+from backend.services.environments.view import detail_of, state_of
 from backend.services.errors import Conflict, Forbidden, NotFound
 from backend.services.lab import Lab
 from backend.store.tables import Environment, Share
@@ -21,26 +21,28 @@ def enter(lab: Lab, actor: Actor, name: str | None, owner: str | None = None) ->
             record = records.find(lab, session, actor, name, owner)
         else:
             record = _only(lab, session, actor)
-    environment, start = record.environment, record.start
+    environment, run = record.environment, record.run
     if "enter" not in record.rights:
         raise Forbidden(
             f"Only {record.owner.name} may enter {environment.name}, and those whom they let in."
         )
     # A silent machine is worth a try: its agent may be down while its environments run.
-    if start.ended_at or is_stopping(start) or not start.ran_at or not start.endpoint:
-        raise Conflict(_why_closed(lab, record), "not_running")
+    if not run or run.is_stopping or not run.start.ran_at or not run.start.endpoint:
+        raise Conflict(_why_closed(lab, actor, record), "not_running")
     return Door(
         environment_id=environment.id,
         name=environment.name,
-        account=start.owner.name,
+        account=run.start.owner.name,
         visitor=actor.name,
-        endpoint=start.endpoint,
+        endpoint=run.start.endpoint,
         host_key=environment.host_key,
     )
 
 
 def record_entry(lab: Lab, actor: Actor, door: Door) -> None:
     with change(lab, actor) as session:
+        for run in runs.present(session, Environment.id == door.environment_id):
+            run.start.active_at = lab.now()  # Which makes a reservation used, and ends no idleness.
         audit.record(lab, session, actor, "environment.enter", f"{door.account}/{door.name}")
 
 
@@ -69,7 +71,7 @@ def _only(lab: Lab, session: Session, actor: Actor) -> Record:
     return mine[0]
 
 
-def _why_closed(lab: Lab, record: Record) -> str:
+def _why_closed(lab: Lab, actor: Actor, record: Record) -> str:
     name = record.environment.name
     match state_of(lab, record):
         case "stopped" if "start" not in record.rights:
@@ -77,7 +79,9 @@ def _why_closed(lab: Lab, record: Record) -> str:
         case "stopped":
             return f"{name} is stopped. Start it in the portal, or with: labyard start {name}"
         case "failed":
-            return f"{name} failed to start. {record.start.detail}"
+            return f"{name} failed to start. {detail_of(lab, actor, record)}"
+        case "waiting":
+            return f"{name} is waiting for room. {detail_of(lab, actor, record)}"
         case "starting":
             return f"{name} is still starting. Try again in a moment."
         case "unknown":

@@ -10,6 +10,7 @@ from backend.services.environments.view import EnvironmentView, view_of
 from backend.services.errors import Conflict, Invalid, NotFound
 from backend.services.lab import Lab
 from backend.services.people import finding, standing
+from backend.services.quotas.rules import Quotas
 from backend.services.requests import Request
 from backend.store.changes import announce
 from backend.store.tables import Environment, Person
@@ -54,6 +55,7 @@ def hand_over(
         # The old owner was root inside, and may have copied its host key.
         environment.owner_id, environment.name = heir.id, new_name
         environment.host_key = new_private_key()
+        Quotas(lab, session).must_allow_disks(heir)
         announce(session, topics.ROOM, topics.environments(heir.id))
         return view_of(lab, actor, records.visible(lab, session, actor, *same_name)[0])
 
@@ -66,5 +68,5 @@ def _must_be_left_behind(lab: Lab, record: records.Record) -> None:
         )
     if record.environment.delete_asked_at:
         raise Conflict(f"{name} is being deleted.", "being_deleted")
-    if not record.start.ended_at:
+    if record.run:
         raise Conflict(f"{name} runs as {record.owner.name}. Stop it first.", "still_running")

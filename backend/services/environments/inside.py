@@ -9,6 +9,7 @@ from backend.protocol.messages import Surroundings
 from backend.protocol.mounts import Mounted
 from backend.protocol.usage import Inside, Notice
 from backend.services.environments.records import Record
+from backend.services.environments.runs import Run
 
 
 class UsageView(BaseModel):
@@ -35,35 +36,32 @@ class InsideView(BaseModel):
 
 
 def inside_of(record: Record) -> InsideView:
-    start = record.start
-    inside, found = (
-        start.inside or Inside(start_id=start.id),
-        record.machine.surroundings or Surroundings(),
-    )
+    if not (run := record.last) or not record.machine:
+        return InsideView(cards=[], home=None, datasets=[], usage=None, notices=[])
+    start, found = run.start, record.machine.surroundings or Surroundings()
+    inside = start.inside or Inside(start_id=start.id)
     if start.ended_at:
         # Why a program died is still worth knowing.
         notices = [notice for notice in inside.notices if notice.topic == "memory"]
         return InsideView(cards=[], home=inside.home, datasets=[], usage=None, notices=notices)
-    cards, usage = (
-        [card for card in found.cards.found if card.uuid in record.lease.cards],
-        inside.usage,
-    )
+    cards = [card for card in found.cards.found if card.uuid in run.lease.cards]
+    usage = inside.usage
     return InsideView(
         cards=[CardView.model_validate(card, from_attributes=True) for card in cards],
         home=inside.home,
         datasets=list(inside.datasets),
         usage=usage and UsageView(cpus=usage.cpu_millis / 1000, **usage.model_dump()),
-        notices=[*inside.notices, *_of_mounts(record, inside, found), *_of_cards(cards)],
+        notices=[*inside.notices, *_of_mounts(run, inside, found), *_of_cards(cards)],
     )
 
 
-def _of_mounts(record: Record, inside: Inside, found: Surroundings) -> list[Notice]:
+def _of_mounts(run: Run, inside: Inside, found: Surroundings) -> list[Notice]:
     texts = [
         f"The dataset {one.name} is not there: {one.problem}."
         for one in inside.datasets
         if one.problem
     ]
-    named, there = record.environment.spec.datasets or (), {one.name for one in inside.datasets}
+    named, there = run.environment.spec.datasets or (), {one.name for one in inside.datasets}
     if inside.home:
         texts += [
             f"The dataset {one} is not there: you may no longer read it."
@@ -71,8 +69,8 @@ def _of_mounts(record: Record, inside: Inside, found: Surroundings) -> list[Noti
             if one not in there
         ]
     dead = {check.location: check.problem for check in found.checks if check.problem}
-    if inside.home == "lab" and record.start.owner.home in dead:
-        texts.append(f"Your home does not answer: {dead[record.start.owner.home]}.")
+    if inside.home == "lab" and run.start.owner.home in dead:
+        texts.append(f"Your home does not answer: {dead[run.start.owner.home]}.")
     return [Notice(topic="mounts", text=text) for text in texts]
 
 

@@ -4,23 +4,35 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlmodel import Session, col, or_, select
+from sqlalchemy.orm import aliased
+from sqlmodel import Session, and_, col, or_, select
 
 from backend.protocol.names import folded
 from backend.protocol.quantities import quoted
 from backend.services import topics
 from backend.services.actors import Actor
+from backend.services.environments.runs import Run
 from backend.services.errors import Forbidden, NotFound
 from backend.services.lab import Lab
 from backend.services.people.records import name_from
 from backend.store.changes import announce
-from backend.store.tables import Environment, Lease, Machine, Membership, Person, Share, Start
+from backend.store.tables import (
+    Environment,
+    Lease,
+    Machine,
+    Membership,
+    Person,
+    QueueEntry,
+    Reservation,
+    Share,
+    Start,
+)
 
-Right = Literal["enter", "start", "stop", "delete", "share", "save"]
+Right = Literal["enter", "start", "stop", "delete", "share", "save", "extend"]
 
 # Whoever is inside acts as the owner, so no role gives that right. Only the owner does.
-_OF_THE_OWNER: set[Right] = {"enter", "start", "stop", "delete", "share", "save"}
-_OF_AN_ADMIN: set[Right] = {"start", "stop", "delete"}
+_OF_THE_OWNER: set[Right] = {"enter", "start", "stop", "delete", "share", "save", "extend"}
+_OF_AN_ADMIN: set[Right] = {"start", "stop", "delete", "extend"}
 _OF_A_MANAGER: set[Right] = {"start", "stop"}
 _OF_A_COLLEAGUE: set[Right] = {"enter"}
 
@@ -29,9 +41,12 @@ _OF_A_COLLEAGUE: set[Right] = {"enter"}
 class Record:
     environment: Environment
     owner: Person
-    start: Start
-    lease: Lease
-    machine: Machine
+    last: Run | None
+    """Its latest start, which may have ended. One that has only waited has none."""
+    machine: Machine | None
+    entry: QueueEntry | None
+    reservation: str | None
+    """The name of the one that it draws on."""
     shares: dict[str, Share]
     """Those that hold now, by the colleague's name."""
     rights: set[Right]
@@ -41,15 +56,20 @@ class Record:
     def full_name(self) -> str:
         return f"{self.owner.name}/{self.environment.name}"
 
+    @property
+    def run(self) -> Run | None:
+        """Until it is seen to end."""
+        return self.last if self.last and not self.last.start.ended_at else None
+
     def must_allow(self, right: Right) -> "Record":
         if right not in self.rights:
             raise Forbidden(f"You may not {right} {self.environment.name}. {self.owner.name} may.")
         return self
 
     def announce(self, session: Session) -> None:
-        announce(
-            session, topics.ROOM, topics.orders(self.machine.id), topics.environments(self.owner.id)
-        )
+        announce(session, topics.ROOM, topics.environments(self.owner.id))
+        if self.last:
+            self.last.announce(session)
 
 
 def find(lab: Lab, session: Session, actor: Actor, name: str, owner: str | None = None) -> Record:
@@ -62,6 +82,11 @@ def find(lab: Lab, session: Session, actor: Actor, name: str, owner: str | None 
             raise NotFound(f"You have no environment named {quoted(name)}.")
         raise NotFound(f"You can see no environment of {quoted(owner)} named {quoted(name)}.")
     return found[0]
+
+
+def again(lab: Lab, session: Session, actor: Actor, environment: Environment) -> Record:
+    """After a change."""
+    return visible(lab, session, actor, Environment.id == environment.id)[0]
 
 
 def owned_by(lab: Lab, actor: Actor, owner: str | None) -> Any:
@@ -77,13 +102,20 @@ def visible(lab: Lab, session: Session, actor: Actor, *conditions: Any) -> list[
     members = select(Membership.person_id).where(col(Membership.folded_name).in_(actor.manages))
     is_managed = col(Environment.owner_id).in_(members)
     # SQLModel types a select of up to four things.
-    selected: tuple[Any, ...] = (Environment, Person, Start, Lease, Machine, is_managed)
+    selected: tuple[Any, ...] = (Environment, Person, Start, Lease, Machine, QueueEntry)
+    selected += (Reservation.name, is_managed)
+    drawn_on = aliased(Lease)
     query = (
         select(*selected)
         .join(Person, col(Person.id) == Environment.owner_id)
-        .join(Start, col(Start.id) == Environment.start_id)
-        .join(Lease, col(Lease.id) == Start.lease_id)
-        .join(Machine, col(Machine.id) == Start.machine_id)
+        .outerjoin(Start, col(Start.id) == Environment.start_id)
+        .outerjoin(Lease, col(Lease.id) == Start.lease_id)
+        .outerjoin(Machine, col(Machine.id) == Start.machine_id)
+        .outerjoin(QueueEntry, col(QueueEntry.environment_id) == Environment.id)
+        .outerjoin(
+            drawn_on, and_(col(drawn_on.id) == Lease.draws_on, col(drawn_on.released_at).is_(None))
+        )
+        .outerjoin(Reservation, col(Reservation.id) == drawn_on.reservation_id)
         .where(col(Environment.deleted_at).is_(None), *conditions)
         .order_by(Person.name, Environment.name)
     )
@@ -93,7 +125,7 @@ def visible(lab: Lab, session: Session, actor: Actor, *conditions: Any) -> list[
     rows = session.exec(query).all()
     all_shares = _shares(lab, session, [row[0].id for row in rows])
     records = []
-    for environment, owner, start, lease, machine, managed in rows:
+    for environment, owner, start, lease, machine, entry, reservation, managed in rows:
         shares = all_shares[environment.id]
         standings = (
             (_OF_THE_OWNER, owner.id == actor.id),
@@ -102,7 +134,10 @@ def visible(lab: Lab, session: Session, actor: Actor, *conditions: Any) -> list[
             (_OF_A_COLLEAGUE, any(share.person_id == actor.id for share in shares.values())),
         )
         rights = {right for given, holds in standings if holds for right in given}
-        records.append(Record(environment, owner, start, lease, machine, shares, rights))
+        last = Run(environment, owner, start, lease) if start else None
+        records.append(
+            Record(environment, owner, last, machine, entry, reservation, shares, rights)
+        )
     return records
 
 

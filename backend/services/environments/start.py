@@ -3,15 +3,17 @@ from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records
 from backend.services.environments.admission import admit
-from backend.services.environments.view import EnvironmentView, is_stopping, view_of
-from backend.services.errors import Conflict
+from backend.services.environments.request import NewStart
+from backend.services.environments.view import EnvironmentView, view_of
+from backend.services.errors import Conflict, Forbidden
 from backend.services.lab import Lab
 from backend.services.people import standing
-from backend.store.tables import Disk
 
 
-def start(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> EnvironmentView:
-    """Starting one that runs already changes nothing."""
+def start(
+    lab: Lab, actor: Actor, name: str, request: NewStart, owner: str | None = None
+) -> EnvironmentView:
+    """Starting one that runs or waits already changes nothing."""
     with change(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner).must_allow("start")
         environment = record.environment
@@ -23,15 +25,25 @@ def start(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> Enviro
             )
         if environment.delete_asked_at:
             raise Conflict(f"{environment.name} is being deleted.", "being_deleted")
-        if record.start.ended_at:
-            disk = session.get_one(Disk, record.start.disk_id)
-            admit(lab, session, environment, None if disk.delete_asked_at else disk)
-            record = records.find(lab, session, actor, name, owner)
-            record.announce(session)
-            audit.record(lab, session, actor, "environment.start", record.full_name)
-        elif is_stopping(record.start):
+        if record.run and record.run.is_stopping:
             raise Conflict(
                 f"{environment.name} is still stopping. Start it once it has stopped.",
                 "still_stopping",
             )
+        spec = request.over(environment.spec)
+        if spec != environment.spec:
+            if record.owner.id != actor.id and not actor.is_admin:
+                raise Forbidden(
+                    f"Only {record.owner.name} may change the size of {environment.name}."
+                )
+            if record.run or record.entry:
+                raise Conflict(
+                    f"To change its size, stop {environment.name} first.", "still_running"
+                )
+        if not record.run and not record.entry:
+            environment.spec = spec
+            admit(lab, session, actor, environment, request)
+            record = records.again(lab, session, actor, environment)
+            record.announce(session)
+            audit.record(lab, session, actor, "environment.start", record.full_name)
         return view_of(lab, actor, record)

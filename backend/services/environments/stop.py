@@ -1,17 +1,17 @@
-from backend.protocol.messages import Wanted
 from backend.services import audit
 from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records
 from backend.services.environments.view import EnvironmentView, view_of
 from backend.services.lab import Lab
+from backend.services.leases import ending
 
 
 def stop(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> EnvironmentView:
     """The disk stays. The room comes back when the machine reports that the start has ended."""
     with change(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner).must_allow("stop")
-        record.start.wanted = Wanted.STOPPED
+        ending.stop(lab, session, record.environment)
         record.announce(session)
         audit.record(lab, session, actor, "environment.stop", record.full_name)
-        return view_of(lab, actor, record)
+        return view_of(lab, actor, records.again(lab, session, actor, record.environment))

@@ -5,19 +5,23 @@ from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
+from sqlmodel import col
 
 from backend.connect.keys import public_line
-from backend.protocol.messages import Observed, Wanted
-from backend.protocol.spec import Kind
+from backend.protocol.messages import Observed
 from backend.services import capacity
 from backend.services.actors import Actor
 from backend.services.environments import records
+from backend.services.environments.guarantee import GuaranteeView, guarantee_of, why_it_waits
 from backend.services.environments.inside import InsideView, inside_of
 from backend.services.environments.records import Record, Right
 from backend.services.lab import Lab
-from backend.store.tables import Start
+from backend.services.specs import view as specs
+from backend.store.tables import QueueEntry
 
-State = Literal["starting", "running", "stopping", "stopped", "failed", "deleting", "unknown"]
+State = Literal[
+    "waiting", "starting", "running", "stopping", "stopped", "failed", "deleting", "unknown"
+]
 
 
 class SshAddress(BaseModel):
@@ -35,24 +39,16 @@ class ShareView(BaseModel):
     until: datetime
 
 
-class EnvironmentView(InsideView):
+class EnvironmentView(InsideView, GuaranteeView, specs.SpecView):
     name: str
     owner: str
     state: State
     detail: str
     """What it is doing, or why it ended."""
-    machine: str
+    machine: str | None
+    """None until it has had room."""
     placement: str
     """Why it is on that machine."""
-    kind: Kind
-    image: str | None
-    cpus: float
-    memory_bytes: int
-    disk_bytes: int
-    gpus: int
-    guaranteed_until: datetime | None
-    borrowed: bool
-    """It runs without a guarantee."""
     created_at: datetime
     shares: list[ShareView]
     rights: list[Right]
@@ -88,31 +84,19 @@ def _views(lab: Lab, actor: Actor, *conditions: object) -> list[EnvironmentView]
 
 
 def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
-    environment, start, spec = record.environment, record.start, record.environment.spec
-    state, detail = state_of(lab, record), start.detail
-    if state in ("unknown", "deleting") and capacity.state_of(lab, record.machine) == "offline":
-        outcome = "It may still be running" if state == "unknown" else "It goes when that is back"
-        detail = f"Its machine, {record.machine.name}, is not reporting. {outcome}."
-    elif state == "deleting":
-        detail = ""
+    environment = record.environment
     whose = [] if record.owner.id == actor.id else [record.owner.name]
     user = "+".join([actor.name, *whose, environment.name])
     return EnvironmentView(
         **dict(inside_of(record)),
+        **dict(guarantee_of(lab, actor, record)),
+        **dict(specs.view_of(environment.spec)),
         name=environment.name,
         owner=record.owner.name,
-        state=state,
-        detail=detail,
-        machine=record.machine.name,
-        placement=start.placement,
-        kind=spec.kind,
-        image=spec.image,
-        cpus=spec.cpu_millis / 1000,
-        memory_bytes=spec.memory_bytes,
-        disk_bytes=spec.disk_bytes,
-        gpus=spec.gpus,
-        guaranteed_until=None if start.ended_at else record.lease.guaranteed_until,
-        borrowed=not start.ended_at and record.lease.guaranteed_until <= lab.now(),
+        state=state_of(lab, record),
+        detail=detail_of(lab, actor, record),
+        machine=record.machine.name if record.machine else None,
+        placement=record.last.start.placement if record.last else "",
         created_at=environment.created_at,
         shares=[ShareView(person=name, until=one.until) for name, one in record.shares.items()],
         rights=sorted(record.rights),
@@ -122,22 +106,45 @@ def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
 
 def state_of(lab: Lab, record: Record) -> State:
     """What is wanted and what was observed, in one word."""
-    start = record.start
+    run = record.run
     if record.environment.delete_asked_at:
         return "deleting"
-    if start.ended_at:
-        return "failed" if start.observed is Observed.FAILED else "stopped"
-    if capacity.state_of(lab, record.machine) == "offline":
+    if record.entry or (run and run.start.is_held_back):
+        return "waiting"
+    if not run:
+        has_failed = record.last and record.last.start.observed is Observed.FAILED
+        return "failed" if has_failed else "stopped"
+    if _is_silent(lab, record):
         return "unknown"
-    if is_stopping(start):
+    if run.is_stopping:
         return "stopping"
-    if start.observed is Observed.RUNNING:
+    if run.start.observed is Observed.RUNNING:
         return "running"
-    return "unknown" if start.ran_at else "starting"
+    return "unknown" if run.start.ran_at else "starting"
 
 
-def is_stopping(start: Start) -> bool:
-    return start.wanted is Wanted.STOPPED or start.observed is Observed.STOPPING
+def detail_of(lab: Lab, actor: Actor, record: Record) -> str:
+    state = state_of(lab, record)
+    if state == "waiting":
+        return why_it_waits(lab, actor, record)
+    if state in ("unknown", "deleting") and record.machine and _is_silent(lab, record):
+        outcome = "It may still be running" if state == "unknown" else "It goes when that is back"
+        return f"Its machine, {record.machine.name}, is not reporting. {outcome}."
+    if state == "deleting":
+        return ""
+    if not record.last:
+        return "It has not run yet."
+    return f"{record.last.start.stopped_for} {record.last.start.detail}".strip()
+
+
+def queued(lab: Lab, actor: Actor) -> list[EnvironmentView]:
+    """Those in the queue that the actor may see, in its order."""
+    found = _views(lab, actor, col(QueueEntry.place).is_not(None))
+    return sorted(found, key=lambda one: one.queue_place or 0)
+
+
+def _is_silent(lab: Lab, record: Record) -> bool:
+    return bool(record.machine and capacity.state_of(lab, record.machine) == "offline")
 
 
 def _ssh_address(lab: Lab, user: str) -> SshAddress:

@@ -56,7 +56,7 @@ def save(
                 "This lab has no place for saved images. An admin names one in [images].",
                 "no_image_store",
             )
-        if state_of(lab, record) != "running":
+        if not record.run or state_of(lab, record) != "running":
             raise Conflict(
                 f"{record.environment.name} is saved while it runs. Start it first.", "not_running"
             )
@@ -72,8 +72,8 @@ def save(
             name=request.name,
             description=request.description,
             state=ImageState.SAVING,
-            start_id=record.start.id,
-            machine_id=record.machine.id,
+            start_id=record.run.start.id,
+            machine_id=record.run.start.machine_id,
             folder=None if settings.registry else settings.folder,
             repository=settings.registry and f"{settings.registry}/{image_id}",
             created_at=lab.now(),

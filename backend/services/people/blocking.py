@@ -1,8 +1,3 @@
-from typing import Annotated
-
-from pydantic import AfterValidator, Field
-
-from backend.protocol.names import one_line
 from backend.services import audit
 from backend.services.acting import change
 from backend.services.actors import Actor
@@ -11,12 +6,12 @@ from backend.services.lab import Lab
 from backend.services.people.finding import find
 from backend.services.people.leaving import shut_out
 from backend.services.people.view import PersonView, view_of
-from backend.services.requests import Request
+from backend.services.requests import Description, Request
 from backend.store.tables import Person
 
 
 class Block(Request):
-    reason: Annotated[str, Field(max_length=500), AfterValidator(one_line)] = ""
+    reason: Description = ""
     """For admins alone."""
 
 

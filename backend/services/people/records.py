@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from zoneinfo import ZoneInfo
 
 from sqlmodel import Session, col, select
 
@@ -21,6 +22,17 @@ def name_from(lab: Lab, typed: str) -> str:
 def named(session: Session, name: str) -> Person | None:
     """`name` is as it is kept. What people type goes through `name_from` first."""
     return session.exec(select(Person).where(Person.name == name)).first()
+
+
+def zone_of(lab: Lab, person: Person) -> ZoneInfo:
+    return ZoneInfo(person.time_zone or lab.settings.portal.zone)
+
+
+def group_names_of(session: Session, person: Person) -> set[str]:
+    """Folded, as quotas and reservations name them."""
+    return set(
+        session.exec(select(Membership.folded_name).where(Membership.person_id == person.id))
+    )
 
 
 def groups_of(session: Session, person: Person) -> list[Group]:

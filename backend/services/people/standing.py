@@ -19,8 +19,8 @@ def actor_of(lab: Lab, session: Session, person: Person, origin: Origin) -> Acto
     must_be_welcome(lab, person)
     groups = records.groups_of(session, person)
     role, manages = role_of(lab, person, groups)
-    names = group_names(person, groups)
-    return Actor(person.id, person.name, person.uid, names, role, origin, manages)
+    names, zone = group_names(person, groups), records.zone_of(lab, person)
+    return Actor(person.id, person.name, person.uid, names, role, origin, manages, zone=zone)
 
 
 def group_names(person: Person, groups: Sequence[Group]) -> tuple[str, ...]:

@@ -24,6 +24,8 @@ class PersonView(BaseModel):
     home: str | None
     shell: str | None
     mail: str | None
+    time_zone: str
+    has_own_time_zone: bool
     state: Literal["active", "blocked", "barred"]
     """An admin blocks. The directory bars."""
     detail: str
@@ -54,6 +56,8 @@ def _view(lab: Lab, person: Person, groups: Sequence[Group]) -> PersonView:
         **person.model_dump(include={"name", "uid", "gid", "source", "home", "shell", "mail"}),
         groups=standing.group_names(person, groups),
         role=role,
+        time_zone=records.zone_of(lab, person).key,
+        has_own_time_zone=bool(person.time_zone),
         manages=manages,
         state="blocked" if person.blocked is not None else "barred" if barred else "active",
         detail=person.blocked or (f"The account {barred}." if barred else ""),

@@ -2,9 +2,11 @@
 
 from backend.store.tables.base import Fact, Table, Topic
 from backend.store.tables.datasets import Circle, Dataset
-from backend.store.tables.environments import Disk, Environment, Lease, Share, Start
+from backend.store.tables.environments import Disk, Environment, Share, Start
 from backend.store.tables.images import Image, ImageState
+from backend.store.tables.leases import Lease, Maintenance, QueueEntry, Reservation
 from backend.store.tables.machines import Enrolment, Machine
+from backend.store.tables.notices import Delivery, Notice, Way
 from backend.store.tables.people import (
     AuditEntry,
     Credential,
@@ -17,6 +19,7 @@ from backend.store.tables.people import (
     Source,
     SshKey,
 )
+from backend.store.tables.rules import Limits, Preset, Quota
 
 __all__ = [
     "AuditEntry",
@@ -24,6 +27,7 @@ __all__ = [
     "Credential",
     "CredentialKind",
     "Dataset",
+    "Delivery",
     "Disk",
     "Enrolment",
     "Environment",
@@ -33,9 +37,16 @@ __all__ = [
     "Image",
     "ImageState",
     "Lease",
+    "Limits",
     "Machine",
+    "Maintenance",
     "Membership",
+    "Notice",
     "Person",
+    "Preset",
+    "QueueEntry",
+    "Quota",
+    "Reservation",
     "Role",
     "Share",
     "Source",
@@ -43,4 +54,5 @@ __all__ = [
     "Start",
     "Table",
     "Topic",
+    "Way",
 ]

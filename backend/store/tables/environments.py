@@ -1,4 +1,4 @@
-"""Environments, and the room that they hold."""
+"""Environments, their disks and their starts."""
 
 from datetime import datetime
 
@@ -13,7 +13,7 @@ from backend.protocol.messages import (
 )
 from backend.protocol.spec import Spec
 from backend.protocol.usage import Inside
-from backend.store.columns import big, document, id_of, own_id, texts, word
+from backend.store.columns import big, document, flag, id_of, own_id, sentence, word
 from backend.store.tables.base import Table, index_until
 
 
@@ -28,7 +28,7 @@ class Environment(Table, table=True):
     spec: Spec = document(Spec)
     duration_seconds: int | None = big(default=None)
     host_key: str = Field(repr=False)
-    start_id: str
+    start_id: str | None = None
     """Its latest start, which names its disk, lease and machine."""
     created_at: datetime
     delete_asked_at: datetime | None = None
@@ -62,20 +62,6 @@ class Disk(Table, table=True):
     deleted_at: datetime | None = None
 
 
-class Lease(Table, table=True):
-    __table_args__ = (index_until("ix_lease_present", "released_at", "machine_id"),)
-
-    id: str = own_id()
-    machine_id: str = id_of("machine")
-    person_id: str = id_of("person")
-    cpu_millis: int = big()
-    memory_bytes: int = big()
-    cards: list[str] = texts()
-    starts_at: datetime
-    guaranteed_until: datetime
-    released_at: datetime | None = None
-
-
 class Start(Table, table=True):
     """One run of an environment, from the order to start it until the report that it has ended."""
 
@@ -91,10 +77,20 @@ class Start(Table, table=True):
     placement: str
     wanted: Wanted = word(Wanted, default=Wanted.RUNNING)
     created_at: datetime
+    is_held_back: bool = flag()
+    """It waits for its room to empty, and its machine knows nothing of it."""
+    expected_at: datetime | None = None
+    is_unattended: bool = flag()
+    """Its owner is not watching, so they are told once it runs or fails."""
+    stopped_for: str = sentence()
+    """Why Labyard has stopped it."""
     # Observed.
     observed: Observed = word(Observed, default=Observed.UNKNOWN)
     detail: str = ""
     endpoint: Endpoint | None = document(Endpoint, nullable=True, default=None)
     inside: Inside | None = document(Inside, nullable=True, default=None)
+    quiet_seconds: int | None = big(default=None)
+    """For how long it has been seen without use. None while there are no figures."""
+    active_at: datetime | None = None
     ran_at: datetime | None = None
     ended_at: datetime | None = None

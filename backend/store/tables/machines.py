@@ -9,7 +9,7 @@ from backend.protocol.messages import (
     Inventory,
     Surroundings,
 )
-from backend.store.columns import big, document, own_id, word
+from backend.store.columns import big, document, flag, own_id, texts, word
 from backend.store.tables.base import Table
 
 
@@ -26,6 +26,10 @@ class Machine(Table, table=True):
     name: str = Field(unique=True)
     credential_digest: str = Field(unique=True)
     created_at: datetime
+    labels: list[str] = texts()
+    shares_cards: bool = flag()
+    drained: str | None = None
+    """The reason of the admin by whose word it takes nothing new."""
     # Observed: only its agent changes what follows.
     inventory: Inventory | None = document(Inventory, nullable=True, default=None)
     condition: Condition = word(Condition, default=Condition.PREPARING)

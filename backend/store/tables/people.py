@@ -36,6 +36,7 @@ class Person(Table, table=True):
     home: str | None = None
     shell: str | None = None
     mail: str | None = None
+    time_zone: str | None = None
     role: Role = word(Role, default=Role.MEMBER)
     """That of a local account. Others' roles follow from their groups."""
     password_hash: str | None = None
@@ -72,6 +73,8 @@ class CredentialKind(StrEnum):
     TOKEN = "token"
     COOKIE = "cookie"
     LINK = "link"
+    FEED = "feed"
+    """Reads its owner's reservations as a calendar, and nothing else."""
     MARK = "mark"
     """Of a browser that has signed in before. It opens nothing, and has tries of its own."""
 

@@ -8,10 +8,14 @@ import typer
 from labyard.cli import (
     account,
     admin,
+    admin_rules,
     datasets,
     environments,
     images,
     machines,
+    notices,
+    reservations,
+    room,
     sharing,
     ssh,
     tokens,
@@ -21,8 +25,11 @@ from labyard.errors import LabyardError
 from labyard.version import __version__
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for part in (environments, ssh, sharing, machines, account):
+for part in (environments, ssh, sharing, machines, room, notices, account):
     app.add_typer(part.app)
+app.add_typer(reservations.booking)
+app.add_typer(reservations.app, name="reservations")
+admin.app.add_typer(admin_rules.app)
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(images.app, name="images")
 app.add_typer(tokens.app, name="tokens")

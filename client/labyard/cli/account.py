@@ -2,6 +2,7 @@ import codecs
 import os
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -37,9 +38,11 @@ def login(
             token = client.new_token(name, prompts.password("Password"), label)
     saved.save_login(client.url, token)
     with Client(client.url, token) as signed_in:
-        say(
-            f"You are signed in to {client.url} as {signed_in.me().name}. Next: labyard create NAME"
-        )
+        me = signed_in.me()
+        if not me.has_own_time_zone and (zone := _local_zone()):
+            with suppress(Refused):  # The portal does not know that name.
+                me = signed_in.set_time_zone(zone)
+        say(f"You are signed in to {client.url} as {me.name}. Next: labyard create NAME")
     if os.environ.get("LABYARD_TOKEN"):
         say("LABYARD_TOKEN is set, and is used in place of this sign-in until you unset it.")
 
@@ -54,6 +57,15 @@ def whoami(as_json: Json = False) -> None:
     else:
         print(f"{me.name} ({me.role}, UID {me.uid}) at {client.url}")
         print(printable(f"Groups: {', '.join(me.groups) or 'none'}"))
+
+
+@app.command()
+def time_zone(
+    zone: Annotated[str | None, typer.Argument(help="Such as Europe/Berlin.")] = None,
+) -> None:
+    """Show or set the time zone in which your times are read and shown."""
+    with Client() as client:
+        print((client.me() if zone is None else client.set_time_zone(zone or None)).time_zone)
 
 
 @keys.command("add")
@@ -124,3 +136,10 @@ def _public_key_in(file: Path) -> str:
     if "PRIVATE KEY" in text or "PuTTY-User-Key-File" in text:
         raise LabyardError(f"{file} is a private key, and was not sent. Give its .pub file.")
     return text
+
+
+def _local_zone() -> str:
+    """Nothing for UTC, which is what a computer has that nobody has told where it is."""
+    link = os.environ.get("TZ") or str(Path("/etc/localtime").resolve())
+    zone = link.lstrip(":").rpartition("zoneinfo/")[2]
+    return "" if zone.endswith("UTC") or zone.startswith("/") else zone

@@ -6,7 +6,9 @@ from labyard.cli import prompts
 from labyard.cli.output import Json, moment, say, show_json, show_table
 from labyard.client import Client
 
-app = typer.Typer(help="Machines, people and the audit log. For admins.", no_args_is_help=True)
+app = typer.Typer(
+    help="Machines, people, quotas and the audit log. For admins.", no_args_is_help=True
+)
 
 
 @app.command()

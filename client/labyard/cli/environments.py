@@ -1,55 +1,44 @@
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
+from labyard.cli.options import SIZE, SPEC, ZONE, Everyone, Fields, Owner, with_fields
 from labyard.cli.output import Json, card_in_words, moment, say, show_json, show_table, size
 from labyard.client import Client
-from labyard.errors import LabyardError
+from labyard.errors import LabyardError, Refused
 from labyard.models import Environment, Usage
 
 app = typer.Typer()
 
-Owner = Annotated[str | None, typer.Option(help="Whose it is, if not yours.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once it has been asked for.")]
+Queue = Annotated[bool, typer.Option("--queue", help="Wait in the queue if there is no room now.")]
+
+_OF_A_START = {
+    "duration": "The guarantee, such as 8h. Without it, it is renewed while there is work.",
+    "priority": "In the queue: from -100, up to what your quota allows.",
+}
 
 
 @app.command()
+@with_fields(**SPEC, **_OF_A_START)
 def create(
-    name: str,
-    cpus: Annotated[str | None, typer.Option(help="Such as 4 or 0.5.")] = None,
-    memory: Annotated[str | None, typer.Option(help="Such as 16G or 512M.")] = None,
-    disk: Annotated[str | None, typer.Option(help="Such as 50G. Kept when it stops.")] = None,
-    gpus: Annotated[int | None, typer.Option(help="How many cards.")] = None,
-    gpu_memory: Annotated[str | None, typer.Option(help="The least on each, such as 24G.")] = None,
-    image: Annotated[str | None, typer.Option(help="See: labyard images list.")] = None,
-    datasets: Annotated[
-        str | None, typer.Option(help="Only these, as in a,b. '' for none.")
-    ] = None,
-    duration: Annotated[str | None, typer.Option(help="The guarantee, such as 8h.")] = None,
-    no_wait: NoWait = False,
-    as_json: Json = False,
+    name: str, fields: Fields, queue: Queue = False, no_wait: NoWait = False, as_json: Json = False
 ) -> None:
     """Ask for an environment, and wait until it runs."""
-    with Client() as client:
-        asked = client.create(
-            name,
-            cpus=cpus,
-            memory=memory,
-            disk=disk,
-            gpus=gpus,
-            gpu_memory=gpu_memory,
-            image=image,
-            datasets=None if datasets is None else datasets.replace(",", " ").split(),
-            duration=duration,
-        )
-        say(f"{asked.name} gets {_size(asked)}. {asked.placement}")
+    with Client() as client, _with_the_flag_named():
+        asked = client.create(name, queue=queue, **fields)
+        say(f"{asked.name} gets {asked.size}. {asked.placement}".strip())
+        if asked.gpu_share:
+            say("Its card is shared by trust: keep to your share of its memory.")
         _follow(client, asked, no_wait, as_json)
 
 
 @app.command("list")
 def list_them(
-    everyone: Annotated[bool, typer.Option("--everyone", help="All that you may see.")] = False,
+    everyone: Everyone = False,
     as_json: Json = False,
 ) -> None:
     """List your environments."""
@@ -61,7 +50,7 @@ def list_them(
         say("There are none. Ask for one: labyard create NAME --cpus 2 --memory 4G")
     else:
         rows = [("OWNER", "NAME", "STATE", "MACHINE", "CPUS", "MEMORY")] + [
-            (e.owner, e.name, e.state, e.machine, f"{e.cpus:g}", size(e.memory_bytes))
+            (e.owner, e.name, _state(e), e.machine or "", f"{e.cpus:g}", size(e.memory_bytes))
             for e in found
         ]
         show_table(row if everyone else row[1:] for row in rows)
@@ -75,15 +64,15 @@ def show(name: str, owner: Owner = None, as_json: Json = False) -> None:
     if as_json:
         show_json(one)
         return
-    until = one.guaranteed_until
     facts = {
         "name": one.name,
         "owner": one.owner,
         "state": f"{one.state}: {one.detail}" if one.detail else one.state,
-        "size": _size(one),
+        "size": one.size,
+        "needs": ", ".join(one.needs),
         "image": one.image or "the lab's own",
-        "machine": f"{one.machine}. {one.placement}",
-        "borrowed since" if one.borrowed else "guaranteed until": until and moment(until),
+        "machine": one.machine and f"{one.machine}. {one.placement}",
+        "guarantee": one.guarantee,
         "shared with": "; ".join(f"{s.person} until {moment(s.until)}" for s in one.shares),
         "in use": one.usage and _amounts(one.usage),
         "cards": "; ".join(map(card_in_words, one.cards)),
@@ -105,10 +94,30 @@ def stop(name: str, owner: Owner = None, no_wait: NoWait = False, as_json: Json 
 
 
 @app.command()
-def start(name: str, owner: Owner = None, no_wait: NoWait = False, as_json: Json = False) -> None:
-    """Start a stopped environment, with its files."""
+@with_fields(**SIZE, **_OF_A_START)
+def start(
+    name: str,
+    fields: Fields,
+    owner: Owner = None,
+    queue: Queue = False,
+    no_wait: NoWait = False,
+    as_json: Json = False,
+) -> None:
+    """Start a stopped environment, with its files. A size that you give stays its size."""
+    with Client() as client, _with_the_flag_named():
+        _follow(client, client.start(name, owner=owner, queue=queue, **fields), no_wait, as_json)
+
+
+@app.command()
+@with_fields(duration="This much more, such as 8h.", until="Such as 'fri 18:00'.", **ZONE)
+def extend(name: str, fields: Fields, owner: Owner = None, as_json: Json = False) -> None:
+    """Lengthen an environment's guarantee: by a day, or as much of that as there is."""
     with Client() as client:
-        _follow(client, client.start(name, owner=owner), no_wait, as_json)
+        extended = client.extend(name, owner=owner, **fields)
+    if as_json:
+        show_json(extended)
+    else:
+        say(f"{extended.name}: {extended.guarantee}")
 
 
 @app.command()
@@ -132,7 +141,11 @@ def delete(
 def _follow(client: Client, asked: Environment, no_wait: bool, as_json: bool) -> Environment | None:
     if no_wait:
         _say_state(asked)
+    elif asked.state == "waiting":
+        say(f"It goes on waiting if you press Ctrl-C. To give up: labyard stop {asked.name}")
     now = asked if no_wait else client.wait(asked, on_change=_say_state)
+    if now and now.state == "running":
+        say(now.guarantee)
     if now and as_json:
         show_json(now)
     elif now and now.state == "running" and now.ssh:
@@ -147,10 +160,22 @@ def _say_state(environment: Environment) -> None:
         say(f"{environment.name}: {environment.state}. {environment.detail}".strip())
 
 
-def _size(one: Environment) -> str:
-    return f"{one.gpus} GPU{'s' * (one.gpus > 1)}, " * bool(one.gpus) + _amounts(one)
+@contextmanager
+def _with_the_flag_named() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.problem.get("can_queue"):
+            raise LabyardError(f"{refusal} Add --queue for that.") from None
+        raise
 
 
-def _amounts(one: Environment | Usage) -> str:
+def _state(one: Environment) -> str:
+    if one.stops_at and one.state == "running":
+        return f"running, stops {moment(one.stops_at)}"
+    return f"{one.state}, borrowed" if one.borrowed and one.state == "running" else one.state
+
+
+def _amounts(one: Usage) -> str:
     cpus = f"{one.cpus:g} CPU{'' if one.cpus == 1 else 's'}"
     return f"{cpus}, {size(one.memory_bytes)} of memory and {size(one.disk_bytes)} of disk"

@@ -19,18 +19,19 @@ def machines(as_json: Json = False) -> None:
         rows = [
             (
                 m.name,
-                m.state,
+                m.state if m.drained is None else f"{m.state}, drained",
                 f"{m.free_cpus:g} of {m.cpus:g}",
                 f"{size(m.free_memory_bytes)} of {size(m.memory_bytes)}",
                 size(m.free_disk_bytes),
                 f"{m.free_gpus} of {m.gpus}" if m.gpus else "",
                 f"{m.outside_cpus:.1f} CPUs, {size(m.outside_memory_bytes)}",
-                m.detail,
+                ",".join(m.labels),
+                m.detail or m.drained or "",
             )
             for m in found
         ]
         free = ("FREE CPUS", "FREE MEMORY", "FREE DISK", "FREE GPUS")
-        show_table([("NAME", "STATE", *free, "USED OUTSIDE", ""), *rows])
+        show_table([("NAME", "STATE", *free, "USED OUTSIDE", "LABELS", ""), *rows])
         for machine in found:
             for warning in machine.warnings:
                 say(f"{machine.name}: {warning}")

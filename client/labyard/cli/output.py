@@ -2,13 +2,13 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
 import typer
 
-from labyard.models import Reply
+from labyard.models import R, Reply
 
 Json = Annotated[bool, typer.Option("--json", help="Print the portal's answer as JSON.")]
 
@@ -33,6 +33,18 @@ def show_table(rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def show_list(
+    found: Sequence[R], as_json: bool, if_none: str, **columns: Callable[[R], object]
+) -> None:
+    if as_json:
+        show_json(found)
+    elif not found:
+        say(if_none)
+    else:
+        rows = ([column(one) or "" for column in columns.values()] for one in found)
+        show_table([[name.upper() for name in columns], *rows])
 
 
 def moment(time: datetime) -> str:

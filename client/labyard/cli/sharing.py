@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from labyard.cli.environments import Owner
+from labyard.cli.options import Owner
 from labyard.cli.output import Json, moment, say, show_json
 from labyard.client import Client
 from labyard.errors import LabyardError, Refused

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from labyard import saved
-from labyard.cli.environments import Owner
+from labyard.cli.options import Owner
 from labyard.client import Client
 from labyard.errors import LabyardError
 

@@ -5,7 +5,9 @@ from datetime import datetime
 from pydantic import BaseModel
 from sqlmodel import select
 
-from backend.allocator.calendar import free_room
+from backend.allocator.filters import cpu_level
+from backend.allocator.fleet import Fleet
+from backend.allocator.holds import Leaving
 from backend.allocator.model import Room
 from backend.protocol.cards import Card
 from backend.protocol.messages import Surroundings
@@ -23,6 +25,8 @@ class Processor(BaseModel):
     vendor: str
     model: str
     flags: tuple[str, ...]
+    level: int | None
+    """Of x86-64."""
 
 
 class MachineView(BaseModel):
@@ -38,6 +42,14 @@ class MachineView(BaseModel):
     free_disk_bytes: int
     gpus: int
     free_gpus: int
+    unpromised_cpus: float
+    unpromised_memory_bytes: int
+    unpromised_gpus: int
+    """Free, or only borrowed."""
+    labels: list[str]
+    shares_cards: bool
+    drained: str | None
+    """The admin's reason, which may be empty."""
     cards: list[Card]
     """Who from outside computes on one is for admins alone."""
     outside_cpus: float
@@ -52,24 +64,34 @@ class MachineView(BaseModel):
 def listing(lab: Lab, actor: Actor) -> list[MachineView]:
     now = lab.now()
     with lab.database.read() as session:
+        fleet = Fleet(capacity.machines(lab, session), now)
+        free, unpromised = (
+            fleet.calendar(way).room(now, now) for way in (Leaving.NOBODY, Leaving.AT_ONCE)
+        )
         rooms = {
-            machine.id: (machine.offered, free_room(machine, now, now, now))
-            for machine in capacity.machines(lab, session)
+            machine.id: (machine.offered, fleet.room_on(row, free), fleet.room_on(row, unpromised))
+            for row, machine in enumerate(fleet.machines)
         }
         # Root inside can do no harm where nobody writes.
         harmless = {one.id for one in all_datasets(session) if one.writers == Circle()}
         return [
-            _view(lab, actor, machine, harmless, *rooms.get(machine.id, (_NOTHING, _NOTHING)))
+            _view(lab, actor, machine, harmless, *rooms.get(machine.id, (_NOTHING,) * 3))
             for machine in session.exec(select(Machine).order_by(Machine.name))
         ]
 
 
 def _view(
-    lab: Lab, actor: Actor, machine: Machine, harmless: set[str], offered: Room, free: Room
+    lab: Lab,
+    actor: Actor,
+    machine: Machine,
+    harmless: set[str],
+    offered: Room,
+    free: Room,
+    unpromised: Room,
 ) -> MachineView:
     state, found = capacity.state_of(lab, machine), machine.inventory
-    if state != "online":
-        free = _NOTHING
+    if state != "online" or machine.drained is not None:
+        free = unpromised = _NOTHING
     around = machine.surroundings or Surroundings()
     hidden: dict[str, object] = {} if actor.is_admin else {"outsiders": ()}
     return MachineView(
@@ -84,6 +106,12 @@ def _view(
         free_disk_bytes=free.disk_bytes,
         gpus=len(offered.cards),
         free_gpus=len(free.cards),
+        unpromised_cpus=unpromised.cpu_millis / 1000,
+        unpromised_memory_bytes=unpromised.memory_bytes,
+        unpromised_gpus=len(unpromised.cards),
+        labels=machine.labels,
+        shares_cards=machine.shares_cards,
+        drained=machine.drained,
         cards=[card.model_copy(update=hidden) for card in around.cards.found],
         outside_cpus=around.outside.cpu_millis / 1000,
         outside_memory_bytes=around.outside.memory_bytes,
@@ -93,6 +121,7 @@ def _view(
             vendor=found.cpu_vendor,
             model=found.cpu_model,
             flags=found.cpu_flags,
+            level=cpu_level(frozenset(found.cpu_flags)) or None,
         )
         if found
         else None,

@@ -1,0 +1,55 @@
+"""For how long a lease holds its room, which depends on who may be asked to leave."""
+
+from datetime import datetime, timedelta
+from enum import Enum, auto
+from math import inf
+
+from backend.allocator.calendar import Hold, tick
+from backend.allocator.model import Lease, Machine
+
+# Nobody knows how long a workstation's own user will go on.
+_OUTSIDE_USE_LASTS = timedelta(days=1)
+
+
+class Leaving(Enum):
+    NOBODY = auto()
+    """Borrowers stay for ever, but for those who have notice already."""
+    THE_IDLE = auto()
+    BORROWERS = auto()
+    """Each as soon as its notice allows."""
+    AT_ONCE = auto()
+    """Only guarantees are left. These never overlap."""
+
+
+def guaranteed(lease: Lease) -> list[Hold]:
+    return _but_for_its_reservation(lease, tick(lease.starts_at), tick(lease.guaranteed_until))
+
+
+def of_lease(lease: Lease, leaving: Leaving, now: datetime, notice: timedelta) -> list[Hold]:
+    if not lease.in_use:
+        return guaranteed(lease)
+    end = tick(lease.guaranteed_until)
+    if leaving is not Leaving.AT_ONCE:
+        may_go = leaving is Leaving.BORROWERS or (leaving is Leaving.THE_IDLE and lease.is_idle)
+        goes = tick(lease.stop_at or now + notice) if lease.stop_at or may_go else inf
+        # Whatever the clock says, its room is taken until its start is seen to end.
+        end = max(end, goes, tick(now) + 1)
+    return _but_for_its_reservation(lease, -inf, end)
+
+
+def of_machine(machine: Machine, leaving: Leaving, now: datetime, notice: timedelta) -> list[Hold]:
+    holds = [hold for lease in machine.leases for hold in of_lease(lease, leaving, now, notice)]
+    outside = machine.taken_from_outside
+    if leaving is not Leaving.AT_ONCE and (outside.cpu_millis or outside.memory_bytes):
+        holds += guaranteed(
+            Lease(outside.cpu_millis, outside.memory_bytes, now, now + _OUTSIDE_USE_LASTS)
+        )
+    return holds
+
+
+def _but_for_its_reservation(lease: Lease, start: float, end: float) -> list[Hold]:
+    if lease.covered is None:
+        return [(lease, start, end)] if start < end else []
+    before = (lease, start, min(end, tick(lease.covered[0])))
+    after = (lease, max(start, tick(lease.covered[1])), end)
+    return [hold for hold in (before, after) if hold[1] < hold[2]]

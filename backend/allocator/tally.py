@@ -1,0 +1,27 @@
+"""Sums on one machine."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from backend.allocator.calendar import Amounts, Calendar, Hold, Mask, offered, taken
+from backend.allocator.model import Lease, Machine
+
+
+class Tally:
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._width = machine, len(machine.offered.cards)
+
+    def of(self, lease: Lease) -> Amounts:
+        return np.array(taken(self._machine, lease, self._width))
+
+    def left_by(self, leases: Iterable[Lease]) -> Amounts:
+        return sum((-self.of(one) for one in leases), np.array(offered(self._machine, self._width)))
+
+    def calendar(self, holds: Iterable[Hold]) -> Calendar:
+        return Calendar.of([self._machine], [holds], self._width)
+
+    def fits(self, lease: Lease, free: Amounts) -> Mask:
+        """For each row of `free`. What the lease does not use may be short."""
+        amounts = self.of(lease)
+        return np.asarray(((free >= amounts) | (amounts == 0)).all(axis=-1))

@@ -1,0 +1,49 @@
+from fastapi import APIRouter
+
+from backend.api.callers import Caller
+from backend.api.lists import Items
+from backend.services.reservations import feed, manage, view
+from backend.services.reservations.request import NewReservation, ReservationChange
+from backend.services.reservations.view import ReservationView
+from backend.web.dependencies import TheLab
+
+router = APIRouter(tags=["reservations"])
+
+
+@router.post("/reservations", status_code=201)
+def reserve(body: NewReservation, actor: Caller, lab: TheLab) -> ReservationView:
+    return manage.reserve(lab, actor, body)
+
+
+@router.get("/reservations")
+def list_reservations(actor: Caller, lab: TheLab, everyone: bool = False) -> Items[ReservationView]:
+    return Items(items=view.listing(lab, actor, everyone))
+
+
+@router.get("/reservations/{name}")
+def show_reservation(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+) -> ReservationView:
+    return view.show(lab, actor, name, owner)
+
+
+@router.patch("/reservations/{name}")
+def change_reservation(
+    name: str, body: ReservationChange, actor: Caller, lab: TheLab, owner: str | None = None
+) -> ReservationView:
+    return manage.change(lab, actor, name, body, owner)
+
+
+@router.delete("/reservations/{name}", status_code=204)
+def cancel_reservation(name: str, actor: Caller, lab: TheLab, owner: str | None = None) -> None:
+    manage.cancel(lab, actor, name, owner)
+
+
+@router.post("/me/feed", status_code=201)
+def new_feed(actor: Caller, lab: TheLab) -> feed.FeedView:
+    return feed.new_address(lab, actor)
+
+
+@router.delete("/me/feed", status_code=204)
+def revoke_feed(actor: Caller, lab: TheLab) -> None:
+    feed.revoke(lab, actor)

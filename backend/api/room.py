@@ -1,0 +1,48 @@
+"""What can be had, and when."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from backend.api.callers import Caller
+from backend.api.lists import Items
+from backend.services import availability
+from backend.services.environments import view
+from backend.services.machines import calendar
+from backend.services.spans import Span
+from backend.services.specs import presets
+from backend.web.dependencies import TheLab
+
+router = APIRouter(tags=["room"])
+
+
+@router.post("/availability")
+def ask(body: availability.Question, actor: Caller, lab: TheLab) -> availability.Availability:
+    return availability.ask(lab, actor, body)
+
+
+@router.get("/calendar")
+def show_calendar(
+    span: Annotated[Span, Query()], actor: Caller, lab: TheLab
+) -> Items[calendar.EntryView]:
+    return Items(items=calendar.entries(lab, actor, span))
+
+
+@router.get("/queue")
+def show_queue(actor: Caller, lab: TheLab) -> Items[view.EnvironmentView]:
+    return Items(items=view.queued(lab, actor))
+
+
+@router.get("/presets")
+def list_presets(actor: Caller, lab: TheLab) -> Items[presets.PresetView]:
+    return Items(items=presets.listing(lab, actor))
+
+
+@router.post("/presets", status_code=201)
+def set_preset(body: presets.NewPreset, actor: Caller, lab: TheLab) -> presets.PresetView:
+    return presets.put(lab, actor, body)
+
+
+@router.delete("/presets/{preset}", status_code=204)
+def remove_preset(preset: str, actor: Caller, lab: TheLab) -> None:
+    presets.remove(lab, actor, preset)

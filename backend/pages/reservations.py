@@ -1,0 +1,85 @@
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Request, Response
+
+from backend.pages.asking import choices, spec_fields
+from backend.pages.rendering import page, redirect
+from backend.pages.visitors import Form, SignedIn
+from backend.services.actors import Actor
+from backend.services.environments import view as environments
+from backend.services.errors import Conflict, Invalid, Problem
+from backend.services.lab import Lab
+from backend.services.people import view as people
+from backend.services.reservations import feed, manage, view
+from backend.services.reservations.request import NewReservation, ReservationChange
+from backend.web.dependencies import TheLab, TheOrigin
+
+router = APIRouter()
+
+
+@router.get("/reservations")
+def listing(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
+    return page(
+        request, "reservations.html", reservations=view.listing(lab, visitor.actor), feed=None
+    )
+
+
+@router.post("/feed")
+def new_feed(request: Request, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    made, listed = feed.new_address(lab, visitor.actor), view.listing(lab, visitor.actor)
+    return page(request, "reservations.html", reservations=listed, feed=made)
+
+
+@router.get("/feeds/{secret}.ics")
+def read_feed(secret: str, lab: TheLab, origin: TheOrigin) -> Response:
+    return Response(feed.read(lab, secret, origin), media_type="text/calendar")
+
+
+@router.get("/reserve")
+def form_page(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
+    return _form_page(request, lab, visitor.actor)
+
+
+@router.post("/reserve")
+def reserve(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    try:
+        return _to(manage.reserve(lab, visitor.actor, NewReservation.typed(spec_fields(form))))
+    except (Conflict, Invalid) as problem:
+        return _form_page(request, lab, visitor.actor, problem, form)
+
+
+@router.get("/reservations/{name}")
+def show(request: Request, name: str, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
+    return page(request, "reservation.html", reservation=view.show(lab, visitor.actor, name, owner))
+
+
+@router.post("/reservations/{name}")
+def change(
+    request: Request, name: str, form: Form, visitor: SignedIn, lab: TheLab, owner: str = ""
+) -> Response:
+    try:
+        return _to(manage.change(lab, visitor.actor, name, ReservationChange.typed(form), owner))
+    except (Conflict, Invalid) as problem:
+        shown = view.show(lab, visitor.actor, name, owner)
+        return page(request, "reservation.html", problem, form, reservation=shown)
+
+
+@router.post("/reservations/{name}/cancel")
+def cancel(name: str, _: Form, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
+    manage.cancel(lab, visitor.actor, name, owner)
+    return redirect("/reservations")
+
+
+def _to(reservation: view.ReservationView) -> Response:
+    return redirect(f"/reservations/{reservation.name}?{urlencode({'owner': reservation.owner})}")
+
+
+def _form_page(
+    request: Request,
+    lab: Lab,
+    actor: Actor,
+    problem: Problem | None = None,
+    typed: dict[str, str] | None = None,
+) -> Response:
+    own = {"me": people.me(lab, actor), "environments": environments.listing(lab, actor)}
+    return page(request, "reserve.html", problem, typed, **own, **choices(lab, actor))

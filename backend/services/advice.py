@@ -1,0 +1,127 @@
+"""Every no comes with what can be had."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, Field
+from sqlmodel import Session
+
+from backend.allocator import alternatives, explanations, offer
+from backend.allocator.fleet import Fleet
+from backend.allocator.model import Request
+from backend.allocator.quota import Quota
+from backend.protocol.quantities import show_duration, show_room, show_size
+from backend.protocol.spec import Spec
+from backend.protocol.times import next_minute, show_time
+from backend.services.errors import Conflict, Invalid, Problem
+from backend.services.lab import Lab
+from backend.services.leases import drawing
+from backend.services.leases.deciding import Decision
+from backend.services.leases.wishes import Wish
+
+# A start that depends on a borrower's notice moves with the clock, and must last until booked.
+_TIME_TO_ANSWER = timedelta(minutes=2)
+_SHORTEST_OFFERED = timedelta(minutes=5)
+
+
+class Smaller(BaseModel):
+    """As a request takes them."""
+
+    cpus: float
+    memory: str
+    disk: str
+    gpus: int
+
+
+class Advice(BaseModel):
+    detail: str
+    never: bool = False
+    """It would not fit even if every machine were up and empty."""
+    machines: dict[str, str] = Field(default_factory=dict)
+    """Why not, for each."""
+    earliest_start: datetime | None = None
+    smaller: Smaller | None = None
+    """The nearest that fits at the time asked."""
+    shorter: str | None = None
+    """A duration for which all of it fits at the time asked."""
+    field: str | None = None
+
+    def as_problem(self, step: str = "", code: str = "no_room", **more: Any) -> Problem:
+        facts = self.model_dump(mode="json", exclude={"detail", "never"})
+        if self.never:
+            return Invalid(self.detail, "never_fits", **facts)
+        return Conflict(f"{self.detail} {step}".strip(), code, **facts, **more)
+
+
+def never_fits(fleet: Fleet, request: Request) -> bool:
+    return explanations.why_not(fleet, request).never
+
+
+def on_now(lab: Lab, session: Session, wish: Wish, decision: Decision, zone: ZoneInfo) -> Advice:
+    request, fleet = wish.request.at(decision.fleet.now), decision.fleet
+    bound = decision.quota.allows(request.spec, fleet.now, request.ends_at)
+    own = drawing.next_chance(lab, session, fleet.machines, wish)
+    advice = on(fleet, request, decision.quota, zone, own)
+    if bound.until <= fleet.now and not advice.never:
+        advice.detail = f"It could only borrow idle room, since {bound.reason}. {advice.detail}"
+    return advice
+
+
+def on(
+    fleet: Fleet,
+    request: Request,
+    quota: Quota,
+    zone: ZoneInfo,
+    sooner: datetime | None = None,
+    cause: str = "",
+) -> Advice:
+    """`sooner` is a start that the calendar does not show. `cause` stands in for the machines'."""
+    needed = replace(request, ends_at=request.starts_at + offer.needs(request))
+    refusal = explanations.why_not(fleet, needed)
+    advice = Advice(
+        detail=cause or refusal.sentence,
+        never=refusal.never,
+        machines=refusal.reasons,
+        field=refusal.field,
+    )
+    steps, when = [], "now" if request.starts_at <= fleet.now else "then"
+    starts = [one for one in (earliest(fleet, request, quota), sooner) if one]
+    if starts and not refusal.never:
+        advice.earliest_start = min(starts)
+        how = ", with your reservation" if advice.earliest_start == sooner else ""
+        steps.append(f"The earliest start is {show_time(next_minute(min(starts)), zone)}{how}.")
+    if not cause and (spec := alternatives.smaller(fleet, request)):
+        advice.smaller = as_asked(spec)
+        size = show_room(spec.cpu_millis, spec.memory_bytes, spec.gpu_millis)
+        size += " without a GPU" if request.spec.gpus and not spec.gpus else ""
+        size += f", with {advice.smaller.disk} of disk," * (
+            spec.disk_bytes < request.spec.disk_bytes
+        )
+        steps.append(f"{size} would fit {when}.")
+    length = alternatives.longest(fleet, request) // _SHORTEST_OFFERED * _SHORTEST_OFFERED
+    if not cause and timedelta(0) < length < request.length:
+        advice.shorter = show_duration(length)
+        steps.append(f"All of it fits {when} for {advice.shorter}.")
+    advice.detail = " ".join([advice.detail, *steps])
+    return advice
+
+
+def earliest(fleet: Fleet, request: Request, quota: Quota) -> datetime | None:
+    found, cleared = alternatives.earliest(fleet, request, quota), fleet.now + fleet.notice
+    is_anyone_there = any(lease.in_use for one in fleet.machines for lease in one.leases)
+    if found and is_anyone_there and cleared <= found < cleared + _TIME_TO_ANSWER:
+        return alternatives.earliest(
+            fleet, request.at(next_minute(cleared + _TIME_TO_ANSWER)), quota
+        )
+    return found
+
+
+def rfc3339(moment: datetime) -> str:
+    return moment.isoformat().replace("+00:00", "Z")
+
+
+def as_asked(spec: Spec) -> Smaller:
+    sizes = {"memory": show_size(spec.memory_bytes), "disk": show_size(spec.disk_bytes)}
+    return Smaller(cpus=spec.cpu_millis / 1000, gpus=spec.gpus, **sizes)

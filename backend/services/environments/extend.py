@@ -1,0 +1,63 @@
+from backend.protocol.amounts import LONGEST, Duration
+from backend.protocol.quantities import show_duration
+from backend.protocol.times import show_time
+from backend.services import audit
+from backend.services.acting import change
+from backend.services.actors import Actor
+from backend.services.advice import rfc3339
+from backend.services.environments import records
+from backend.services.environments.view import EnvironmentView, view_of
+from backend.services.errors import Conflict, Invalid
+from backend.services.lab import Lab
+from backend.services.leases import displace, lengthen
+from backend.services.people import standing
+from backend.services.spans import TypedTime, Zoned, read_time
+
+
+class Extension(Zoned):
+    """With neither, it is a day more, or as much of that as there is."""
+
+    duration: Duration | None = None
+    """This much more."""
+    until: TypedTime | None = None
+
+
+def extend(
+    lab: Lab, actor: Actor, name: str, request: Extension, owner: str | None = None
+) -> EnvironmentView:
+    """A borrower gets a guarantee again, from now."""
+    if request.duration and request.until is not None:
+        raise Invalid("until and duration say the same thing. Give one of them.", field="until")
+    with change(lab, actor) as session:
+        record = records.find(lab, session, actor, name, owner).must_allow("extend")
+        run, now, zone = record.run, lab.now(), request.zone(actor.zone)
+        if not run or run.is_stopping or run.start.is_held_back:
+            raise Conflict(f"{record.environment.name} is not running.", "not_running")
+        if not standing.is_welcome(lab, record.owner):
+            raise Conflict(f"{record.owner.name} may not use this lab.", "owner_gone")
+        since = max(now, run.lease.guaranteed_until)
+        end = since + (request.duration or lab.settings.environments.default_duration)
+        if request.until is not None:
+            end = read_time("until", request.until, zone, now)
+        if end > now + LONGEST:
+            raise Invalid(f"A guarantee reaches at most {show_duration(LONGEST)} from now.")
+        if end > since:
+            bound = lengthen.furthest(lab, session, run, end, now)
+            is_exact = request.duration or request.until is not None
+            if bound.until <= since or (is_exact and bound.until < end):
+                latest = max(since, bound.until)
+                how_far = f"past {show_time(latest, zone)}" if latest > now else "now"
+                raise Conflict(
+                    f"{run.name} cannot be guaranteed {how_far}: {bound.reason}.",
+                    "cannot_extend",
+                    latest_end=rfc3339(latest),
+                )
+            run.lease.guaranteed_until = run.lease.asked_until = bound.until
+            run.lease.note = bound.reason
+            displace.on(lab, session, run.start.machine_id)
+        # Whoever asks for this is not idle.
+        run.lease.idle_warned_at, run.lease.asked_at = None, now
+        record.announce(session)
+        detail = f"Until {run.lease.guaranteed_until:%Y-%m-%d %H:%M} UTC."
+        audit.record(lab, session, actor, "environment.extend", record.full_name, detail)
+        return view_of(lab, actor, record)

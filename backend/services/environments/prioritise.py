@@ -1,0 +1,31 @@
+from backend.protocol.amounts import Priority
+from backend.services import audit
+from backend.services.acting import change
+from backend.services.actors import Actor
+from backend.services.environments import records
+from backend.services.environments.view import EnvironmentView, view_of
+from backend.services.errors import Conflict
+from backend.services.lab import Lab
+from backend.services.leases import queue
+from backend.services.quotas.rules import Quotas
+from backend.services.requests import Request
+
+
+class NewPriority(Request):
+    priority: Priority
+
+
+def prioritise(
+    lab: Lab, actor: Actor, name: str, request: NewPriority, owner: str | None = None
+) -> EnvironmentView:
+    with change(lab, actor) as session:
+        record = records.find(lab, session, actor, name, owner).must_allow("start")
+        if not record.entry:
+            raise Conflict(f"{record.environment.name} is not in the queue.", "not_queued")
+        if not actor.is_admin:
+            Quotas(lab, session).must_allow_priority(record.owner, request.priority)
+        record.entry.priority = request.priority
+        queue.take_turns(lab, session)
+        detail = f"To {request.priority}."
+        audit.record(lab, session, actor, "environment.priority", record.full_name, detail)
+        return view_of(lab, actor, records.again(lab, session, actor, record.environment))

@@ -1,0 +1,61 @@
+"""A start, with the rows that belong to it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlmodel import Session, col, select
+
+from backend.protocol.messages import Observed, Wanted
+from backend.services import topics
+from backend.services.lab import Lab
+from backend.services.notices.post import post
+from backend.store.changes import announce
+from backend.store.tables import Environment, Lease, Person, Start
+
+AT_WORK = (col(Start.is_held_back).is_(False), Start.wanted == Wanted.RUNNING)
+
+
+@dataclass(frozen=True)
+class Run:
+    environment: Environment
+    owner: Person
+    start: Start
+    lease: Lease
+
+    @property
+    def name(self) -> str:
+        return self.environment.name
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.start.wanted is Wanted.STOPPED or self.start.observed is Observed.STOPPING
+
+    def announce(self, session: Session) -> None:
+        machine = topics.orders(self.start.machine_id)
+        announce(session, topics.ROOM, machine, topics.environments(self.owner.id))
+
+    def tell(
+        self, lab: Lab, session: Session, topic: str, subject: str, text: str, once: object = None
+    ) -> None:
+        """`subject` follows its name."""
+        once = once and f"{self.start.id}:{once}"
+        subject = f"{self.name} {subject}"
+        post(lab, session, self.owner, topic, subject, text, once=once, on=self.start)
+
+
+def present(session: Session, *conditions: Any) -> list[Run]:
+    """Those that have not ended, the oldest first."""
+    rows = session.exec(
+        select(Environment, Person, Start, Lease)
+        .select_from(Start)
+        .join(Environment, col(Environment.id) == Start.environment_id)
+        .join(Person, col(Person.id) == Environment.owner_id)
+        .join(Lease, col(Lease.id) == Start.lease_id)
+        .where(col(Start.ended_at).is_(None), *conditions)
+        .order_by(col(Start.created_at), Start.id)
+    )
+    return [Run(*row) for row in rows]
+
+
+def of(session: Session, environment: Environment) -> Run | None:
+    return next(iter(present(session, Start.environment_id == environment.id)), None)

@@ -1,0 +1,30 @@
+"""Where a wish for now would go. Nothing is written."""
+
+from dataclasses import dataclass
+
+from sqlmodel import Session
+
+from backend.allocator import offer
+from backend.allocator.fleet import Fleet
+from backend.allocator.model import Placement
+from backend.allocator.quota import Quota
+from backend.services import capacity
+from backend.services.lab import Lab
+from backend.services.leases import drawing
+from backend.services.leases.wishes import Wish
+from backend.services.quotas.rules import Quotas
+
+
+@dataclass(frozen=True)
+class Decision:
+    placement: Placement | None
+    fleet: Fleet
+    quota: Quota
+
+
+def decide(lab: Lab, session: Session, wish: Wish, can_wait: bool = False) -> Decision:
+    """Its owner's reservations come first, and it delays nobody in the queue."""
+    fleet, quota = capacity.fleet(lab, session, "all"), Quotas(lab, session).of(wish.owner)
+    request = wish.request.at(fleet.now)
+    placement = drawing.place(lab, session, fleet.machines, wish)
+    return Decision(placement or offer.offer(fleet, request, quota, can_wait), fleet, quota)

@@ -1,0 +1,34 @@
+"""Ends a start, or the wait for one."""
+
+from sqlmodel import Session, col, delete
+
+from backend.protocol.messages import Observed, Wanted
+from backend.services import topics
+from backend.services.environments import runs
+from backend.services.environments.runs import Run
+from backend.services.lab import Lab
+from backend.services.leases.wishes import disk_of
+from backend.store.changes import announce
+from backend.store.tables import Disk, Environment, QueueEntry
+
+
+def stop(lab: Lab, session: Session, environment: Environment, reason: str = "") -> None:
+    """Of one that runs, the room comes back when its machine reports that the start has ended."""
+    session.exec(delete(QueueEntry).where(col(QueueEntry.environment_id) == environment.id))
+    announce(session, topics.ROOM, topics.environments(environment.owner_id))
+    if run := runs.of(session, environment):
+        if run.start.wanted is Wanted.RUNNING:
+            run.start.wanted, run.start.stopped_for = Wanted.STOPPED, reason
+        if run.start.is_held_back:
+            _withdraw(lab, session, run)
+        run.announce(session)
+
+
+def _withdraw(lab: Lab, session: Session, run: Run) -> None:
+    """No machine has heard of it, so there is no report to wait for."""
+    now = run.start.ended_at = run.lease.released_at = lab.now()
+    run.start.observed = Observed.STOPPED
+    run.lease.guaranteed_until = run.lease.starts_at
+    if not disk_of(session, run.environment):
+        disk = session.get_one(Disk, run.start.disk_id)
+        disk.delete_asked_at = disk.deleted_at = now

@@ -1,0 +1,95 @@
+"""The one place where an environment is given room."""
+
+from datetime import timedelta
+
+from sqlmodel import Session, col, delete
+
+from backend.allocator.model import Placement
+from backend.protocol.quantities import seconds_of
+from backend.services.environments.runs import Run
+from backend.services.lab import Lab
+from backend.services.leases import lengthen
+from backend.services.leases.wishes import Wish, disk_of
+from backend.services.people.records import as_owner
+from backend.services.quotas.rules import Quotas
+from backend.store.tables import Disk, Lease, QueueEntry, Start
+
+
+def grant(
+    lab: Lab, session: Session, wish: Wish, placement: Placement, is_unattended: bool = False
+) -> Run:
+    """A lease and a new start, and a disk if it has none."""
+    run = record(lab, session, wish, placement, is_unattended)
+    if placement.lease.draws_on and not is_unattended:
+        booked = session.get_one(Lease, placement.lease.draws_on)
+        booked.used_at = booked.used_at or lab.now()
+    if not placement.must_wait:
+        begin(lab, session, run)
+    return run
+
+
+def record(
+    lab: Lab, session: Session, wish: Wish, placement: Placement, is_unattended: bool
+) -> Run:
+    """As it was decided, and not yet begun."""
+    environment, now, held = wish.environment, lab.now(), placement.lease
+    assert environment
+    machine_id, spec = placement.machine.id, wish.request.spec
+    if not (disk := disk_of(session, environment)):
+        disk = Disk(
+            environment_id=environment.id,
+            machine_id=machine_id,
+            size_bytes=spec.disk_bytes,
+            created_at=now,
+        )
+        if held.draws_on:
+            session.get_one(Lease, held.draws_on).disk_bytes = 0
+    lease = Lease(
+        machine_id=machine_id,
+        person_id=environment.owner_id,
+        cpu_millis=held.cpu_millis,
+        memory_bytes=held.memory_bytes,
+        cards=list(held.cards),
+        card_millis=held.card_millis,
+        starts_at=held.starts_at,
+        guaranteed_until=held.guaranteed_until,
+        booked_at=now,
+        duration_seconds=seconds_of(wish.duration),
+        draws_on=held.draws_on,
+    )
+    start = Start(
+        environment_id=environment.id,
+        machine_id=machine_id,
+        lease_id=lease.id,
+        disk_id=disk.id,
+        owner=as_owner(session, wish.owner),
+        placement=placement.reason,
+        created_at=now,
+        is_held_back=True,
+        expected_at=max(now, held.starts_at),
+        is_unattended=is_unattended or placement.must_wait,
+    )
+    environment.start_id, environment.spec = start.id, spec
+    session.add_all([disk, lease, start])
+    session.exec(delete(QueueEntry).where(col(QueueEntry.environment_id) == environment.id))
+    run = Run(environment, wish.owner, start, lease)
+    run.announce(session)
+    return run
+
+
+def begin(lab: Lab, session: Session, run: Run) -> None:
+    """Its machine is told of it. Its duration counts from now, however long it has waited."""
+    lease, now = run.lease, lab.now()
+    run.start.is_held_back = False
+    run.announce(session)
+    length = lab.settings.environments.default_duration
+    if lease.duration_seconds:
+        length = timedelta(seconds=lease.duration_seconds)
+        lease.asked_until = max(now, lease.starts_at) + length
+    elif lease.draws_on:
+        return
+    if not lease.draws_on:
+        longest = Quotas(lab, session).of(run.owner).longest
+        lease.starts_at = now
+        lease.guaranteed_until = max(now, min(lease.guaranteed_until, now + min(length, longest)))
+    lengthen.towards(lab, session, run, lease.asked_until or now + length)

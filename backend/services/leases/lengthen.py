@@ -1,0 +1,82 @@
+"""Guarantees go on: by asking, or by themselves while there is work."""
+
+from datetime import datetime, timedelta
+
+from sqlmodel import Session, col, or_
+
+from backend.allocator import extension
+from backend.allocator.quota import Bound
+from backend.protocol.quantities import show_duration
+from backend.services import capacity
+from backend.services.environments import runs
+from backend.services.environments.runs import Run
+from backend.services.lab import Lab
+from backend.services.leases import drawing
+from backend.services.notices.post import when
+from backend.services.people import standing
+from backend.services.quotas.rules import Quotas
+from backend.store.tables import Lease, Machine
+
+
+def furthest(lab: Lab, session: Session, run: Run, end: datetime, now: datetime) -> Bound:
+    """As far as quota, calendar and the queue's plans allow."""
+    machine_id = run.start.machine_id
+    if session.get_one(Machine, machine_id).drained is not None:
+        return Bound(now, "its machine is drained")
+    machine, quota = capacity.machine(lab, session, machine_id, "all"), Quotas(lab, session)
+    lease, notice = capacity.lease_on(machine, run.lease.id), lab.settings.leases.time_to_clear
+    return extension.furthest(machine, lease, quota.of(run.owner), end, now, notice)
+
+
+def towards(
+    lab: Lab, session: Session, run: Run, end: datetime, least: timedelta = timedelta(0)
+) -> None:
+    """A gain of less than `least` is not taken, unless it is all that was wanted."""
+    lease, now = run.lease, lab.now()
+    before, since = (lease.guaranteed_until, lease.note), max(now, lease.guaranteed_until)
+    if end > since:
+        bound = furthest(lab, session, run, end, now)
+        lease.note = bound.reason
+        if bound.until > since + least or bound.until == end:
+            lease.guaranteed_until = bound.until
+    if before != (lease.guaranteed_until, lease.note):
+        run.announce(session)
+
+
+def renew_or_warn(lab: Lab, session: Session) -> None:
+    now, settings = lab.now(), lab.settings.leases
+    is_due = or_(
+        Lease.guaranteed_until <= now + settings.warning,
+        col(Lease.asked_until) > Lease.guaranteed_until,
+        Lease.note != "",
+    )
+    for run in runs.present(session, *runs.AT_WORK, is_due, col(Lease.stop_at).is_(None)):
+        lease, day = run.lease, lab.settings.environments.default_duration
+        length = timedelta(seconds=lease.duration_seconds or 0) or day
+        # Else a short lease would be warned as it starts.
+        lead = min(settings.warning, length / 2)
+        end = lease.asked_until or now
+        if not lease.duration_seconds and (lease.note or lease.guaranteed_until <= now + lead):
+            end = max(end, now + day)
+        is_idle = capacity.is_idle(lab, run.start.quiet_seconds)
+        if not is_idle and standing.is_welcome(lab, run.owner):
+            towards(lab, session, run, end, min(settings.notice, lead))
+        if now < lease.guaranteed_until <= now + lead and not lease.idle_warned_at:
+            _warn(lab, session, run)
+
+
+def _warn(lab: Lab, session: Session, run: Run) -> None:
+    lease, notice = run.lease, show_duration(lab.settings.leases.notice)
+    machine = capacity.machine(lab, session, lease.machine_id)
+    if drawing.home_for(lab, session, machine, run, lease.guaranteed_until):
+        return  # It goes on in a reservation.
+    step = f"It cannot be extended, since {lease.note}."
+    if not lease.note:
+        step = f"To extend it: labyard extend {run.name}"
+    text = (
+        f"The guarantee of {run.name} ends on {when(lab, run.owner, lease.guaranteed_until)}. It "
+        f"then runs on as borrowed, and is stopped, with {notice} of notice, only if its room is "
+        f"needed. {step}"
+    )
+    subject = "is near the end of its guarantee"
+    run.tell(lab, session, "guarantee-ending", subject, text, once=lease.guaranteed_until)

@@ -1,0 +1,1 @@
+"""What the lab has, its calendar, and what admins do with machines."""

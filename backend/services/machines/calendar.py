@@ -1,0 +1,80 @@
+"""What holds each machine's room, and when. Others' leases are shown without their names."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from pydantic import BaseModel
+from sqlmodel import Session
+
+from backend.allocator import model
+from backend.protocol.quantities import show_room
+from backend.protocol.spec import WHOLE_CARD
+from backend.protocol.times import show_span
+from backend.services import capacity
+from backend.services.actors import Actor
+from backend.services.environments import records as environments
+from backend.services.lab import Lab
+from backend.services.reservations import records as reservations
+from backend.services.spans import Span
+
+_USUAL_LENGTH = timedelta(weeks=1)
+
+
+class EntryView(BaseModel):
+    machine: str
+    what: Literal["guarantee", "borrowed", "reservation", "maintenance", "plan"]
+    start: datetime
+    end: datetime | None
+    """None for a borrower that has no notice."""
+    when: str
+    cpus: float
+    memory_bytes: int
+    cards: list[str]
+    gpu_share: float | None
+    size: str
+    name: str | None
+    """With its owner's before it, for those who may see it."""
+
+
+def entries(lab: Lab, actor: Actor, span: Span) -> list[EntryView]:
+    now = lab.now()
+    start, end = span.read(span.zone(actor.zone), now, now, _USUAL_LENGTH)
+    with lab.database.read() as session:
+        machines, names = capacity.machines(lab, session, "all"), _names(lab, session, actor)
+    found = [
+        _entry(actor, machine, lease, names.get(lease.id), now)
+        for machine in machines
+        for lease in sorted(machine.leases, key=lambda one: one.starts_at)
+        if not (
+            lease.covered and lease.covered[0] <= now and lease.guaranteed_until <= lease.covered[1]
+        )
+    ]
+    return [one for one in found if one.start < end and start < (one.end or end)]
+
+
+def _names(lab: Lab, session: Session, actor: Actor) -> dict[str, str]:
+    seen = environments.visible(lab, session, actor)
+    names = {one.run.lease.id: one.full_name for one in seen if one.run}
+    booked = reservations.visible(session, actor)
+    return names | {lease.id: one.full_name for one in booked for lease in one.leases}
+
+
+def _entry(
+    actor: Actor, machine: model.Machine, lease: model.Lease, name: str | None, now: datetime
+) -> EntryView:
+    is_borrowed = lease.in_use and lease.guaranteed_until <= now
+    end = lease.stop_at if is_borrowed else lease.guaranteed_until
+    of_a_start: Literal["borrowed", "guarantee"] = "borrowed" if is_borrowed else "guarantee"
+    return EntryView(
+        machine=machine.name,
+        what=of_a_start if lease.purpose == "start" else lease.purpose,
+        start=lease.starts_at,
+        end=end,
+        when=show_span(lease.starts_at, end, actor.zone) if end else "until it is needed",
+        cpus=lease.cpu_millis / 1000,
+        memory_bytes=lease.memory_bytes,
+        cards=list(lease.cards),
+        gpu_share=lease.card_millis / WHOLE_CARD if lease.card_millis < WHOLE_CARD else None,
+        size=show_room(lease.cpu_millis, lease.memory_bytes, lease.gpu_millis),
+        name=name,
+    )

@@ -1,0 +1,1 @@
+"""Telling people: in the portal, on terminals, by mail and by webhook."""

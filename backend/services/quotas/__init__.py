@@ -1,0 +1,1 @@
+"""How much a person, and a group together, may be guaranteed."""

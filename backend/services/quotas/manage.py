@@ -1,0 +1,101 @@
+"""Admins set quotas, and exceptions that expire."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+from sqlmodel import Session, select
+
+from backend.protocol import quantities
+from backend.protocol.amounts import Duration, Priority, Whole
+from backend.protocol.spec import WHOLE_CARD
+from backend.services import audit, topics
+from backend.services.acting import change
+from backend.services.actors import Actor
+from backend.services.errors import Invalid, NotFound
+from backend.services.lab import Lab
+from backend.services.people import finding
+from backend.services.quotas.view import QuotaView, view_of
+from backend.services.requests import GroupName
+from backend.services.spans import TypedTime, Zoned, read_time
+from backend.store.changes import announce
+from backend.store.tables import Limits, Quota
+
+
+def _or_nothing(value: object) -> int:
+    return 0 if str(value).strip() == "0" else quantities.parse_size(value)
+
+
+_Size = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_or_nothing)]
+_Number = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(quantities.parse_number)]
+
+
+class NewQuota(Zoned):
+    """With neither person nor group, it is each person's."""
+
+    person: str | None = Field(default=None, max_length=256)
+    group: GroupName | None = None
+    until: TypedTime | None = None
+    """Makes it an exception, which goes before the lasting quota in the limits that it names."""
+    cpus: _Number | None = None
+    memory: _Size | None = None
+    gpus: _Number | None = None
+    gpu_hours: _Number | None = None
+    longest: Duration | None = None
+    disks: Annotated[Whole, Field(ge=0, le=10**6)] | None = None
+    disk: _Size | None = None
+    priority: Annotated[Priority, Field(ge=0)] | None = None
+
+    def limits(self) -> Limits:
+        return Limits(
+            cpu_millis=None if self.cpus is None else round(self.cpus * 1000),
+            memory_bytes=self.memory,
+            gpu_millis=None if self.gpus is None else round(self.gpus * WHOLE_CARD),
+            gpu_hours=self.gpu_hours,
+            longest_seconds=quantities.seconds_of(self.longest),
+            disks=self.disks,
+            disk_bytes=self.disk,
+            priority=self.priority,
+        )
+
+
+def put(lab: Lab, actor: Actor, request: NewQuota) -> QuotaView:
+    """It replaces their quota, or their exception. What is guaranteed already stays so."""
+    actor.must_be_admin("set quotas")
+    if request.person is not None and request.group is not None:
+        raise Invalid("person and group cannot both be given.", field="group")
+    if request.group == "":
+        raise Invalid("group must not be empty.", field="group")
+    if request.limits() == Limits():
+        raise Invalid("A quota names at least one limit, such as gpus.")
+    quota = Quota(group=request.group, limits=request.limits())
+    if request.until is not None:
+        quota.until = read_time("until", request.until, request.zone(actor.zone), lab.now())
+    if request.person is not None:
+        try:
+            quota.person_id = finding.find(lab, actor, request.person)
+        except NotFound as error:
+            raise Invalid(error.detail, field="person") from None
+    with change(lab, actor) as session:
+        same = select(Quota).where(Quota.person_id == quota.person_id, Quota.group == quota.group)
+        for old in session.exec(same).all():
+            if bool(old.until) == bool(quota.until):
+                session.delete(old)
+        session.add(quota)
+        return _changed(lab, session, actor, "quota.set", quota)
+
+
+def remove(lab: Lab, actor: Actor, quota_id: str) -> None:
+    actor.must_be_admin("remove quotas")
+    with change(lab, actor) as session:
+        if not (quota := session.get(Quota, quota_id)):
+            raise NotFound("There is no such quota.")
+        session.delete(quota)
+        _changed(lab, session, actor, "quota.remove", quota)
+
+
+def _changed(lab: Lab, session: Session, actor: Actor, action: str, quota: Quota) -> QuotaView:
+    shown = view_of(session, quota)
+    until = f" Until {quota.until:%Y-%m-%d %H:%M} UTC." if quota.until else ""
+    audit.record(lab, session, actor, action, shown.whose, f"{shown.in_words}.{until}")
+    announce(session, topics.ROOM)
+    return shown

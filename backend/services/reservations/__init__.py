@@ -1,0 +1,1 @@
+"""Room that is booked ahead: one lease for each of a reservation's times."""

@@ -1,0 +1,181 @@
+"""People book, change and cancel. A refusal leaves all as it was."""
+
+from zoneinfo import ZoneInfo
+
+from sqlmodel import Session
+
+from backend.protocol.quantities import quoted
+from backend.protocol.spec import Spec
+from backend.services import audit
+from backend.services.acting import change as changing
+from backend.services.actors import Actor
+from backend.services.environments import create
+from backend.services.environments import records as environments
+from backend.services.errors import Conflict, Invalid, NotFound
+from backend.services.lab import Lab
+from backend.services.leases import displace
+from backend.services.people.records import group_names_of
+from backend.services.reservations import records, release
+from backend.services.reservations.booking import book
+from backend.services.reservations.placing import Spans
+from backend.services.reservations.records import Booking
+from backend.services.reservations.request import NewReservation, ReservationChange, times_of
+from backend.services.reservations.view import ReservationView, views
+from backend.services.specs import resolve
+from backend.store.tables import Environment, Person, Reservation
+
+_OF_A_DISK = ("kind", "image", "datasets", "disk_bytes")
+
+
+def reserve(lab: Lab, actor: Actor, request: NewReservation) -> ReservationView:
+    zone, weeks = request.zone(actor.zone), request.weeks or 1
+    with changing(lab, actor) as session:
+        length = resolve.duration_of(session, request)
+        spans = times_of(*request.read(zone, lab.now(), length=length), weeks, zone)
+        owner = session.get_one(Person, actor.id)
+        _must_be_allowed(session, actor, owner, request)
+        environment = _existing(lab, session, actor, request)
+        spec = _spec(lab, session, actor, request, environment.spec if environment else None)
+        if environment:
+            _must_suit(spec, environment)
+        elif name := request.new_environment:
+            environment = create.add(lab, session, actor, name, spec, field="new_environment")
+        reservation = Reservation(
+            owner_id=actor.id,
+            name=request.name,
+            group=request.group or None,
+            spec=spec,
+            starts_at=spans[0][0],
+            ends_at=spans[0][1],
+            weeks=weeks,
+            time_zone=zone.key,
+            environment_id=environment.id if environment else None,
+            made_environment=bool(request.new_environment),
+            created_at=lab.now(),
+        )
+        session.add(reservation)
+        booking = book(lab, session, Booking(reservation, owner, []), spans)
+        return _done(lab, session, actor, booking, "reservation.create")
+
+
+def change(
+    lab: Lab, actor: Actor, name: str, request: ReservationChange, owner: str | None = None
+) -> ReservationView:
+    """Of all its weeks that are left."""
+    with changing(lab, actor) as session:
+        booking = records.find(lab, session, actor, name, owner).must_be_changed_by(actor)
+        reservation = booking.reservation
+        spans = _new_times(lab, booking, request)
+        reservation.spec = _spec(lab, session, actor, request, reservation.spec)
+        if reservation.environment_id:
+            environment = session.get_one(Environment, reservation.environment_id)
+            _must_suit(reservation.spec, environment)
+        reservation.revision += 1
+        shown = _done(lab, session, actor, book(lab, session, booking, spans), "reservation.change")
+        if actor.id != booking.owner.id:
+            text = (
+                f"{actor.name} has changed your reservation {shown.name}. It is for {shown.when}."
+            )
+            booking.tell(lab, session, "reservation-changed", "was changed", text)
+        return shown
+
+
+def cancel(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> None:
+    with changing(lab, actor) as session:
+        booking = records.find(lab, session, actor, name, owner).must_be_changed_by(actor)
+        machine_ids = {lease.machine_id for lease in booking.leases}
+        release.end(lab, session, booking, "its reservation was cancelled")
+        for machine_id in machine_ids:
+            displace.on(lab, session, machine_id)
+        audit.record(lab, session, actor, "reservation.cancel", booking.full_name)
+        if actor.id != booking.owner.id:
+            text = f"{actor.name} has cancelled your reservation {booking.name}."
+            booking.tell(lab, session, "reservation-cancelled", "was cancelled", text)
+
+
+def _must_be_allowed(
+    session: Session, actor: Actor, owner: Person, request: NewReservation
+) -> None:
+    if records.present(session, Reservation.owner_id == owner.id, Reservation.name == request.name):
+        raise Conflict(
+            f"The name {request.name} is taken by one of your reservations.",
+            "name_taken",
+            field="name",
+        )
+    theirs = sorted({*group_names_of(session, owner), *actor.manages})
+    if request.group and request.group not in theirs and not actor.is_admin:
+        raise Invalid(
+            f"group cannot be {quoted(request.group)}. Yours are: {', '.join(theirs) or 'none'}.",
+            field="group",
+        )
+
+
+def _existing(
+    lab: Lab, session: Session, actor: Actor, request: NewReservation
+) -> Environment | None:
+    if not request.environment:
+        return None
+    if request.new_environment:
+        raise Invalid("environment and new_environment cannot both be given.", field="environment")
+    try:
+        environment = environments.find(lab, session, actor, request.environment).environment
+    except NotFound as error:
+        raise Invalid(error.detail, field="environment") from None
+    if environment.delete_asked_at:
+        raise Conflict(f"{environment.name} is being deleted.", "being_deleted")
+    return environment
+
+
+def _spec(
+    lab: Lab, session: Session, actor: Actor, request: ReservationChange, base: Spec | None
+) -> Spec:
+    spec = resolve.spec_of(lab, session, request, base)
+    if base and request.preset:
+        # A preset gives the size of what exists already, and not its files.
+        of_base = request.model_copy(update={"preset": None}).over(base)
+        spec = spec.model_copy(update={name: getattr(of_base, name) for name in _OF_A_DISK})
+    if base and (spec.image, spec.datasets) == (base.image, base.datasets):
+        return spec.model_copy(update={"origin": base.origin})
+    return resolve.with_names_looked_up(lab, session, actor, spec)
+
+
+def _must_suit(spec: Spec, environment: Environment) -> None:
+    for name in _OF_A_DISK:
+        if getattr(spec, name) != getattr(environment.spec, name):
+            field = name.removesuffix("_bytes")
+            raise Invalid(f"{field} is that of {environment.name}, and cannot change.", field=field)
+
+
+def _new_times(lab: Lab, booking: Booking, request: ReservationChange) -> Spans:
+    """The reservation is rewritten to begin with the next of its weeks."""
+    reservation, now = booking.reservation, lab.now()
+    zone = ZoneInfo(reservation.time_zone)
+    asked = times_of(reservation.starts_at, reservation.ends_at, reservation.weeks, zone)
+    is_held = [
+        any(
+            one.starts_at < end and max(start, now) < one.guaranteed_until for one in booking.leases
+        )
+        and end > now
+        for start, end in asked
+    ]
+    if not any(is_held):
+        raise Conflict(f"{booking.name} is over.", "over")
+    asked, is_held = asked[is_held.index(True) :], is_held[is_held.index(True) :]
+    zone, (start, end) = request.zone(zone), asked[0]
+    span = request.read(zone, now, start, end - start)
+    spans = times_of(*span, request.weeks or len(asked), zone)
+    reservation.starts_at, reservation.ends_at = span
+    reservation.weeks, reservation.time_zone = len(spans), zone.key
+    # A week that was lost to maintenance is not asked for again.
+    lost = {one for one, held in zip(asked, is_held, strict=True) if not held}
+    return [one for one in spans if one not in lost]
+
+
+def _done(
+    lab: Lab, session: Session, actor: Actor, booking: Booking, action: str
+) -> ReservationView:
+    [shown] = views(lab, session, actor, [booking])
+    weekly = f", for {len(shown.times)} weeks" if len(shown.times) > 1 else ""
+    detail = f"{shown.size} on {shown.machine}, {shown.when}{weekly}."
+    audit.record(lab, session, actor, action, booking.full_name, detail)
+    return shown

@@ -1,0 +1,125 @@
+"""Finds room for all of a reservation's times, or says why not."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from sqlmodel import Session
+
+from backend.allocator import alternatives, model
+from backend.allocator.explanations import why_not
+from backend.allocator.fleet import Fleet
+from backend.allocator.place import place, place_all
+from backend.allocator.quota import Quota
+from backend.protocol.times import next_minute, show_span, show_time
+from backend.services import advice
+from backend.services.errors import Invalid, Problem
+from backend.services.lab import Lab
+from backend.services.leases.wishes import wish_for
+from backend.services.reservations.request import times_of
+from backend.store.tables import Environment, Lease, Person, Reservation
+
+Spans = Sequence[tuple[datetime, datetime]]
+
+_SHIFTS_TRIED = 30
+_HOUR = timedelta(hours=1)
+
+
+def requests_for(
+    lab: Lab, session: Session, reservation: Reservation, spans: Spans
+) -> list[model.Request]:
+    owner, environment = session.get_one(Person, reservation.owner_id), None
+    if reservation.environment_id:
+        environment = session.get_one(Environment, reservation.environment_id)
+    one = wish_for(lab, session, owner, reservation.spec, None, environment).request
+    return [
+        replace(one, starts_at=max(one.starts_at, start), ends_at=end, is_open=False)
+        for start, end in spans
+    ]
+
+
+def put(booked: Lease, placement: model.Placement, now: datetime) -> None:
+    held = placement.lease
+    booked.machine_id, booked.booked_at, booked.note = placement.machine.id, now, ""
+    booked.cpu_millis, booked.memory_bytes = held.cpu_millis, held.memory_bytes
+    booked.cards, booked.card_millis = list(held.cards), held.card_millis
+    booked.guaranteed_until = held.guaranteed_until
+    # One that is under way keeps its beginning.
+    if held.starts_at > now or booked.starts_at > now:
+        booked.starts_at = held.starts_at
+
+
+def refusal(
+    fleet: Fleet,
+    reservation: Reservation,
+    requests: Sequence[model.Request],
+    quota: Quota,
+    over_quota: str,
+) -> Problem:
+    zone, code = ZoneInfo(reservation.time_zone), "over_quota" if over_quota else "no_room"
+    failing = next((one for one in requests if not place(fleet, one)), None)
+    cause = over_quota
+    if not failing and not cause:
+        cause = "No one machine has room in all of its weeks, and an environment stays on one."
+    found = advice.on(fleet, failing or requests[0], quota, zone, cause=cause)
+    if len(requests) > 1 and not found.never:
+        # What would do for one week says nothing of the others.
+        found.detail = cause
+        if failing and not cause:
+            week, why = show_span(failing.starts_at, failing.ends_at, zone), why_not(fleet, failing)
+            found.detail = (
+                f"One of its weeks does not fit, so none is booked: {week}. {why.sentence}"
+            )
+        found.shorter, found.smaller = None, _smaller_for_all(fleet, reservation, requests)
+        found.earliest_start = _earliest_for_all(fleet, reservation, requests, quota)
+        if found.earliest_start:
+            earliest = show_time(next_minute(found.earliest_start), zone)
+            found.detail += f" The earliest start for all weeks is {earliest}."
+    if over_quota and found.earliest_start and found.earliest_start <= requests[0].starts_at:
+        found.detail, found.earliest_start = over_quota, None  # No other time would help.
+    return found.as_problem(code=code)
+
+
+def placed(
+    fleet: Fleet, reservation: Reservation, requests: Sequence[model.Request]
+) -> list[model.Placement] | None:
+    return place_all(fleet, requests, apart=not reservation.environment_id)
+
+
+def _smaller_for_all(
+    fleet: Fleet, reservation: Reservation, requests: Sequence[model.Request]
+) -> advice.Smaller | None:
+    spec = requests[0].spec
+    for request in requests:
+        if not place(fleet, asked := replace(request, spec=spec)):
+            if not (less := alternatives.smaller(fleet, asked)):
+                return None
+            spec = less
+    fits = placed(fleet, reservation, [replace(one, spec=spec) for one in requests])
+    return advice.as_asked(spec) if fits and spec != requests[0].spec else None
+
+
+def _earliest_for_all(
+    fleet: Fleet, reservation: Reservation, requests: Sequence[model.Request], quota: Quota
+) -> datetime | None:
+    """All weeks are shifted by as much as the first that does not fit needs, until all do."""
+    first, zone = requests[0], ZoneInfo(reservation.time_zone)
+    for _ in range(_SHIFTS_TRIED):
+        try:
+            spans = times_of(first.starts_at, first.ends_at, len(requests), zone)
+        except Invalid:
+            first = first.at(first.starts_at + _HOUR)
+            continue
+        weeks = [replace(first, starts_at=start, ends_at=end) for start, end in spans]
+        for week in weeks:
+            if not (start := advice.earliest(fleet, week, quota)):
+                return None
+            if start > week.starts_at:
+                first = first.at(first.starts_at + (start - week.starts_at))
+                break
+        else:
+            if placed(fleet, reservation, weeks):
+                return first.starts_at
+            first = first.at(first.starts_at + first.length)
+    return None

@@ -1,0 +1,139 @@
+"""When a machine or a card cannot keep a reservation, it moves, or its owner is told."""
+
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+from sqlmodel import Session, col, select
+
+from backend.allocator import model, promises
+from backend.allocator.fleet import Fleet
+from backend.allocator.place import place
+from backend.protocol.times import show_span
+from backend.services import audit, capacity
+from backend.services.actors import THE_PORTAL
+from backend.services.environments import runs
+from backend.services.lab import Lab
+from backend.services.reservations import placing, records, release
+from backend.services.reservations.records import Booking
+from backend.store.tables import Disk, Lease, Machine, Reservation, Start
+
+
+def mend(lab: Lab, session: Session, tell_of_danger: bool = True) -> None:
+    booked = select(Lease.id, Lease.note).where(col(Lease.reservation_id).is_not(None))
+    notes = dict(session.exec(booked.where(col(Lease.released_at).is_(None))).all())
+    if not notes:
+        return
+    reasons, unjudged = _reasons(lab, session)
+    for lease_id in notes.keys() - reasons.keys() - unjudged:
+        if notes[lease_id]:
+            _is_well_again(lab, session, session.get_one(Lease, lease_id))
+    troubled = [session.get_one(Lease, lease_id) for lease_id in reasons]
+    soonest_first = sorted(troubled, key=lambda one: one.starts_at)
+    for reservation_id in dict.fromkeys(one.reservation_id for one in soonest_first):
+        booking = records.with_id(session, reservation_id)
+        if not (leases := [one for one in booking.leases if one.id in reasons]):
+            continue
+        left = _move(lab, session, booking, leases, reasons[leases[0].id])
+        if tell_of_danger and any(lease.note != reasons[lease.id] for lease in left):
+            _endanger(lab, session, booking, left, reasons)
+        if len(left) < len(leases):
+            reasons = _reasons(lab, session)[0]  # The room that it has left may do for the rest.
+
+
+def _reasons(lab: Lab, session: Session) -> tuple[dict[str, str], set[str]]:
+    """By lease. And the leases of machines of which nothing can be said yet."""
+    machines = capacity.machines(lab, session)
+    # A portal that has just started has heard from nobody, and an agent that has is not ready.
+    is_early = lab.now() - lab.opened_at < lab.settings.portal.offline_after
+    passing = ("preparing", *(["offline"] if is_early else []))
+    rows = {row.id: row for row in session.exec(select(Machine))}
+    unjudged = {
+        lease.id
+        for machine in machines
+        if machine.unavailable and rows[machine.id].drained is None
+        if capacity.state_of(lab, rows[machine.id]) in passing
+        for lease in machine.leases
+    }
+    found = {lease.id: why for _, lease, why in promises.broken(Fleet(machines, lab.now()))}
+    away_from_its_disk = session.exec(
+        select(Lease.id)
+        .join(Reservation, col(Reservation.id) == Lease.reservation_id)
+        .join(Disk, col(Disk.environment_id) == Reservation.environment_id)
+        .join(Start, col(Start.disk_id) == Disk.id)
+        .where(col(Lease.released_at).is_(None), Lease.machine_id != Disk.machine_id)
+        .where(col(Disk.delete_asked_at).is_(None), col(Start.is_held_back).is_(False))
+    )
+    found |= dict.fromkeys(away_from_its_disk, "the disk of its environment is on another machine")
+    return {key: why for key, why in found.items() if key not in unjudged}, unjudged
+
+
+def _move(
+    lab: Lab, session: Session, booking: Booking, leases: list[Lease], why: str
+) -> list[Lease]:
+    """Return those that stay."""
+    machines, now = capacity.machines(lab, session), lab.now()
+    spans = [(one.starts_at, one.guaranteed_until) for one in leases]
+    requests = placing.requests_for(lab, session, booking.reservation, spans)
+    left, moved, prefers = [], [], leases[0].machine_id
+    # Its weeks do not overlap, so one picture serves them all.
+    others = capacity.without(machines, {one.id for one in leases})
+    fleet = capacity.fleet(lab, session, "none", others)
+    for lease, request in zip(leases, requests, strict=True):
+        # People may be at work in it, also on a machine that is silent.
+        is_in_use = lease.starts_at <= now and runs.present(
+            session, Lease.draws_on == lease.id, *runs.AT_WORK
+        )
+        found = None if is_in_use else _place(fleet, replace(request, prefers=prefers))
+        if not found:
+            left.append(lease)
+            continue
+        booking.announce(session)
+        release.let_go(lab, session, lease, "its reservation has moved")
+        placing.put(lease, found, lab.now())
+        lease.has_started_environment &= bool(lease.used_at)
+        moved.append(found)
+        prefers = found.machine.id
+    if moved:
+        booking.reservation.revision += 1
+        booking.announce(session)
+        first, zone = moved[0].lease, ZoneInfo(booking.reservation.time_zone)
+        where = " and ".join(dict.fromkeys(one.machine.name for one in moved))
+        span = show_span(first.starts_at, first.guaranteed_until, zone)
+        text = f"Your reservation {booking.name} has new room on {where}, since {why}. "
+        text += f"It holds for {span}"
+        text += f", and {len(moved) - 1} more of its weeks." if len(moved) > 1 else "."
+        booking.tell(lab, session, "reservation-moved", "has moved", text)
+        audit.record(
+            lab, session, THE_PORTAL, "reservation.move", booking.full_name, f"To {where}."
+        )
+    return left
+
+
+def _place(fleet: Fleet, request: model.Request) -> model.Placement | None:
+    """Late is better than never, where a borrower must have its notice first."""
+    late = replace(request, starts_at=max(request.starts_at, fleet.now + fleet.notice))
+    return place(fleet, request) or (place(fleet, late) if late.starts_at < late.ends_at else None)
+
+
+def _endanger(
+    lab: Lab, session: Session, booking: Booking, leases: list[Lease], reasons: dict[str, str]
+) -> None:
+    for lease in leases:
+        lease.note = reasons[lease.id]
+    first, zone = leases[0], ZoneInfo(booking.reservation.time_zone)
+    text = (
+        f"Your reservation {booking.name} cannot be kept for "
+        f"{show_span(first.starts_at, first.guaranteed_until, zone)} as things stand: "
+        f"{first.note}, and it cannot move. It stays booked, and moves as soon as it can."
+    )
+    booking.tell(lab, session, "reservation-endangered", "is in danger", text)
+    booking.announce(session)
+
+
+def _is_well_again(lab: Lab, session: Session, lease: Lease) -> None:
+    booking = records.with_id(session, lease.reservation_id)
+    lease.note, lease.booked_at = "", lab.now()
+    if not any(one.note for one in booking.leases):
+        text = f"Your reservation {booking.name} can be kept again."
+        booking.tell(lab, session, "reservation-safe", "is safe", text)
+    booking.announce(session)

@@ -1,0 +1,1 @@
+"""What people ask for: its fields, its defaults, and presets."""

@@ -1,0 +1,73 @@
+"""The fields of a spec in a request."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from backend.protocol import hardware
+from backend.protocol.amounts import CpuMillis, DiskSize, Memory, Whole
+from backend.protocol.names import DatasetName, ImageName, Label
+from backend.protocol.spec import WHOLE_CARD, Hardware, Kind, Spec
+from backend.services.errors import Invalid
+from backend.services.requests import Request
+
+_IN_A_SPEC = {
+    **{"cpus": "cpu_millis", "memory": "memory_bytes", "disk": "disk_bytes"},
+    **{"gpu_share": "card_millis", "gpu_memory": "gpu_memory_bytes"},
+    **{name: name for name in ("gpus", "kind", "image", "datasets")},
+}
+_OF_CARDS = ("gpu_share", "gpu_memory", "gpu_models", "gpu_capability")
+
+
+def _as_people_type_it(name: object) -> object:
+    """The lab's own names ignore letter case. Docker's have none before a tag."""
+    return name.lower() if isinstance(name, str) and not set(name) & set(":/@") else name
+
+
+class SizeFields(Request):
+    """What may differ from one start of an environment to the next."""
+
+    cpus: CpuMillis | None = None
+    memory: Memory | None = None
+    gpus: Annotated[Whole, Field(ge=0, le=1024)] | None = None
+    gpu_share: hardware.CardMillis | None = None
+    """Of one card. It is cooperative: nothing stops a program from taking more."""
+    gpu_memory: Memory | None = None
+    gpu_models: hardware.Models | None = None
+    gpu_capability: hardware.Capability | None = None
+
+    def over(self, base: Spec) -> Spec:
+        """`base` stands for what is left out."""
+        given: dict[str, Any] = {
+            name: tuple(dict.fromkeys(value)) if isinstance(value, list) else value
+            for name, value in self
+            if value is not None
+        }
+        if any(given.get(name) for name in _OF_CARDS):
+            given["gpus"] = self.gpus or (1 if self.gpu_share else base.gpus) or 1
+        elif self.gpus == 0:
+            given |= {"gpu_memory": None, "gpu_models": (), "gpu_capability": None}
+        if self.gpus is not None:
+            given.setdefault("gpu_share", WHOLE_CARD)
+        wanted = {name: value for name, value in given.items() if name in Hardware.model_fields}
+        values = {_IN_A_SPEC[name]: value for name, value in given.items() if name in _IN_A_SPEC}
+        spec = base.model_copy(
+            update=values | {"hardware": base.hardware.model_copy(update=wanted)}
+        )
+        if spec.gpus > 1 and spec.card_millis < WHOLE_CARD:
+            raise Invalid("gpu_share is a share of one card, so gpus must be 1.", field="gpu_share")
+        return spec
+
+
+class SpecFields(SizeFields):
+    preset: Label | None = None
+    disk: DiskSize | None = None
+    architecture: hardware.Architecture | None = None
+    cpu_vendor: hardware.Vendor | None = None
+    cpu_flags: hardware.Flags | None = None
+    cpu_level: hardware.Level | None = None
+    labels: hardware.Labels | None = None
+    machine: Label | None = None
+    kind: Kind | None = None
+    image: Annotated[ImageName, BeforeValidator(_as_people_type_it)] | None = None
+    datasets: list[DatasetName] | None = Field(default=None, max_length=100)

@@ -1,0 +1,62 @@
+"""Specs that admins have given a name."""
+
+from sqlmodel import select
+
+from backend.protocol.amounts import Duration
+from backend.protocol.names import Label, folded
+from backend.protocol.quantities import quoted, seconds_of
+from backend.services import audit
+from backend.services.acting import change
+from backend.services.actors import Actor
+from backend.services.errors import NotFound
+from backend.services.lab import Lab
+from backend.services.requests import Description
+from backend.services.specs import resolve, view
+from backend.services.specs.fields import SpecFields
+from backend.store.tables import Preset
+
+
+class NewPreset(SpecFields):
+    name: Label
+    description: Description = ""
+    duration: Duration | None = None
+
+
+class PresetView(view.SpecView):
+    name: str
+    description: str
+    duration_seconds: int | None
+
+
+def listing(lab: Lab, actor: Actor) -> list[PresetView]:
+    with lab.database.read() as session:
+        return [_view(preset) for preset in session.exec(select(Preset).order_by(Preset.name))]
+
+
+def put(lab: Lab, actor: Actor, request: NewPreset) -> PresetView:
+    """It replaces one of that name. Environments that were made from that stay as they are."""
+    actor.must_be_admin("make presets")
+    with change(lab, actor) as session:
+        preset = Preset(
+            name=request.name,
+            description=request.description,
+            spec=resolve.spec_of(lab, session, request),
+            duration_seconds=seconds_of(request.duration or resolve.duration_of(session, request)),
+        )
+        shown = _view(session.merge(preset))
+        audit.record(lab, session, actor, "preset.set", preset.name, f"{shown.size}.")
+        return shown
+
+
+def remove(lab: Lab, actor: Actor, name: str) -> None:
+    actor.must_be_admin("remove presets")
+    with change(lab, actor) as session:
+        if not (preset := session.get(Preset, folded(name))):
+            raise NotFound(f"There is no preset named {quoted(name)}.")
+        session.delete(preset)
+        audit.record(lab, session, actor, "preset.remove", preset.name)
+
+
+def _view(preset: Preset) -> PresetView:
+    own = preset.model_dump(include={"name", "description", "duration_seconds"})
+    return PresetView(**dict(view.view_of(preset.spec)), **own)

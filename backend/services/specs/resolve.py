@@ -1,0 +1,78 @@
+"""From the fields that were given to a whole spec."""
+
+from datetime import timedelta
+
+from sqlmodel import Session, select
+
+from backend.allocator import filters
+from backend.protocol.quantities import GIB, quoted
+from backend.protocol.spec import WHOLE_CARD, Spec
+from backend.services import capacity
+from backend.services.actors import Actor
+from backend.services.datasets import access
+from backend.services.errors import Invalid
+from backend.services.images import records as images
+from backend.services.lab import Lab
+from backend.services.specs.fields import SpecFields
+from backend.store.tables import Person, Preset
+
+
+def spec_of(lab: Lab, session: Session, fields: SpecFields, base: Spec | None = None) -> Spec:
+    """What is left out comes from the preset, from `base`, or from the lab's defaults."""
+    if preset := _preset(session, fields):
+        base = preset.spec
+    if base:
+        return fields.over(base)
+    usual = lab.settings.environments
+    sizes = {"memory_bytes": usual.default_memory, "disk_bytes": usual.default_disk}
+    plain = Spec.model_validate({"cpu_millis": usual.default_cpus, **sizes})
+    spec = fields.over(plain)
+    if spec.gpus and not (fields.cpus and fields.memory):
+        return fields.over(plain.model_copy(update=_beside_the_cards(lab, session, spec)))
+    return spec
+
+
+def duration_of(session: Session, fields: SpecFields) -> timedelta | None:
+    """The preset's."""
+    preset = _preset(session, fields)
+    return (
+        timedelta(seconds=preset.duration_seconds) if preset and preset.duration_seconds else None
+    )
+
+
+def with_names_looked_up(lab: Lab, session: Session, actor: Actor, spec: Spec) -> Spec:
+    owner = session.get_one(Person, actor.id)
+    readable = access.rights_of(lab, session, owner, access.all_datasets(session))
+    for name in spec.datasets or ():
+        if name not in readable:
+            raise Invalid(
+                f"datasets names {quoted(name)}, and you may read no dataset of that name. Yours "
+                f"are: {', '.join(readable) or 'none'}.",
+                field="datasets",
+            )
+    origin = images.origin_of(lab, session, actor, spec.image) if spec.image else None
+    return spec.model_copy(update={"origin": origin})
+
+
+def _preset(session: Session, fields: SpecFields) -> Preset | None:
+    if fields.preset is None:
+        return None
+    if preset := session.get(Preset, fields.preset):
+        return preset
+    names = ", ".join(session.exec(select(Preset.name).order_by(Preset.name))) or "none"
+    raise Invalid(f"preset cannot be {quoted(fields.preset)}: the lab has {names}.", field="preset")
+
+
+def _beside_the_cards(lab: Lab, session: Session, spec: Spec) -> dict[str, int]:
+    """Enough to feed them. At most half of their part of any machine, which leaves room there."""
+    usual, cards = lab.settings.environments, spec.gpu_millis / WHOLE_CARD
+    cpu, memory = usual.cpus_per_gpu * cards, usual.memory_per_gpu * cards
+    for machine in capacity.machines(lab, session):
+        room = machine.offered
+        if len(room.cards) >= spec.gpus and not filters.of_hardware(spec, machine):
+            part = cards / len(room.cards) / 2
+            cpu, memory = min(cpu, room.cpu_millis * part), min(memory, room.memory_bytes * part)
+    return {
+        "cpu_millis": max(usual.default_cpus, int(cpu) // 1000 * 1000),
+        "memory_bytes": max(usual.default_memory, int(memory) // GIB * GIB),
+    }

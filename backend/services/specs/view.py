@@ -1,0 +1,51 @@
+"""A spec as it is shown back."""
+
+from pydantic import BaseModel
+
+from backend.protocol.quantities import show_room, show_size
+from backend.protocol.spec import WHOLE_CARD, Kind, Spec
+
+
+class SpecView(BaseModel):
+    kind: Kind
+    image: str | None
+    cpus: float
+    memory_bytes: int
+    disk_bytes: int
+    gpus: int
+    gpu_share: float | None
+    needs: list[str]
+    """What else its machine and cards must be, in words."""
+    size: str
+    """All its amounts, in words."""
+
+
+def view_of(spec: Spec) -> SpecView:
+    room = show_room(spec.cpu_millis, spec.memory_bytes, spec.gpu_millis)
+    return SpecView(
+        kind=spec.kind,
+        image=spec.image,
+        cpus=spec.cpu_millis / 1000,
+        memory_bytes=spec.memory_bytes,
+        disk_bytes=spec.disk_bytes,
+        gpus=spec.gpus,
+        gpu_share=spec.card_millis / WHOLE_CARD if spec.card_millis < WHOLE_CARD else None,
+        needs=_needs(spec),
+        size=f"{room.replace(' and ', ', ')} and {show_size(spec.disk_bytes)} of disk",
+    )
+
+
+def _needs(spec: Spec) -> list[str]:
+    wanted = spec.hardware
+    needs = (
+        wanted.machine and f"the machine {wanted.machine}",
+        wanted.architecture,
+        wanted.cpu_vendor and f"a CPU by {wanted.cpu_vendor}",
+        wanted.cpu_level and f"x86-64-v{wanted.cpu_level}",
+        *wanted.cpu_flags,
+        " or ".join(wanted.gpu_models),
+        spec.gpu_memory_bytes and f"{show_size(spec.gpu_memory_bytes)} on each card",
+        wanted.gpu_capability and "compute capability {}.{}".format(*wanted.gpu_capability),
+        *(f"the label {label}" for label in wanted.labels),
+    )
+    return [need for need in needs if isinstance(need, str) and need]

@@ -1,0 +1,53 @@
+"""Does what the time has come for. Each step is a function of now and the database."""
+
+import time
+
+from backend.services import topics
+from backend.services.environments import expiry
+from backend.services.lab import Lab
+from backend.services.leases import displace, held_back, idle, lengthen, queue
+from backend.services.notices import outbox
+from backend.services.reservations import course, repair
+
+_SECONDS_BETWEEN_PASSES = 2
+# Changes come in bursts, and people's own requests need the database too.
+_SHARE_OF_THE_TIME = 0.25
+
+_STEPS = (
+    course.end_those_over,
+    repair.mend,
+    course.begin_those_due,
+    course.release_the_unused,
+    idle.borrow_the_idle,
+    held_back.begin_those_who_can,
+    queue.take_turns,
+    lengthen.renew_or_warn,
+    displace.everywhere,
+    expiry.expire_disks,
+    outbox.forget_the_old,
+)
+
+
+async def keep_time(lab: Lab) -> None:
+    await lab.repeat(_pass_and_rest, _SECONDS_BETWEEN_PASSES, "A pass failed", topics.ROOM)
+
+
+def one_pass(lab: Lab) -> None:
+    """A step that fails holds up no other."""
+    faults = []
+    for step in _STEPS:
+        try:
+            with lab.database.write() as session:
+                step(lab, session)
+        except Exception as fault:
+            faults.append(fault)
+    if faults:
+        raise ExceptionGroup("Steps of a pass failed", faults)
+
+
+def _pass_and_rest(lab: Lab) -> None:
+    began = time.monotonic()
+    one_pass(lab)
+    time.sleep(
+        min((time.monotonic() - began) * (1 / _SHARE_OF_THE_TIME - 1), _SECONDS_BETWEEN_PASSES)
+    )

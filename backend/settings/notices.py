@@ -1,0 +1,48 @@
+"""`[mail]` and `[webhook]`: where notices go, beside the portal."""
+
+import re
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, SecretStr, model_validator
+
+from backend.protocol.quantities import quoted
+from backend.settings.values import Port, Section, Text, is_loopback
+
+
+def _address(text: str) -> str:
+    if not re.fullmatch(r"[\w.+-]+@[\w.-]+", text, re.ASCII):
+        raise ValueError(f"must be an address such as labyard@example.org, not {quoted(text)}")
+    return text
+
+
+def _url(url: SecretStr) -> SecretStr:
+    """A chat service's address is itself the secret, so it is never repeated."""
+    parts = urlsplit(text := url.get_secret_value().strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("must begin with https:// or http://, and name a host")
+    return SecretStr(text)
+
+
+class MailSettings(Section):
+    host: Text
+    port: Port | None = None
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    username: Text | None = None
+    password: SecretStr | None = None
+    sender: Annotated[Text, AfterValidator(_address)]
+    domain: Text | None = None
+    """For those of whom the directory has no address."""
+
+    @model_validator(mode="after")
+    def _keeps_its_password(self) -> Self:
+        if bool(self.username) != bool(self.password):
+            raise ValueError("needs both username and password, or neither")
+        if self.password and self.security == "none" and not is_loopback(self.host):
+            raise ValueError('would send its password in the clear: set security to "starttls"')
+        return self
+
+
+class WebhookSettings(Section):
+    url: Annotated[SecretStr, AfterValidator(_url)]
+    secret: SecretStr | None = None

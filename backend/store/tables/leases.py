@@ -1,0 +1,96 @@
+"""What holds room on machines, now or later, and what waits for it."""
+
+from datetime import datetime
+
+from sqlmodel import Field
+
+from backend.protocol.spec import WHOLE_CARD, Spec
+from backend.store.columns import big, document, flag, id_of, own_id, sentence, texts
+from backend.store.tables.base import Table, index_until
+
+
+class Lease(Table, table=True):
+    """Of one start, or of one time of a reservation."""
+
+    __table_args__ = (index_until("ix_lease_present", "released_at", "machine_id"),)
+
+    id: str = own_id()
+    machine_id: str = id_of("machine")
+    person_id: str = id_of("person")
+    cpu_millis: int = big()
+    memory_bytes: int = big()
+    cards: list[str] = texts()
+    card_millis: int = big(default=WHOLE_CARD, sa_column_kwargs={"server_default": "1000"})
+    starts_at: datetime
+    guaranteed_until: datetime
+    booked_at: datetime | None = None
+    released_at: datetime | None = None
+    note: str = sentence()
+    """Why a start's guarantee goes no further, or why a reservation's cannot be kept."""
+
+    # Of a start.
+    duration_seconds: int | None = big(default=None)
+    """Without one it renews itself."""
+    asked_until: datetime | None = None
+    """What it gets back of a guarantee that was cut short, when it can."""
+    draws_on: str | None = Field(default=None, index=True)
+    asked_at: datetime | None = None
+    """When its owner last extended it."""
+    idle_warned_at: datetime | None = None
+    stop_at: datetime | None = None
+    """Set with its notice."""
+
+    # Of a reservation.
+    reservation_id: str | None = Field(default=None, index=True)
+    disk_bytes: int = big(default=0, sa_column_kwargs={"server_default": "0"})
+    """Held for a disk that is yet to be made."""
+    has_started_environment: bool = flag()
+    used_at: datetime | None = None
+
+
+class Reservation(Table, table=True):
+    __table_args__ = (
+        index_until("uq_reservation_name", "ended_at", "owner_id", "name", unique=True),
+    )
+
+    id: str = own_id()
+    owner_id: str = id_of("person")
+    name: str
+    group: str | None = None
+    """Whose members may draw on it, folded."""
+    spec: Spec = document(Spec)
+    starts_at: datetime
+    ends_at: datetime
+    """Of the first of its weeks, as they were asked for."""
+    weeks: int
+    time_zone: str
+    environment_id: str | None = Field(default=None, index=True)
+    made_environment: bool = flag()
+    revision: int = 0
+    created_at: datetime
+    ended_at: datetime | None = None
+
+
+class Maintenance(Table, table=True):
+    id: str = own_id()
+    machine_id: str = id_of("machine")
+    starts_at: datetime
+    ends_at: datetime
+    reason: str
+    created_at: datetime
+
+
+class QueueEntry(Table, table=True):
+    __tablename__ = "queue_entry"
+
+    environment_id: str = Field(primary_key=True, foreign_key="environment.id")
+    number: int = big()
+    """In the order of asking."""
+    priority: int
+    duration_seconds: int | None = big(default=None)
+    place: int
+    # Its plan, which nobody behind it may delay.
+    machine_id: str | None = None
+    cards: list[str] = texts()
+    starts_at: datetime | None = None
+    ends_at: datetime | None = None

@@ -1,0 +1,44 @@
+"""What people are told, and the outbox."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from sqlalchemy import UniqueConstraint
+from sqlmodel import Field
+
+from backend.store.columns import big, counted_id, id_of, own_id, word
+from backend.store.tables.base import Table, index_until
+
+
+class Notice(Table, table=True):
+    __table_args__ = (UniqueConstraint("person_id", "key"),)
+
+    id: int | None = counted_id()
+    person_id: str = id_of("person")
+    key: str
+    """Each is told once."""
+    topic: str
+    subject: str
+    text: str
+    start_id: str | None = Field(default=None, index=True)
+    """On whose terminals it is written."""
+    created_at: datetime = Field(index=True)
+    read_at: datetime | None = None
+
+
+class Way(StrEnum):
+    MAIL = "mail"
+    WEBHOOK = "webhook"
+
+
+class Delivery(Table, table=True):
+    __table_args__ = (index_until("ix_delivery_due", "sent_at", "due_at"),)
+
+    id: str = own_id()
+    notice_id: int = big(foreign_key="notice.id", index=True)
+    way: Way = word(Way)
+    tries: int = 0
+    due_at: datetime | None
+    """None once it is given up."""
+    problem: str = ""
+    sent_at: datetime | None = None

@@ -1,0 +1,41 @@
+"""What admins lay down: quotas and presets."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+from sqlmodel import Field
+
+from backend.protocol.spec import Spec
+from backend.store.columns import big, document, own_id
+from backend.store.tables.base import Table
+
+
+class Limits(BaseModel, frozen=True):
+    """None says nothing of that limit."""
+
+    cpu_millis: int | None = None
+    memory_bytes: int | None = None
+    gpu_millis: int | None = None
+    gpu_hours: float | None = None
+    longest_seconds: int | None = None
+    disks: int | None = None
+    disk_bytes: int | None = None
+    priority: int | None = None
+
+
+class Quota(Table, table=True):
+    """Of one person, of a group's members together, or with neither, of each person."""
+
+    id: str = own_id()
+    person_id: str | None = Field(default=None, foreign_key="person.id")
+    group: str | None = None
+    limits: Limits = document(Limits)
+    until: datetime | None = None
+    """Makes it an exception."""
+
+
+class Preset(Table, table=True):
+    name: str = Field(primary_key=True)
+    description: str
+    spec: Spec = document(Spec)
+    duration_seconds: int | None = big(default=None)

@@ -1,0 +1,98 @@
+from typing import Annotated
+
+import typer
+
+from labyard.cli.options import SPAN, SPEC, Everyone, Fields, Owner, with_fields
+from labyard.cli.output import Json, say, show_json, show_list, show_table
+from labyard.client import Client
+from labyard.models import Reservation
+
+booking = typer.Typer()
+app = typer.Typer(help="Your bookings. Make one with: labyard reserve.", no_args_is_help=True)
+
+_WEEKS = "Weekly, for this many weeks."
+
+
+@booking.command()
+@with_fields(
+    **SPAN,
+    weeks=_WEEKS,
+    group="Whose members may draw on it too.",
+    environment="One of yours, which it starts.",
+    new_environment="The name of a new one, which it starts.",
+    **SPEC,
+)
+def reserve(name: str, fields: Fields, as_json: Json = False) -> None:
+    """Book room ahead, once or weekly. Your environments then draw on it."""
+    with Client() as client:
+        _show(client.reserve(name, **fields), as_json)
+
+
+@app.command("list")
+def list_them(everyone: Everyone = False, as_json: Json = False) -> None:
+    """List yours and your groups', the next first."""
+    with Client() as client:
+        found = client.reservations(everyone=everyone)
+    show_list(
+        found,
+        as_json,
+        "There are none. Book one: labyard reserve NAME --start 'tomorrow 9:00' --duration 8h",
+        owner=lambda one: one.owner,
+        name=lambda one: one.name,
+        state=lambda one: one.state,
+        next=lambda one: one.when,
+        weeks=lambda one: len(one.times),
+        machine=lambda one: one.machine,
+        size=lambda one: one.size,
+    )
+
+
+@app.command()
+def show(name: str, owner: Owner = None, as_json: Json = False) -> None:
+    """Show a reservation and all its times."""
+    with Client() as client:
+        _show(client.reservation(name, owner=owner), as_json)
+
+
+@app.command()
+@with_fields(**SPAN, weeks=_WEEKS, **SPEC)
+def change(name: str, fields: Fields, owner: Owner = None, as_json: Json = False) -> None:
+    """Change all its weeks that are left. If that does not fit, it stays as it is."""
+    with Client() as client:
+        _show(client.change_reservation(name, owner=owner, **fields), as_json)
+
+
+@app.command()
+def cancel(name: str, owner: Owner = None) -> None:
+    """Give it back. What runs in it runs on."""
+    with Client() as client:
+        client.cancel_reservation(name, owner=owner)
+    say(f"{name} is cancelled.")
+
+
+@app.command()
+def feed(
+    revoke: Annotated[bool, typer.Option("--revoke", help="Make no new one.")] = False,
+) -> None:
+    """Print a new address of your reservations for a calendar. The one before stops working."""
+    with Client() as client:
+        if revoke:
+            client.revoke_feed()
+        else:
+            print(client.new_feed())
+
+
+def _show(one: Reservation, as_json: bool) -> None:
+    if as_json:
+        show_json(one)
+        return
+    facts = {
+        "name": one.name,
+        "for": f"{one.owner} and @{one.group}" if one.group else one.owner,
+        "state": f"{one.state}. {one.detail}" if one.detail else one.state,
+        "size": one.size,
+        "needs": ", ".join(one.needs),
+        "starts": one.environment,
+    }
+    times = (("time", f"{time.when}, on {time.machine}") for time in one.times)
+    show_table([*((label, fact) for label, fact in facts.items() if fact), *times])
