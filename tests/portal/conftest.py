@@ -26,6 +26,11 @@ def ada(stage):
     return stage.person("ada")
 
 
+@pytest.fixture
+def bob(stage):
+    return stage.person("bob")
+
+
 @pytest.fixture(scope="package")
 def host():
     """Its servers listen on loopback, and end with it."""

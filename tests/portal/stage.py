@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 
 from backend.cli.portal import PortalServer
-from backend.services import browsers, tokens
+from backend.services import browsers, timekeeping, tokens
 from backend.services.actors import OPERATOR
 from backend.services.errors import Conflict
 from backend.services.lab import DATABASE_NAME, Lab
@@ -33,8 +33,20 @@ KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaG
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
+def at(time):
+    days, _, clock = time.rpartition(" ")
+    hours, minutes = map(int, clock.split(":"))
+    return datetime(2030, 1, 1, tzinfo=UTC) + timedelta(
+        int(days or 0), hours=hours, minutes=minutes
+    )
+
+
+def stamp(time):
+    return at(time).isoformat().replace("+00:00", "Z")
+
+
 @functools.cache
-def _empty_database():
+def empty_database():
     """Migrating takes longer than most tests."""
     with tempfile.NamedTemporaryFile() as file:
         with closing(Database(Path(file.name))) as database:
@@ -43,17 +55,18 @@ def _empty_database():
 
 
 class Stage(ExitStack):
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, keeps_time=False, now="0:00", **settings):
         super().__init__()
         self.folder = folder
-        self.now = datetime(2030, 1, 1, tzinfo=UTC)
+        self.now, self.agents = at(now), []
+        settings["portal"] = {"time_zone": "UTC"} | settings.get("portal", {})
         if not (folder / DATABASE_NAME).exists():
-            (folder / DATABASE_NAME).write_bytes(_empty_database())
+            (folder / DATABASE_NAME).write_bytes(empty_database())
         self.lab = Lab.open(folder, Settings(**settings), lambda: self.now)
         self.callback(self.lab.database.close)
         listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server = PortalServer(self.lab)
+        server = PortalServer(self.lab, keeps_time)
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         self.callback(thread.join)
@@ -66,6 +79,20 @@ class Stage(ExitStack):
 
     def advance(self, **length):
         self.now += timedelta(**length)
+
+    def settle(self):
+        """Agents obey and the portal makes passes, until neither has more to do."""
+        for agent in self.agents:
+            agent.obey()
+        timekeeping.one_pass(self.lab)
+        while sum(agent.obey() for agent in self.agents):
+            timekeeping.one_pass(self.lab)
+
+    def reach(self, time):
+        """A time of the first day, such as "9:30", or with days before it, as in "2 9:30"."""
+        assert at(time) >= self.now
+        self.now = at(time)
+        self.settle()
 
     def caller(self, token=None):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -105,10 +132,12 @@ class Stage(ExitStack):
     def link(self, name):
         return httpx.URL(browsers.make_link(self.lab, OPERATOR, name)).raw_path.decode()
 
-    def machine(self, name="m1", cpus=4, memory=8 * GIB):
+    def machine(self, name="m1", cpus=4, memory=8 * GIB, cards=(), **facts):
         token = self.admin.post("/enrolments", json={"machine": name}).json()["token"]
         enrolled = self.nobody.post("/agent/enrol", json={"token": token}).json()
-        return PlayedAgent(self.caller(enrolled["credential"]), enrolled, cpus, memory)
+        http = self.caller(enrolled["credential"])
+        self.agents.append(PlayedAgent(http, enrolled, cpus, memory, cards, facts))
+        return self.agents[-1]
 
     def dump(self):
         with closing(sqlite3.connect(self.folder / DATABASE_NAME)) as database:
@@ -122,13 +151,15 @@ class Stage(ExitStack):
 
 
 class PlayedAgent:
-    def __init__(self, http, enrolled, cpus, memory):
+    def __init__(self, http, enrolled, cpus, memory, cards, facts):
         self.http = http
+        self.cards, self.insides, self.is_silent, self._seen = list(cards), {}, False, {}
         self.enrolled = enrolled
         self.inventory = {
             **{"architecture": "x86_64", "cpu_vendor": "amd", "cpu_model": "x", "cpu_flags": []},
             **{"found_cpus": cpus, "found_memory_bytes": memory, "kinds": ["container"]},
             **{"cpu_millis": cpus * 1000, "memory_bytes": memory, "disk_bytes": 100 * GIB},
+            **facts,
         }
         self.greeting = {"lab_id": enrolled["lab_id"], "inventory": self.inventory}
         self.sequence = itertools.count(1)
@@ -147,10 +178,30 @@ class PlayedAgent:
 
     def heartbeat(self):
         order = {"epoch": self.epoch, "sequence": next(self.sequence)}
+        order["surroundings"] = {"cards": {"found": self.cards}}
         return order | {"condition": "ready", "free_disk_bytes": 90 * GIB}
 
     def report(self, **said):
         return self.http.post("/agent/report", json=self.heartbeat() | said)
+
+    def obey(self):
+        """Reports each start as it is wanted. Return whether that was news."""
+        if self.is_silent:
+            return False
+        starts, before = self.orders()["starts"], self._seen
+        self._seen = {one["id"]: one["wanted"] for one in starts}
+        self.report(
+            starts=[{"id": key, "observed": wanted} for key, wanted in self._seen.items()],
+            disks=[one["disk_id"] for one in starts],
+            deleted_disks=self.orders()["disks_to_delete"],
+            insides=[{"start_id": s["id"], **self.insides.get(s["name"], {})} for s in starts],
+        ).raise_for_status()
+        return not self._seen.items() <= before.items()
+
+    def finds(self, name, quiet_minutes, was_active=False):
+        """From its next report on."""
+        activity = {"quiet_seconds": quiet_minutes * 60, "was_active": was_active}
+        self.insides[name] = {"activity": activity}
 
     def saw(self, start, observed, detail="", **said):
         endpoint = {"address": "127.0.0.1", "port": 9} if observed == "running" else None

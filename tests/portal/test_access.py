@@ -1,5 +1,7 @@
 """Every route, as every kind of caller. A route that is not in RULES fails the test."""
 
+from pathlib import Path
+
 import pytest
 from fastapi.routing import iter_route_contexts
 
@@ -23,6 +25,7 @@ OTHER_KEY = KEY[:-1] + "h"
 SIGN_IN = {"username": "ada", "password": PASSWORD}
 NEW_PASSWORD = {"password": PASSWORD, "current_password": PASSWORD}
 SHARE = {"person": "eve", "understood": True}
+BOOKING = {"start": "9:00", "duration": "1h"}
 
 # Who may, and a body with which they succeed. The things that paths name are ada's.
 RULES = {
@@ -47,6 +50,33 @@ RULES = {
     "DELETE /api/v1/environments/{name}/shares/{colleague}": (VIEWERS, None),
     "POST /api/v1/environments/{name}/hand-over": (ADMIN, {"person": "bob"}),
     "POST /api/v1/environments/{name}/save": (OWNER, {"name": "new"}),
+    "POST /api/v1/environments/{name}/extend": (DELETERS, None),
+    "PUT /api/v1/environments/{name}/priority": (STOPPERS, {"priority": -1}),
+    "POST /api/v1/reservations": (PEOPLE, BOOKING | {"name": "new"}),
+    "GET /api/v1/reservations": (PEOPLE, None),
+    "GET /api/v1/reservations/{name}": (STOPPERS, None),
+    "PATCH /api/v1/reservations/{name}": (STOPPERS, {"duration": "2h"}),
+    "DELETE /api/v1/reservations/{name}": (STOPPERS, None),
+    "POST /api/v1/me/feed": (PEOPLE, None),
+    "DELETE /api/v1/me/feed": (PEOPLE, None),
+    "PUT /api/v1/me/preferences": (PEOPLE, {"time_zone": "UTC"}),
+    "POST /api/v1/availability": (PEOPLE | {"reader"}, {"cpus": 8}),
+    "GET /api/v1/calendar": (PEOPLE, None),
+    "GET /api/v1/queue": (PEOPLE, None),
+    "GET /api/v1/presets": (PEOPLE, None),
+    "POST /api/v1/presets": (ADMIN, {"name": "new"}),
+    "DELETE /api/v1/presets/{preset}": (ADMIN, None),
+    "GET /api/v1/me/quota": (PEOPLE, None),
+    "GET /api/v1/quotas": (ADMIN, None),
+    "POST /api/v1/quotas": (ADMIN, {"gpus": 1}),
+    "DELETE /api/v1/quotas/{quota_id}": (ADMIN, None),
+    "GET /api/v1/notices": (PEOPLE, None),
+    "POST /api/v1/notices/read": (PEOPLE, {"up_to": 1}),
+    "GET /api/v1/outbox": (ADMIN, None),
+    "PATCH /api/v1/machines/{machine}": (ADMIN, {"labels": ["new"]}),
+    "GET /api/v1/maintenance": (PEOPLE, None),
+    "POST /api/v1/maintenance": (ADMIN, {"machine": "m1", "start": "9 May", "duration": "1h"}),
+    "DELETE /api/v1/maintenance/{maintenance_id}": (ADMIN, None),
     "GET /api/v1/datasets": (PEOPLE, None),
     "POST /api/v1/datasets": (ADMIN, {"name": "new", "source": "/data/new"}),
     "GET /api/v1/datasets/{dataset}": (VIEWERS, None),
@@ -87,6 +117,18 @@ RULES = {
     "POST /environments/{name}/shares/{colleague}/end": (VIEWERS, None),
     "GET /environments/{name}/save": (OWNER, None),
     "POST /environments/{name}/save": (OWNER, {"name": "new"}),
+    "POST /environments/{name}/extend": (DELETERS, None),
+    "GET /reserve": (PEOPLE, None),
+    "POST /reserve": (PEOPLE, BOOKING | {"name": "new"}),
+    "GET /reservations": (PEOPLE, None),
+    "GET /reservations/{name}": (STOPPERS, None),
+    "POST /reservations/{name}": (STOPPERS, {"duration": "2h"}),
+    "POST /reservations/{name}/cancel": (STOPPERS, None),
+    "POST /feed": (PEOPLE, None),
+    "GET /feeds/{secret}.ics": (ANYONE, None),
+    "GET /notices": (PEOPLE, None),
+    "POST /notices/read": (PEOPLE, {"up_to": 1}),
+    "POST /account/preferences": (PEOPLE, None),
     "GET /library": (PEOPLE, None),
     "POST /images/{image}/remove": (OWNER, None),
     "GET /keys": (PEOPLE, None),
@@ -97,12 +139,12 @@ RULES = {
     "POST /account/tokens": (PEOPLE, None),
     "POST /account/tokens/{token_id}/revoke": (OWNER, None),
 }
-# What machines observe is no one's doing.
-NOT_AUDITED = {"POST /api/v1/agent/hello", "POST /api/v1/agent/report"}
+# What machines observe is no one's doing, and a question changes nothing.
+NOT_AUDITED = {"POST /api/v1/availability", "POST /api/v1/agent/hello", "POST /api/v1/agent/report"}
 
 
 class Scene:
-    """Ada has an environment, a dataset, an image, a key and a token, each called "hushed"."""
+    """Ada has one of all that a person can have, each called "hushed"."""
 
     def __init__(self, stage):
         self.stage = stage
@@ -120,9 +162,20 @@ class Scene:
         dataset = {"name": "hushed", "source": "/data/x", "readers": ["ada", "bob"]}
         stage.admin.post("/datasets?wait=0", json=dataset | {"group": "vision"}).raise_for_status()
         ada.post("/environments", json={"name": "hushed", "datasets": []})
-        self.agent.saw(self.agent.start_of("hushed"), "running")
+        self.running = self.agent.start_of("hushed")
+        self.agent.saw(self.running, "running")
         ada.post("/environments/hushed/save", json={"name": "hushed"}).raise_for_status()
+        self.book()
+        stage.admin.patch("/reservations/hushed?owner=ada", json={}).raise_for_status()  # A notice.
+        admin, closed = stage.admin, {"machine": "m1", "start": "1 May", "duration": "1h"}
+        self.makers = {
+            "preset": lambda: admin.post("/presets", json={"name": "big"}).json()["name"],
+            "quota_id": lambda: admin.post("/quotas", json={"gpus": 1}).json()["id"],
+            "maintenance_id": lambda: admin.post("/maintenance", json=closed).json()["id"],
+            "secret": lambda: Path(admin.post("/me/feed").json()["url"]).stem,
+        }
         self.things = {
+            "machine": "m1",
             **{"dataset": "hushed", "image": "hushed"},
             **{"name": "hushed", "person": "eve", "colleague": "bob"},
             "key_id": ada.post("/ssh-keys", json={"key": f"{OTHER_KEY} hushed"}).json()["id"],
@@ -132,9 +185,23 @@ class Scene:
     def enrolment_token(self):
         return self.stage.admin.post("/enrolments", json={"machine": "m2"}).json()["token"]
 
+    def book(self):
+        self.callers["owner"].post(
+            "/reservations", json=BOOKING | {"name": "hushed", "group": "vision"}
+        )
+
     def prepare(self, who, route):
         """So that the route has something to do, whoever came before."""
-        ada = self.callers["owner"]
+        ada, admin = self.callers["owner"], self.stage.admin
+        if "/reservations/" in route:
+            self.book()
+        if route.endswith("/priority"):
+            self.agent.saw(self.running, "stopped")
+            admin.patch("/machines/m1", json={"drained": True})
+            ada.post("/environments/hushed/start", json={"queue": True}).raise_for_status()
+        for thing, make in self.makers.items():
+            if f"{{{thing}}}" in route and thing not in self.things:
+                self.things[thing] = make()
         if route.endswith(("/start", "/hand-over")):
             for start in self.agent.orders()["starts"]:
                 self.agent.saw(start, "stopped")
@@ -147,9 +214,8 @@ class Scene:
         method, template = route.split()
         path, body = template.format(**self.things), RULES[route][1]
         body = body(self) if callable(body) else body
-        query = (
-            {"owner": "ada", "everyone": "true", "wait": 0} if not path.endswith("/audit") else {}
-        )
+        is_strict = path.endswith(("/audit", "/calendar"))
+        query = {} if is_strict else {"owner": "ada", "everyone": "true", "wait": 0}
         if path.startswith("/api/"):
             http = self.callers[who]
             return http, http.build_request(method, self.stage.url + path, json=body, params=query)

@@ -115,12 +115,6 @@ def test_a_first_start_that_left_no_disk_may_go_elsewhere_next_time(stage, ada, 
     assert ada.post("/environments/train/start").json()["machine"] == "m2"
 
 
-def test_a_request_to_queue_is_told_that_there_is_no_queue(ada, train):
-    refused = ada.post("/environments", json={"name": "next", "queue": True})
-    assert refused.status_code == 409
-    assert "no queue" in refused.json()["detail"]
-
-
 def test_a_long_poll_returns_when_the_orders_change_and_not_before(ada, agent):
     known = {"If-None-Match": agent.http.get("/agent/orders").headers["ETag"]}
     assert agent.http.get("/agent/orders?wait=0.2", headers=known).status_code == 304

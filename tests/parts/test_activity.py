@@ -1,0 +1,73 @@
+"""What counts as use, with set figures. The test lab has the real ones."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from agent.rounds.activity import ActivityWatch
+from backend.protocol.cards import Card, Cards
+from backend.provisioners.interface import ProvisionError, Work
+
+KIB = 1024
+ORDER = SimpleNamespace(id="s", cards=("GPU-a",), spec=SimpleNamespace(cpu_millis=4000))
+
+
+class Inside:
+    """Does so much each second."""
+
+    def __init__(self):
+        self.now, self.counts, self.is_readable = 0, [0, 0, 0, 0], True
+        self.watch = ActivityWatch(self, lambda: self.now)
+        self.does(0)
+
+    def work(self, order):
+        if not self.is_readable:
+            raise ProvisionError("The environment is not running.")
+        return Work(*self.counts)
+
+    def does(self, seconds, cpus=0, disk=0, network=0, types=False, percent=0):
+        card = Card(uuid="GPU-a", model="A", memory_bytes=1, use_percent=percent)
+        for _ in range(0, seconds or 1, 2):
+            self.now += 2
+            sums = (
+                count + 2 * rate
+                for count, rate in zip(self.counts, (cpus, disk, network), strict=False)
+            )
+            self.counts = [*sums, self.now if types else self.counts[3]]
+            found = self.watch.look([ORDER], Cards(found=(card,)), 60).get("s")
+        return found and (found.quiet_seconds, found.was_active)
+
+
+def test_keepalives_and_an_editors_chatter_are_not_use():
+    inside = Inside()
+    for _ in range(10):
+        inside.does(2, cpus=1, disk=1024 * KIB, network=200 * KIB)
+        found = inside.does(58, cpus=0.03, disk=4 * KIB, network=2 * KIB, percent=1)
+    assert found == (600, False)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "use"),
+    [
+        (60, {"cpus": 0.2}),
+        (60, {"disk": 200 * KIB}),
+        (60, {"network": 50 * KIB}),
+        (2, {"types": True}),
+        (2, {"percent": 40}),
+    ],
+)
+def test_each_kind_of_use_alone_ends_the_quiet(seconds, use):
+    inside = Inside()
+    inside.does(600)
+    inside.does(seconds, **use)
+    assert inside.does(180 - seconds) == (120, True)
+
+
+def test_a_missing_figure_is_no_quiet_and_the_count_begins_anew():
+    inside = Inside()
+    inside.does(600)
+    assert inside.does(2, percent=None) is None
+    inside.is_readable = False
+    assert inside.does(600) is None
+    inside.is_readable = True
+    assert inside.does(62) == (60, False)
