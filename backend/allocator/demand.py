@@ -1,26 +1,63 @@
 """What people have lately asked for, which is all that the scoring knows of what is to come."""
 
-from collections import Counter, deque
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Hashable, Iterable
 
-from backend.protocol.spec import Spec
+import numpy as np
+from numpy.typing import NDArray
+
+from backend.protocol.spec import WHOLE_CARD, Spec
 
 REMEMBERED = 1000
+
+Classes = NDArray[np.float64]
+"""A row for each class of request for GPUs. NEED says which cards will do, by number."""
+NEED, GPUS, CARD_MILLIS, CPU_MILLIS, MEMORY_BYTES, COUNT = range(6)
+
+_Class = tuple[int, int, int, int, int]
 
 
 class Demand:
     def __init__(self, specs: Iterable[Spec] = ()) -> None:
         """The oldest first."""
-        self._recent: deque[Spec] = deque()
-        self.counts: Counter[Spec] = Counter()
-        for spec in specs:
+        self.needs: tuple[Spec, ...] = ()
+        """One spec for each thing that has been asked of cards and their machines."""
+        self._numbers: dict[Hashable, int] = {}
+        self._recent: deque[tuple[_Class, Spec] | None] = deque()
+        self._sums: dict[_Class, tuple[int, int, int]] = {}
+        for spec in deque(specs, REMEMBERED):
             self.learn(spec)
 
     def learn(self, spec: Spec) -> None:
-        shape = spec.model_copy(
-            update={"disk_bytes": 0, "image": None, "origin": None, "datasets": None}
-        )
-        self._recent.append(shape)
-        self.counts[shape] += 1
-        if len(self._recent) > REMEMBERED:
-            self.counts -= Counter([self._recent.popleft()])
+        """A request without GPUs teaches nothing, but lets an older one be forgotten."""
+        entry = (self._class_of(spec), spec) if spec.gpus else None
+        self._recent.append(entry)
+        if entry:
+            self._count(*entry, 1)
+        if len(self._recent) > REMEMBERED and (oldest := self._recent.popleft()):
+            self._count(*oldest, -1)
+
+    def classes(self) -> Classes:
+        """Each with the mean CPUs and memory of its requests."""
+        rows = [key[:3] + sums for key, sums in self._sums.items()]
+        table = np.array(rows, np.float64).reshape(-1, 6)
+        table[:, [CPU_MILLIS, MEMORY_BYTES]] /= table[:, [COUNT]]
+        return table
+
+    def _class_of(self, spec: Spec) -> _Class:
+        is_share = spec.card_millis < WHOLE_CARD
+        need = spec.hardware, spec.kind, spec.gpu_memory_bytes, spec.gpus > 1, is_share
+        number = self._numbers.setdefault(need, len(self.needs))
+        if number == len(self.needs):
+            self.needs += (spec,)
+        # Within a factor of two in CPUs and four in memory, so that classes stay few.
+        cpu, memory = spec.cpu_millis.bit_length(), spec.memory_bytes.bit_length() // 2
+        return number, spec.gpus, spec.card_millis, cpu, memory
+
+    def _count(self, key: _Class, spec: Spec, change: int) -> None:
+        cpu, memory, count = self._sums.get(key, (0, 0, 0))
+        if count + change:
+            cpu, memory = cpu + change * spec.cpu_millis, memory + change * spec.memory_bytes
+            self._sums[key] = cpu, memory, count + change
+        else:
+            del self._sums[key]

@@ -1,0 +1,71 @@
+"""A fleet's cards, sorted into the kinds that no request can tell apart."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backend.allocator.calendar import CPU, MEMORY, Amounts, Mask
+from backend.allocator.demand import Classes
+from backend.allocator.fleet import Fleet
+from backend.protocol.spec import WHOLE_CARD, Spec
+
+# How many real requests each imagined one counts for.
+_PER_MODEL_OF_CARD = 3.0
+_PER_SHAPE_OF_MACHINE = 0.25
+
+
+@dataclass(frozen=True)
+class Stock:
+    needs: tuple[Spec, ...]
+    kinds: NDArray[np.intp]
+    """By machine and card."""
+    card_memory: Amounts
+    """By machine and card."""
+    suits: Mask
+    """By kind and need: the demand's needs, and then those of the imagined requests."""
+    imagined: Classes
+    """Requests that may come although none has yet. They keep rare hardware free."""
+
+
+_known: WeakKeyDictionary[Fleet, Stock] = WeakKeyDictionary()
+
+
+def of(fleet: Fleet) -> Stock:
+    """Of a fleet that has cards. Leases do not change it, so it lasts until a new need is seen."""
+    if fleet not in _known or _known[fleet].needs is not fleet.demand.needs:
+        _known[fleet] = _take_stock(fleet)
+    return _known[fleet]
+
+
+def _take_stock(fleet: Fleet) -> Stock:
+    models: dict[tuple[str, int], int] = {}
+    facts = np.zeros((len(fleet.machines), fleet.width, 4), np.int64)
+    for row, machine in enumerate(fleet.machines):
+        for column, card in enumerate(machine.offered.cards):
+            number = models.setdefault((card.model, card.memory_bytes), len(models))
+            is_well = card.is_usable and not machine.unavailable
+            facts[row, column] = number, card.memory_bytes, is_well, card.is_instance
+    model, memory = facts[..., 0], facts[..., 1]
+    well, instance = facts[..., 2] > 0, facts[..., 3] > 0
+
+    suited = map(fleet.suited, fleet.demand.needs)
+    masks = [machines[:, None] & cards & well for machines, cards in suited]
+    imagined: list[tuple[float, ...]] = []
+    for (_, size), number in models.items():
+        imagined.append((len(masks), 1, WHOLE_CARD, 0, 0, _PER_MODEL_OF_CARD))
+        # A larger card would do as well, which makes a small one the cheaper to give away.
+        masks.append(well & ((model == number) | (memory > size)))
+    whole = well & ~instance
+    shapes = np.column_stack([whole.sum(axis=1), fleet.offered[:, [CPU, MEMORY]]])
+    for gpus, *amounts in np.unique(shapes[whole.any(axis=1)], axis=0).tolist():
+        imagined.append((len(masks), gpus, WHOLE_CARD, *amounts, _PER_SHAPE_OF_MACHINE))
+    masks.append(whole)
+
+    by_card = np.stack(masks, axis=-1).reshape(-1, len(masks))
+    bits = np.packbits(by_card, axis=1)
+    _, firsts, kinds = np.unique(bits.view(f"V{bits.shape[1]}"), True, True)
+    return Stock(
+        fleet.demand.needs, kinds.reshape(model.shape), memory, by_card[firsts], np.array(imagined)
+    )
