@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterable
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backend.protocol.spec import WHOLE_CARD, Spec
 
-REMEMBERED = 1000
+REMEMBERED = 500
 
 Classes = NDArray[np.float64]
 """A row for each class of request for GPUs. NEED says which cards will do, by number."""
@@ -24,7 +25,7 @@ class Demand:
         """One spec for each thing that has been asked of cards and their machines."""
         self._numbers: dict[Hashable, int] = {}
         self._recent: deque[tuple[_Class, Spec] | None] = deque()
-        self._sums: dict[_Class, tuple[int, int, int]] = {}
+        self._rows: dict[_Class, tuple[int, ...]] = {}
         for spec in deque(specs, REMEMBERED):
             self.learn(spec)
 
@@ -39,8 +40,7 @@ class Demand:
 
     def classes(self) -> Classes:
         """Each with the mean CPUs and memory of its requests."""
-        rows = [key[:3] + sums for key, sums in self._sums.items()]
-        table = np.array(rows, np.float64).reshape(-1, 6)
+        table = np.fromiter(chain.from_iterable(self._rows.values()), np.float64).reshape(-1, 6)
         table[:, [CPU_MILLIS, MEMORY_BYTES]] /= table[:, [COUNT]]
         return table
 
@@ -55,9 +55,9 @@ class Demand:
         return number, spec.gpus, spec.card_millis, cpu, memory
 
     def _count(self, key: _Class, spec: Spec, change: int) -> None:
-        cpu, memory, count = self._sums.get(key, (0, 0, 0))
+        cpu, memory, count = self._rows.get(key, (0, 0, 0))[-3:]
         if count + change:
             cpu, memory = cpu + change * spec.cpu_millis, memory + change * spec.memory_bytes
-            self._sums[key] = cpu, memory, count + change
+            self._rows[key] = *key[:3], cpu, memory, count + change
         else:
-            del self._sums[key]
+            del self._rows[key]

@@ -15,51 +15,84 @@ from backend.protocol.spec import WHOLE_CARD, Spec
 
 Rows = NDArray[np.intp]
 
-# Losses closer than this differ by rounding alone.
-_SAME_LOSS = 1e-6
+# In cards. Chasing smaller gains only spreads work over more machines, which slows decisions.
+_SAME_LOSS = 0.002
 
 
 def choose(
     fleet: Fleet, spec: Spec, free: Amounts, fitting: Mask, open_cards: Mask
 ) -> tuple[int, tuple[str, ...]]:
     """Return the row of one of the fitting machines, and some of its open cards."""
-    without_cards = fitting & ~fleet.offered[:, CARDS].any(axis=1)
-    rows = np.flatnonzero(without_cards if without_cards.any() else fitting)
-    largest = fleet.offered[rows][:, [CPU, MEMORY]].max(axis=0, initial=1)
-    if len(rows) > 1 and not without_cards.any():
+    if spec.gpus > 1 or (spec.gpus and spec.card_millis < WHOLE_CARD):
+        models, is_open = stock.of(fleet).models, open_cards & fitting[:, None]
+        open_cards = (
+            _of_one_model(spec, models, is_open)
+            if spec.gpus > 1
+            else _for_a_share(free[:, CARDS], models, is_open)
+        )
+        fitting = np.asarray(open_cards.any(axis=1))
+    rows = np.flatnonzero(fitting)
+    if not spec.gpus and len(without_cards := rows[~fleet.offered[rows, CARDS].any(axis=1)]):
+        rows = without_cards
+    elif len(rows) > 1:
         rows = _least_harmful(fleet, spec, np.maximum(free, 0), fitting, open_cards)
-    left = (free[rows][:, [CPU, MEMORY]] / largest).sum(axis=1)
-    row = int(rows[np.lexsort((rows, left, free[rows, CARDS].sum(axis=1)))[0]])
+        if spec.gpus:
+            sizes = np.where(open_cards[rows], stock.of(fleet).card_memory[rows], np.inf).min(1)
+            rows = rows[sizes == sizes.min()]
+    row = _tightest(fleet, free, rows)
     return row, _cards_on(fleet, spec, row, free[row, CARDS], open_cards[row])
+
+
+def _of_one_model(spec: Spec, models: Amounts, is_open: Mask) -> Mask:
+    """Only cards with enough of their like beside them, if any machine has such."""
+    groups = models + np.arange(len(models))[:, None] * (models.max() + 1)
+    alike = is_open & (np.bincount(groups.ravel(), is_open.ravel())[groups] >= spec.gpus)
+    return alike if alike.any() else is_open
+
+
+def _for_a_share(free: Amounts, models: Amounts, is_open: Mask) -> Mask:
+    """No whole card is begun while a shared one of its model has room."""
+    shared = is_open & (free < WHOLE_CARD)
+    is_begun = np.bincount(models[shared], minlength=models.max() + 1) > 0
+    return np.asarray(shared | (is_open & ~is_begun[models]))
+
+
+def _tightest(fleet: Fleet, free: Amounts, rows: Rows) -> int:
+    """One yardstick for all: half of a large machine is more than the whole of a small one."""
+    cpu, memory = (free[rows, n] / fleet.offered[rows, n].max(initial=1) for n in (CPU, MEMORY))
+    return int(rows[np.lexsort((rows, cpu + memory, free[rows, CARDS].sum(axis=1)))[0]])
 
 
 def _least_harmful(fleet: Fleet, spec: Spec, free: Amounts, fitting: Mask, is_open: Mask) -> Rows:
     """The fitting machines that would lose the least worth; of like ones, only the first."""
     held = stock.of(fleet)
     classes = np.concatenate([fleet.demand.classes(), held.imagined])
-    facts = np.column_stack([free, held.kinds, is_open])
-    firsts, repeats = _distinct(facts, fitting, fitting | free[:, CARDS].any(axis=1))
-    rows = firsts[fitting[firsts]]
+    firsts, repeats = _distinct(free, held.kinds, fitting)
+    rows = firsts[: fitting[firsts].sum()]
     after = _after(spec, free[rows], is_open[rows], held.card_memory[rows])
-
     rooms, kinds = np.concatenate([free[firsts], after]), held.kinds[np.append(firsts, rows)]
-    now, then = np.split(worth.of_rooms(rooms, kinds, held.suits, classes), [len(firsts)])
+    found = worth.of_rooms(rooms, kinds, held.suits, classes)
+    now, then = found[:, : len(firsts)], found[:, len(firsts) :]
     # Unlike `@`, einsum starts no threads, which on a busy host take longer than the sums.
-    prices = worth.prices(np.einsum("r,rc->c", repeats.astype(np.float32), now), classes)
-    loss = np.einsum("rc,c->r", now[fitting[firsts]] - then, prices)
+    prices = worth.prices(np.einsum("cr,r->c", now, repeats.astype(np.float32)), classes)
+    loss = np.einsum("cr,c->r", now[:, : len(rows)] - then, prices)
     return rows[np.flatnonzero(loss <= loss.min() + _SAME_LOSS)]
 
 
-def _distinct(facts: Amounts, fitting: Mask, matters: Mask) -> tuple[Rows, Rows]:
-    """The first of each set of equal rows, and how many the set has.
+def _distinct(free: Amounts, kinds: Rows, fitting: Mask) -> tuple[Rows, Rows]:
+    """The first of each set of like machines, the fitting ones first, and how many are in each.
 
-    A hash is much faster than comparing rows. Its last bit is `fitting`, so that a collision could
-    at worst cost a better choice.
+    A hash is much faster than comparing rows. Its sign is `fitting`, so that a collision could at
+    worst cost a better choice.
     """
-    rows = np.flatnonzero(matters)
-    hashes = (facts @ _multipliers(facts.shape[1])) << 1 | fitting
-    _, firsts, repeats = np.unique(hashes[rows], return_index=True, return_counts=True)
-    return rows[firsts], repeats
+    rows = np.flatnonzero(fitting | (np.einsum("mc->m", free[:, CARDS]) > 0))
+    width, factors = free.shape[1], _multipliers(free.shape[1] + kinds.shape[1])
+    hashes = np.einsum("mc,c->m", free, factors[:width])
+    hashes = (hashes + np.einsum("mc,c->m", kinds, factors[width:])) & (2**63 - 1)
+    signed = np.where(fitting, ~hashes, hashes)[rows]
+    order = signed.argsort()
+    starts = np.flatnonzero(np.append(True, np.diff(signed[order])))
+    return np.minimum.reduceat(rows[order], starts), np.diff(starts, append=len(rows))
 
 
 @cache
@@ -73,8 +106,10 @@ def _after(spec: Spec, free: Amounts, is_open: Mask, card_memory: Amounts) -> Am
     left[:, [CPU, MEMORY]] -= spec.cpu_millis, spec.memory_bytes
     if spec.gpus:
         shares = left[:, CARDS]
-        order = np.lexsort((shares, card_memory, shares == WHOLE_CARD, ~is_open))
-        shares[np.arange(len(left))[:, None], order[:, : spec.gpus]] -= spec.card_millis
+        # One key sorts faster than four. Bytes of a card's memory stay below 2**50.
+        order = (~is_open * 2**61 + (shares == WHOLE_CARD) * 2**60 + card_memory * 2**10) + shares
+        taken = order.argsort(kind="stable")[:, : spec.gpus]
+        shares[np.arange(len(left))[:, None], taken] -= spec.card_millis
     return left
 
 

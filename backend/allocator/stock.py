@@ -13,16 +13,16 @@ from backend.protocol.spec import WHOLE_CARD, Spec
 
 # How many real requests each imagined one counts for.
 _PER_MODEL_OF_CARD = 3.0
-_PER_SHAPE_OF_MACHINE = 0.25
+_PER_SHAPE_OF_MACHINE = 0.5
 
 
 @dataclass(frozen=True)
 class Stock:
     needs: tuple[Spec, ...]
     kinds: NDArray[np.intp]
-    """By machine and card."""
+    """By machine and card, as are the next two."""
+    models: Amounts
     card_memory: Amounts
-    """By machine and card."""
     suits: Mask
     """By kind and need: the demand's needs, and then those of the imagined requests."""
     imagined: Classes
@@ -47,7 +47,7 @@ def _take_stock(fleet: Fleet) -> Stock:
             number = models.setdefault((card.model, card.memory_bytes), len(models))
             is_well = card.is_usable and not machine.unavailable
             facts[row, column] = number, card.memory_bytes, is_well, card.is_instance
-    model, memory = facts[..., 0], facts[..., 1]
+    model, memory = facts[..., 0].copy(), facts[..., 1].copy()
     well, instance = facts[..., 2] > 0, facts[..., 3] > 0
 
     suited = map(fleet.suited, fleet.demand.needs)
@@ -65,7 +65,7 @@ def _take_stock(fleet: Fleet) -> Stock:
 
     by_card = np.stack(masks, axis=-1).reshape(-1, len(masks))
     bits = np.packbits(by_card, axis=1)
-    _, firsts, kinds = np.unique(bits.view(f"V{bits.shape[1]}"), True, True)
-    return Stock(
-        fleet.demand.needs, kinds.reshape(model.shape), memory, by_card[firsts], np.array(imagined)
-    )
+    as_one = bits.view(f"V{bits.shape[1]}")
+    _, firsts, kinds = np.unique(as_one, return_index=True, return_inverse=True)
+    kinds = kinds.reshape(model.shape)
+    return Stock(fleet.demand.needs, kinds, model, memory, by_card[firsts], np.array(imagined))

@@ -16,12 +16,13 @@ from backend.allocator.demand import (
 from backend.protocol.spec import WHOLE_CARD
 
 Worth = NDArray[np.float32]
-"""By room and class, in cards. Single precision halves the time of a decision."""
+"""By class and room, in cards. Single precision is ample, and faster."""
 
 # Lighter requests will share the machine, so CPUs and memory go further than one class would say.
 _STRETCH = 1.5
 # So that rounding never turns an exact fit into a misfit.
 _ONE = 1 - 1e-6
+_LEVELS = WHOLE_CARD + 1
 
 
 def of_rooms(rooms: Amounts, kinds: NDArray[np.intp], suits: Mask, classes: Classes) -> Worth:
@@ -29,40 +30,53 @@ def of_rooms(rooms: Amounts, kinds: NDArray[np.intp], suits: Mask, classes: Clas
 
     Nothing where not even one of the class would fit. No amount in `rooms` may be negative.
     """
-    size = (classes[:, GPUS] * classes[:, CARD_MILLIS] / WHOLE_CARD).astype(np.float32)
-    usable = _usable(rooms[:, CARDS], kinds, suits, classes)
-    copies = _copies(rooms[:, CPU], classes[:, CPU_MILLIS])
-    np.minimum(copies, _copies(rooms[:, MEMORY], classes[:, MEMORY_BYTES]), out=copies)
+    size = (classes[:, [GPUS]] * classes[:, [CARD_MILLIS]] / WHOLE_CARD).astype(np.float32)
+    # In one block and in place: fresh arrays of this size cost more in page faults than in sums.
+    usable, copies, by_memory = np.empty((3, len(classes), len(rooms)), np.float32)
+    _usable(rooms[:, CARDS], kinds, suits, classes, usable)
+    _copies(rooms[:, CPU], classes[:, CPU_MILLIS], copies)
+    _copies(rooms[:, MEMORY], classes[:, MEMORY_BYTES], by_memory)
+    np.minimum(copies, by_memory, out=copies)
     usable *= (copies >= _ONE) & (usable >= size)
     copies *= size * _STRETCH
     usable += np.minimum(usable, copies, out=copies)
-    return usable
+    return np.asarray(usable)
 
 
-def prices(supply: Worth, classes: Classes) -> NDArray[np.float64]:
+def prices(supply: Worth, classes: Classes) -> Worth:
     """Demand over supply, by class, adding up to one if anything is left for any."""
     # A share counts as often as it goes into a card: only small requests can fill small gaps.
     demand = classes[:, COUNT] * WHOLE_CARD / classes[:, CARD_MILLIS]
     found = np.divide(demand, supply, out=np.zeros(len(classes)), where=supply > 0)
-    return found / (found.sum() or 1)
+    return np.asarray(found / (found.sum() or 1), np.float32)
 
 
-def _copies(free: Amounts, asked: NDArray[np.float64]) -> Worth:
+def _copies(free: Amounts, asked: NDArray[np.float64], out: Worth) -> None:
     # Raising both by one lets a class that asks for none fit where there is none.
     per_unit = np.where(asked > 0, 1 / (asked + 1), 1e6).astype(np.float32)
-    return (free + 1).astype(np.float32)[:, None] * per_unit
+    np.einsum("c,r->cr", per_unit, (free + 1).astype(np.float32), out=out)
 
 
-def _usable(free: Amounts, kinds: NDArray[np.intp], suits: Mask, classes: Classes) -> Worth:
-    """Cards are in few different states, so each state is valued once and then looked up."""
-    codes = kinds * (WHOLE_CARD + 1) + free
-    is_seen = np.bincount(codes.ravel()) > 0
-    kind, left = np.divmod(np.flatnonzero(is_seen), WHOLE_CARD + 1)
-    serves = suits[:, classes[:, NEED].astype(np.intp)][kind]
-    serves &= left[:, None] >= classes[:, CARD_MILLIS]
+def _usable(
+    free: Amounts, kinds: NDArray[np.intp], suits: Mask, classes: Classes, out: Worth
+) -> None:
+    """Cards are in few states and classes ask few things of one, so each pair is valued once."""
+    states, state_of = _numbered((kinds * _LEVELS + free).T)
+    asks, ask_of = _numbered((classes[:, NEED] * _LEVELS + classes[:, CARD_MILLIS]).astype(np.intp))
+    (kind, left), (need, millis) = np.divmod(states, _LEVELS), np.divmod(asks, _LEVELS)
+    serves = suits[:, need][kind] & (left[:, None] >= millis)
     # By the square root, a gap that still takes a request is worth more than its size.
     table = serves * np.sqrt(left / WHOLE_CARD, dtype=np.float32)[:, None]
-    total = np.zeros((len(free), len(classes)), np.float32)
-    for states in (is_seen.cumsum() - 1)[codes.T]:
-        total += table.take(states, axis=0)
-    return total
+    total = np.zeros((len(free), len(asks)), np.float32)
+    for column in state_of:
+        total += table.take(column, axis=0)
+    total.T.take(ask_of, axis=0, out=out, mode="clip")
+
+
+def _numbered(codes: Amounts) -> tuple[Amounts, Amounts]:
+    """The distinct codes, and the index of each code among them: `np.unique` without a sort."""
+    is_seen = np.zeros(codes.max() + 1, np.bool_)
+    is_seen[codes] = True
+    distinct, index = np.flatnonzero(is_seen), np.empty(len(is_seen), np.intp)
+    index[distinct] = np.arange(len(distinct))
+    return distinct, index[codes]
