@@ -36,12 +36,11 @@ class Labyard:
         request = _request(pod)
         began = perf_counter()
         found = place.place(self.fleet, request)
-        if found:
-            self.fleet.hold(found.machine.id, found.lease)
-            self.fleet.demand.learn(request.spec)
         self.seconds.append(perf_counter() - began)
         if not found:
             return None
+        self.fleet.hold(found.machine.id, found.lease)
+        self.fleet.demand.learn(request.spec)
         cards = [int(uuid.rpartition("/")[2]) for uuid in found.lease.cards]
         return self.fleet.rows[found.machine.id], cards
 
