@@ -7,14 +7,17 @@ from pathlib import Path
 
 import docker
 from docker.errors import APIError
+from urllib3.exceptions import ReadTimeoutError
 
 from backend.protocol.images import Origin, Saved, SaveOrder
 from backend.provisioners.docker.apart import export
 from backend.provisioners.interface import ProvisionError
-from backend.provisioners.programs import run_apart
+from backend.provisioners.programs import SILENCE, run_apart
 from backend.settings import MachineSettings
 
 _SECONDS = 6 * 3600
+# It holds the environment's disk, and so its next start. A dead file server must not, for long.
+_SECONDS_STALLED = 300
 
 
 def save(
@@ -29,7 +32,9 @@ def save(
 
     def write(file: Path) -> tuple[str, int]:
         try:
-            digest, size = run_apart(export, _SECONDS, pid=pid, file=file, **limits)
+            digest, size = run_apart(
+                export, _SECONDS, pid=pid, file=file, seconds_stalled=_SECONDS_STALLED, **limits
+            )
         except ProvisionError as error:
             raise ProvisionError(f"It could not be written to {file.parent}: {error}.") from None
         return digest, size
@@ -55,6 +60,8 @@ def _push(api: docker.APIClient, file: Path, repository: str) -> str:
             if "error" in event:
                 raise ProvisionError(f"The registry did not take it: {event['error']}")
         return str(api.inspect_image(f"{repository}:saved")["RepoDigests"][0])
+    except ReadTimeoutError:
+        raise ProvisionError(f"The registry did not take it: {SILENCE}.") from None
     finally:
         with suppress(APIError):
             api.remove_image(f"{repository}:saved")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import select
 import signal
 import subprocess
 from contextlib import suppress
@@ -16,13 +17,13 @@ _LEFT_OUT = (
     *("./var/log/lastlog", "./var/log/faillog", "./var/log/tallylog"),
 )
 _FILES_CHANGED = 1
-# It holds the environment's disk, and so its next start. A dead file server must not, for long.
-_SECONDS_STALLED = 300
 
 
-def main(pid: int, file: str, largest: int, least_free: int) -> tuple[str, int]:
+def main(
+    pid: int, file: str, largest: int, least_free: int, seconds_stalled: int
+) -> tuple[str, int]:
     """Return its SHA-256 and its size."""
-    signal.alarm(_SECONDS_STALLED)
+    watchdog = _start_watchdog(seconds_stalled)
     target = Path(file)
     draft = target.with_suffix(".unfinished")
     ours, theirs = kernel.namespace_of("self"), kernel.namespace_of(pid)
@@ -37,7 +38,7 @@ def main(pid: int, file: str, largest: int, least_free: int) -> tuple[str, int]:
         kernel.enter(ours)
         kernel.own_namespace()
         kernel.attach(tree, kernel.place("/sys/fs"))
-        written = _write("/sys/fs", output, largest, least_free)
+        written = _write("/sys/fs", output, largest, least_free, watchdog)
         kernel.enter(ours)
         draft.rename(target)
     except BaseException:
@@ -47,7 +48,27 @@ def main(pid: int, file: str, largest: int, least_free: int) -> tuple[str, int]:
     return written
 
 
-def _write(root: str, output: int, largest: int, least_free: int) -> tuple[str, int]:
+def _start_watchdog(seconds: int) -> int:
+    """Return a pipe. If nothing is written to it for that long, this process and tar are killed.
+
+    Only a kill ends a wait for a file server, and a process with threads cannot enter namespaces.
+    """
+    group, (signs, pipe) = os.getpid(), os.pipe()
+    if os.fork():
+        os.close(signs)
+        return pipe
+    try:
+        os.close(pipe)
+        while select.select([signs], [], [], seconds)[0]:
+            if not os.read(signs, 4096):
+                os._exit(0)
+        os.write(2, f"it made no progress for {seconds} s\n".encode())
+        os.killpg(group, signal.SIGKILL)
+    finally:
+        os._exit(1)
+
+
+def _write(root: str, output: int, largest: int, least_free: int, watchdog: int) -> tuple[str, int]:
     command = ["tar", "--create", "--sparse", "--numeric-owner", "--xattrs", "--anchored"]
     command += ["--xattrs-include=security.capability", "--warning=none", "--ignore-failed-read"]
     command += [*(f"--exclude={path}" for path in _LEFT_OUT), "."]
@@ -64,7 +85,7 @@ def _write(root: str, output: int, largest: int, least_free: int) -> tuple[str, 
             if (room := os.fstatvfs(output)).f_bavail * room.f_frsize < least_free:
                 tar.kill()
                 raise Unusable("there is no room for it")
-            signal.alarm(_SECONDS_STALLED)
+            os.write(watchdog, b".")
             digest.update(block)
             file.write(block)
         file.flush()
