@@ -36,7 +36,7 @@ def default_image_archive():
 
 
 class Dockerd:
-    def __init__(self, host, **settings):
+    def __init__(self, host, with_default_image=True, **settings):
         self._host = host
         settings |= {
             "insecure-registries": ["192.0.2.0/24"],
@@ -46,7 +46,8 @@ class Dockerd:
         (host.folder / "etc/docker/daemon.json").write_text(json.dumps(settings))
         self.start()
         with closing(self.api()) as api:
-            default_image.import_archive(api, default_image_archive())
+            if with_default_image and not api.images(default_image.NAME):
+                default_image.import_archive(api, default_image_archive())
 
     def start(self):
         path = f"{STAND_INS}:{Path(sys.executable).parent}:{os.environ['PATH']}"
