@@ -1,17 +1,21 @@
 import tempfile
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import configuration, settings
+
+from tests.lab import stock
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    run = ExitStack()
+    config.add_cleanup(run.close)
     # The tests run as root, and leave nothing of root's in the checkout.
-    folder = tempfile.TemporaryDirectory()
-    config.add_cleanup(folder.cleanup)
-    configuration.set_hypothesis_home_dir(folder.name)
+    configuration.set_hypothesis_home_dir(run.enter_context(tempfile.TemporaryDirectory()))
+    run.enter_context(stock.kept())
 
 
 @pytest.hookimpl(tryfirst=True)

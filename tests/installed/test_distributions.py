@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from tests.installed.using import PIP, Admin, install
+from tests.lab import stock
 from tests.lab.dockerd import Dockerd
 
 
@@ -13,8 +14,12 @@ def test_up_does_the_main_job_outside_the_checkout(host, repository, source):
         host.run(sys.executable, "-m", "build", "--outdir", host.folder, repository, **PIP)
         [requirement] = host.folder.glob("*.whl")
     programs = install(host, requirement)
+    stock.supply_docker(host)
     Dockerd(host)
     data = host.folder / "data, of: the lab"
+    # The wheel's agent unpacks the image and makes the kit itself. Git installs the same code.
+    if source == "git":
+        stock.supply_agent(data / "agent")
     up = host.spawn("up", programs / "labyard-server", "up", "--data-dir", data)
     Admin(host, programs, data, up).does_the_main_job()
     assert "Warning" not in up.output

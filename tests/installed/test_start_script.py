@@ -4,6 +4,7 @@ import stat
 from contextlib import closing
 
 from tests.installed.using import PIP, Admin
+from tests.lab import stock
 from tests.lab.directory import Directory
 from tests.lab.dockerd import Dockerd
 from tests.lab.slapd import BASE, Slapd
@@ -12,6 +13,7 @@ from tests.lab.waiting import until
 
 def test_a_fresh_clone_starts_docker_and_a_lab_and_finds_both_again(host, repository):
     # Docker is installed and has the default image, which needs a mirror. It is not running.
+    stock.supply_docker(host)
     dockerd = Dockerd(host)
     dockerd.process.end(signal.SIGTERM)
     clone, data = host.folder / "clone", host.folder / "data"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import tomli_w
 
+from tests.lab import stock
 from tests.lab.cards import Cards
 from tests.lab.dockerd import Dockerd
 
@@ -24,6 +25,8 @@ class Machine:
         self._settings |= {"mount_timeout": "5s", "tickets_folder": "/run"}
         self.cards = Cards(host.folder, *cards)
         self.address = hub.plug_in(host, number)
+        stock.supply_docker(host)
+        stock.supply_agent(self.state_folder)
         self.dockerd = Dockerd(host, **{"live-restore": True})
 
     def enrol(self, token):
