@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.installed.using import PIP, Admin, install
+from tests.installed.using import KEEP_COMPILED, PIP, Admin, install
 from tests.lab import stock
 from tests.lab.dockerd import Dockerd
 
@@ -20,7 +20,7 @@ def test_up_does_the_main_job_outside_the_checkout(host, repository, source):
     # The wheel's agent unpacks the image and makes the kit itself. Git installs the same code.
     if source == "git":
         stock.supply_agent(data / "agent")
-    up = host.spawn("up", programs / "labyard-server", "up", "--data-dir", data)
+    up = host.spawn("up", programs / "labyard-server", "up", "--data-dir", data, **KEEP_COMPILED)
     Admin(host, programs, data, up).does_the_main_job()
     assert "Warning" not in up.output
 

@@ -3,7 +3,7 @@ import signal
 import stat
 from contextlib import closing
 
-from tests.installed.using import PIP, Admin
+from tests.installed.using import KEEP_COMPILED, PIP, Admin
 from tests.lab import stock
 from tests.lab.directory import Directory
 from tests.lab.dockerd import Dockerd
@@ -23,7 +23,7 @@ def test_a_fresh_clone_starts_docker_and_a_lab_and_finds_both_again(host, reposi
     command = [clone / "scripts/start", "--data-dir", data, "--port", "8100", "--ssh-port", "2300"]
 
     def start():
-        up = host.spawn("start", *command, **PIP)
+        up = host.spawn("start", *command, **PIP, **KEEP_COMPILED)
         return up, Admin(host, clone / ".venv/bin", data, up, port=8100)
 
     up, admin = start()

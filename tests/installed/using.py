@@ -11,13 +11,18 @@ PIP = {
     "PIP_FIND_LINKS": str(CHECKOUT / ".cache/wheels"),
     "PIP_NO_CACHE_DIR": "1",
 }
+# An installation lies in its host's folder, so it may keep what it compiles. Else every command
+# would compile all that it imports.
+KEEP_COMPILED = {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 def install(host, requirement, **variables):
     """Return the bin folder of a new virtual environment."""
-    host.run(sys.executable, "-m", "venv", host.folder / "venv")
+    # A pip of its own would take longer to install than Labyard does.
+    host.run(sys.executable, "-m", "venv", "--without-pip", host.folder / "venv")
     programs = host.folder / "venv/bin"
-    host.run(programs / "pip", "install", "--no-compile", requirement, **PIP, **variables)
+    pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
+    host.run(*pip, "install", "--no-compile", requirement, **PIP, **variables)
     return programs
 
 
@@ -31,6 +36,7 @@ class Admin:
             "LABYARD_URL": f"http://127.0.0.1:{port}",
             "LABYARD_TOKEN": (data / "admin.token").read_text(),
             "HOME": str(host.folder),
+            **KEEP_COMPILED,
         }
 
     def labyard(self, *arguments, check=True):
