@@ -1,5 +1,7 @@
+import argon2
 import pytest
 
+from backend.identity import passwords
 from tests.lab.certificates import Authority
 from tests.lab.directory import Directory
 from tests.lab.ground import Ground
@@ -7,6 +9,13 @@ from tests.lab.hosts import Host
 from tests.lab.kdc import REALM, Kdc
 from tests.lab.slapd import BASE, Slapd
 from tests.portal.stage import Stage
+
+
+@pytest.fixture(autouse=True)
+def cheap_hashes(monkeypatch):
+    """A real one costs more than most tests do. The test lab's portal makes real ones."""
+    hasher = argon2.PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
+    monkeypatch.setattr(passwords, "_hasher", hasher)
 
 
 @pytest.fixture
