@@ -28,7 +28,7 @@ def why_here(request: Request, machine: Machine, room: Room, fitting: int) -> st
         return f"{machine.name} was the only machine with room."
     spec = request.spec
     left = show_room(room.cpu_millis - spec.cpu_millis, room.memory_bytes - spec.memory_bytes)
-    return f"{machine.name} was the closest fit of {fitting} machines with room, leaving {left}."
+    return f"{machine.name} was the best fit of {fitting} machines with room, leaving {left}."
 
 
 def why_not(fleet: Fleet, request: Request) -> Refusal:

@@ -1,8 +1,10 @@
 """The lab's machines at one moment, as arrays. Rows are machines, in the order given."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import datetime, timedelta
+from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -65,10 +67,22 @@ class Fleet:
         """The machines whose hardware would do, and their usable cards that would."""
         key = spec.hardware, spec.kind, spec.gpu_memory_bytes, min(spec.gpus, 2)
         if (full_key := (key, spec.card_millis < WHOLE_CARD)) not in self._suited:
-            self._suited[full_key] = (
-                self._where(lambda machine: not filters.of_hardware(spec, machine)),
-                self._where_cards(lambda card: card.is_usable and cards.is_suitable(spec, card)),
+            firsts, like = self._likes
+            unnamed = spec.model_copy(
+                update={"hardware": spec.hardware.model_copy(update={"machine": None})}
             )
+            would_do = np.array([not filters.of_hardware(unnamed, m) for m in firsts], np.bool_)[
+                like
+            ]
+            if spec.hardware.machine:
+                would_do &= self._where(lambda machine: not filters.is_the_one_named(spec, machine))
+            its_cards = np.zeros((len(firsts), self.width), np.bool_)
+            for row, machine in zip(its_cards, firsts, strict=True):
+                found = machine.offered.cards
+                row[: len(found)] = [
+                    one.is_usable and cards.is_suitable(spec, one) for one in found
+                ]
+            self._suited[full_key] = would_do, its_cards[like]
         return self._suited[full_key]
 
     def able(self, request: Request) -> Mask:
@@ -105,8 +119,16 @@ class Fleet:
     def _where(self, check: Callable[[Machine], bool]) -> Mask:
         return np.array([check(machine) for machine in self.machines], np.bool_)
 
-    def _where_cards(self, check: Callable[[Card], bool]) -> Mask:
-        found = np.zeros((len(self.machines), self.width), np.bool_)
-        for row, machine in enumerate(self.machines):
-            found[row, : len(machine.offered.cards)] = list(map(check, machine.offered.cards))
-        return found
+    @cached_property
+    def _likes(self) -> tuple[list[Machine], list[int]]:
+        """One of each set of like machines, and the set of each. A large lab has few sets."""
+        sets: dict[Hashable, tuple[int, Machine]] = {}
+        like = []
+        for m in self.machines:
+            facts = m.kinds, m.architecture, m.cpu_vendor, m.cpu_flags, m.labels, m.shares_cards
+            key = facts, *(_but_its_uuid(card) for card in m.offered.cards)
+            like.append(sets.setdefault(key, (len(sets), m))[0])
+        return [machine for _, machine in sets.values()], like
+
+
+_but_its_uuid = attrgetter(*(one.name for one in fields(Card) if one.name != "uuid"))

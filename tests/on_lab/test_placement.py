@@ -30,7 +30,7 @@ def test_machines_tell_what_they_are_and_offer(ada):
 def test_each_request_goes_to_the_best_fit_of_three_machines(lab, ada):
     little = ada.create("little", cpus=1, memory="1G")
     assert where_docker_has(lab, "little") == [little.machine] == ["small"]
-    assert "closest fit of 3 machines" in little.placement
+    assert "best fit of 3 machines" in little.placement
 
     ada.create("middling", cpus=2, memory="4G")
     assert where_docker_has(lab, "middling") == ["medium"]

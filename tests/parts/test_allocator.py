@@ -38,7 +38,7 @@ def lease(cpus, memory, start=0, end=24, in_use=False):
 
 
 def request(cpus, memory, start=0, end=8, cards=(0, 1000)):
-    sizes = {"cpu_millis": cpus * 1000, "memory_bytes": memory * GIB, "disk_bytes": 0}
+    sizes = {"cpu_millis": cpus * 1000, "memory_bytes": memory * GIB, "disk_bytes": GIB}
     return Request(Spec(**sizes, gpus=cards[0], card_millis=cards[1]), at(start), at(end))
 
 

@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -57,13 +57,13 @@ def test_an_end_without_a_day_is_the_next_such_time_after_the_start():
 
 
 @given(
-    st.datetimes(datetime(2030, 1, 3), datetime(2100, 1, 1), timezones=st.just(UTC)),
+    st.integers(0, 70 * 365 * 24 * 60),
     st.sampled_from(
         ["Europe/Berlin", "UTC", "America/Sao_Paulo", "Asia/Kathmandu", "Australia/Lord_Howe"]
     ),
-)  # noqa: DTZ001
-def test_what_is_shown_can_be_typed_back(moment, name):
-    moment, zone = moment.replace(second=0, microsecond=0), ZoneInfo(name)
+)
+def test_what_is_shown_can_be_typed_back(minutes, name):
+    moment, zone = NOW + timedelta(minutes=minutes), ZoneInfo(name)
     assert parse_time(show_time(moment, zone), zone, NOW) == moment
     assert parse_time(moment.astimezone(zone).isoformat(), BERLIN, NOW) == moment
 
