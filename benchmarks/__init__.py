@@ -1,1 +1,1 @@
-"""Measurements of the product beside its peers. See docs/benchmarks.md."""
+"""Measurements of the product. docs/packing.md and docs/rules.md have the figures."""

@@ -24,11 +24,12 @@ Hold = tuple[Lease, float, float]
 """A lease's room, from one tick up to another."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 def tick(moment: datetime) -> float:
     """Whole microseconds, which a float holds exactly for two more centuries, beside infinity."""
-    return float(round(moment.timestamp() * 1e6))
+    return (moment - _EPOCH) / _MICROSECOND
 
 
 def moment(ticks: float) -> datetime:
@@ -63,13 +64,23 @@ class Calendar:
         cls, machines: Sequence[Machine], holds: Iterable[Iterable[Hold]], width: int
     ) -> "Calendar":
         """`holds` are by machine. `width` is the most cards that any has."""
-        rows, spans = [], []
+        # Flat lists, which NumPy takes in much faster than lists of rows.
+        spans: list[float] = []
+        sizes: list[int] = []
+        on_cards: list[int] = []
         for index, (machine, its_holds) in enumerate(zip(machines, holds, strict=True)):
+            columns = {card.uuid: column for column, card in enumerate(machine.offered.cards, 2)}
             for lease, start, end in its_holds:
-                rows.append(taken(machine, lease, width))
-                spans.append((index, start, end))
+                for uuid in lease.cards:
+                    if uuid in columns:
+                        on_cards += len(sizes) // 2, columns[uuid], lease.card_millis
+                sizes += lease.cpu_millis, lease.memory_bytes
+                spans += index, start, end
         offers = np.array([offered(m, width) for m in machines], np.int64).reshape(-1, 2 + width)
-        amounts = np.array(rows, np.int64).reshape(-1, 2 + width)
+        amounts = np.zeros((len(sizes) // 2, 2 + width), np.int64)
+        amounts[:, [CPU, MEMORY]] = np.array(sizes, np.int64).reshape(-1, 2)
+        row, column, millis = np.array(on_cards, np.int64).reshape(-1, 3).T
+        amounts[row, column] = millis
         of, starts, ends = np.array(spans, np.float64).reshape(-1, 3).T
         owner = np.concatenate([np.arange(len(machines)), of, of]).astype(np.intp)
         times = np.concatenate([np.full(len(machines), -np.inf), starts, ends])

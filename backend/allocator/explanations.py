@@ -60,7 +60,9 @@ def why_not(fleet: Fleet, request: Request) -> Refusal:
 
 def _misfit(request: Request, machine: Machine, room: Room) -> Misfit:
     hardware = filters.of_hardware(request.spec, machine)
-    return Misfit(machine, tuple(hardware or filters.of_room(request, room)))
+    found = hardware or filters.of_room(request, room)
+    has_no_gpu = not hardware and request.spec.gpus and not machine.offered.cards
+    return Misfit(machine, tuple(found[:1] if has_no_gpu else found))
 
 
 def _why_never(request: Request, misfits: Sequence[Misfit]) -> Refusal:
@@ -121,7 +123,13 @@ def _beyond_all(request: Request, shortfall: Shortfall) -> str | None:
 
 
 def _reasons(misfit: Misfit, state: str) -> str:
-    return " and ".join(_reason(misfit.machine, short, state) for short in misfit.shortfalls)
+    first, *rest = (_reason(misfit.machine, short, state) for short in misfit.shortfalls)
+    if all(one.startswith("has ") and one.endswith(state) for one in (first, *rest)) and rest:
+        *listed, last = (
+            one.removeprefix("has ").removesuffix(f" {state}") for one in (first, *rest)
+        )
+        return f"has {', '.join(listed)} and {last} {state}"
+    return " and ".join([first, *rest])
 
 
 def _reason(machine: Machine, short: Shortfall, state: str) -> str:

@@ -73,7 +73,9 @@ class Hub:
     def with_settings(self, **sections):
         """For the portal. They are added to the usual ones."""
         before = self._settings
-        self._restart_portal({name: keys | sections.get(name, {}) for name, keys in before.items()})
+        self._restart_portal(
+            before | {name: before.get(name, {}) | keys for name, keys in sections.items()}
+        )
         try:
             yield
         finally:

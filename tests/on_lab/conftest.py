@@ -25,6 +25,8 @@ def lab(running_lab):
     lab.until_online()
     free = lab.free()
     yield lab
+    for reservation in lab.admin.reservations(everyone=True):
+        lab.admin.cancel_reservation(reservation.name, owner=reservation.owner)
     for dataset in lab.admin.datasets():
         lab.admin.remove_dataset(dataset.name)
     for environment in lab.admin.environments(everyone=True):

@@ -107,3 +107,25 @@ def test_an_open_page_follows_changes_from_elsewhere_and_outlives_the_portal(lab
     expect(page.get_by_role("heading", name="scripted")).to_be_visible()
     ada.client.delete("scripted")
     expect(page.get_by_text("You have none yet")).to_be_visible()
+
+
+def test_booking_weekly_changing_and_cancelling(lab, ada, page):
+    sign_in(page, lab, ada)
+    page.get_by_role("link", name="Reservations").click()
+    page.get_by_role("link", name="Book room").click()
+    expect(page.get_by_label("Time zone")).not_to_have_value("")
+    typed = {"Name": "class", "From": "03/04 9:00", "Until": "11:30", "Weeks running": "3"}
+    for label, text in (typed | {"Time zone": "berlin", "GPUs": "2"}).items():
+        page.get_by_label(label, exact=True).fill(text)
+    page.get_by_role("button", name="Book").click()
+    expect(page.get_by_role("alert")).to_contain_text("03/04 can mean 3 April")
+    page.get_by_label("From").fill("tomorrow 9:00")
+    page.get_by_role("button", name="Book").click()
+    expect(page.get_by_text("09:00 to 11:30 CE")).to_have_count(3)
+
+    page.get_by_label("GPUs").fill("3")
+    page.get_by_role("button", name="Change").click()
+    expect(page.get_by_role("alert")).to_contain_text("2 GPUs, 4 CPUs")
+    page.get_by_text("Cancel…").click()
+    page.get_by_role("button", name="Cancel class").click()
+    expect(page.get_by_text("You have none")).to_be_visible()

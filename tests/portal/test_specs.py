@@ -117,7 +117,7 @@ def test_availability_says_what_asking_would_give_and_changes_nothing(stage, lab
     no = question(ada, **spec)
     assert (no["fits"], no["never"], no["earliest_start"]) == (False, False, stamp("5:00"))
     assert no["smaller"] == {"gpus": 1, "cpus": 4, "memory": "32G", "disk": "10G"}
-    assert no["machines"]["new"] == "has 1 GPU free and has 4 CPUs free"
+    assert no["machines"]["new"] == "has 1 GPU and 4 CPUs free"
     assert "1 GPU, 4 CPUs and 32G of memory would fit now" in no["detail"]
     assert question(ada, **spec, start=no["earliest_start"], duration="2h")["fits"]
     assert "16 CPUs at once" in question(ada, cpus=20, start="tomorrow", duration="2h")["detail"]
