@@ -55,7 +55,7 @@ def displacements(
     return list(found.values())
 
 
-def can_begin(machine: Machine, lease: Lease, now: datetime) -> bool:
+def can_begin(machine: Machine, lease: Lease, now: datetime, notice: timedelta) -> bool:
     """Whether its room is empty. Before its time it may begin only on a reservation."""
     others = [one for one in machine.leases if one.id != lease.id and one.purpose != "plan"]
     if machine.unavailable or (now < lease.starts_at and not lease.draws_on):
@@ -70,7 +70,9 @@ def can_begin(machine: Machine, lease: Lease, now: datetime) -> bool:
     held = [
         hold for one in counted for hold in holds.of_lease(one, Leaving.NOBODY, now, timedelta(0))
     ]
-    return tally.fits(lease, tally.calendar(held).room(now, lease.starts_at)).item()
+    # Nor may it leave a booking that begins soon to wait for a borrower's notice.
+    end = lease.starts_at if lease.draws_on else min(lease.guaranteed_until, now + notice)
+    return tally.fits(lease, tally.calendar(held).room(now, end)).item()
 
 
 def _start(lease: Lease) -> datetime:

@@ -29,6 +29,9 @@ class Lease:
     stop_at: datetime | None = None
     """Its owner has been given notice."""
     booked_at: datetime | None = None
+    disk_bytes: int = 0
+    """Held for a disk that is yet to be made."""
+    is_endangered: bool = False
 
     @property
     def gpu_millis(self) -> int:
@@ -73,6 +76,11 @@ class Machine:
     cpu_flags: frozenset[str] = frozenset()
     labels: frozenset[str] = frozenset()
     shares_cards: bool = False
+    unwritten_bytes: int = 2**62
+    """What its file system really has free."""
+
+    def with_disk_back(self, size: int) -> "Machine":
+        return replace(self, free_disk_bytes=min(self.free_disk_bytes + size, self.unwritten_bytes))
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from backend.services.lab import Lab
 from backend.services.leases import drawing
 from backend.services.leases.deciding import Decision
 from backend.services.leases.wishes import Wish
+from backend.services.quotas.rules import Excess
 
 # A start that depends on a borrower's notice moves with the clock, and must last until booked.
 _TIME_TO_ANSWER = timedelta(minutes=2)
@@ -75,20 +76,20 @@ def on(
     quota: Quota,
     zone: ZoneInfo,
     sooner: datetime | None = None,
-    cause: str = "",
+    cause: Excess | None = None,
 ) -> Advice:
     """`sooner` is a start that the calendar does not show. `cause` stands in for the machines'."""
     needed = replace(request, ends_at=request.starts_at + offer.needs(request))
     refusal = explanations.why_not(fleet, needed)
     advice = Advice(
-        detail=cause or refusal.sentence,
+        detail=cause.words if cause and not refusal.never else refusal.sentence,
         never=refusal.never,
         machines=refusal.reasons,
         field=refusal.field,
     )
     steps, when = [], "now" if request.starts_at <= fleet.now else "then"
     starts = [one for one in (earliest(fleet, request, quota), sooner) if one]
-    if starts and not refusal.never:
+    if starts and not refusal.never and not (cause and cause.is_timeless):
         advice.earliest_start = min(starts)
         how = ", with your reservation" if advice.earliest_start == sooner else ""
         steps.append(f"The earliest start is {show_time(next_minute(min(starts)), zone)}{how}.")

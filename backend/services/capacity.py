@@ -28,6 +28,8 @@ Plans = Literal["all", "head", "none"]
 """Which of the queue's plans count as taken."""
 MachineState = Literal["online", "preparing", "broken", "offline"]
 
+DRAINED = "is drained"
+
 _UNAVAILABLE: dict[MachineState, str] = {
     "preparing": "is still getting ready",
     "broken": "needs an admin",
@@ -80,8 +82,6 @@ def machines(
         closed[one.machine_id].append(one)
     disks = select(Disk.machine_id, func.sum(Disk.size_bytes)).where(col(Disk.deleted_at).is_(None))
     disk_bytes = dict(session.exec(disks.group_by(Disk.machine_id)).all())
-    to_come = select(Lease.machine_id, func.sum(Lease.disk_bytes)).group_by(Lease.machine_id)
-    held_bytes = dict(session.exec(to_come.where(col(Lease.released_at).is_(None))).all())
     datasets = dict(session.exec(select(Dataset.id, Dataset.name)).all())
     found = []
     for row in session.exec(select(Machine).where(*on(Machine.id)).order_by(Machine.name)):
@@ -89,9 +89,9 @@ def machines(
             machine = _machine(lab, row, row.inventory, datasets)
             # Disks are sparse and may be promised more than there is, but each new one must fit.
             unpromised = row.inventory.disk_bytes - disk_bytes.get(row.id, 0)
-            free_disk = min(unpromised - held_bytes.get(row.id, 0), row.free_disk_bytes)
+            unpromised -= sum(lease.disk_bytes for lease in held[row.id])
             its_leases = (*held[row.id], *(_closure(machine, one) for one in closed[row.id]))
-            found.append(replace(machine, leases=its_leases, free_disk_bytes=max(0, free_disk)))
+            found.append(replace(machine, leases=its_leases).with_disk_back(unpromised))
     return found
 
 
@@ -108,14 +108,24 @@ def without(found: Iterable[model.Machine], lease_ids: Collection[str]) -> list[
                 is_bare = lease.draws_on in lease_ids
                 yield replace(lease, draws_on=None, covered=None) if is_bare else lease
 
-    return [replace(machine, leases=tuple(rest(machine))) for machine in found]
+    def held(machine: model.Machine) -> int:
+        return sum(lease.disk_bytes for lease in machine.leases if lease.id in lease_ids)
+
+    return [replace(one, leases=tuple(rest(one))).with_disk_back(held(one)) for one in found]
 
 
 def leases(lab: Lab, session: Session, *conditions: Any) -> Iterator[tuple[str, model.Lease]]:
     """Those that are not released, each with its machine's id."""
     now, drawn_on = lab.now(), aliased(Lease)
-    own = "id machine_id cpu_millis memory_bytes cards card_millis starts_at guaranteed_until"
-    columns = [getattr(Lease, name) for name in f"{own} booked_at stop_at reservation_id".split()]
+    columns: list[Any] = [Lease.id, Lease.machine_id, Lease.reservation_id, Lease.note]
+    columns += [
+        Lease.cpu_millis,
+        Lease.memory_bytes,
+        Lease.disk_bytes,
+        Lease.cards,
+        Lease.card_millis,
+    ]
+    columns += [Lease.starts_at, Lease.guaranteed_until, Lease.booked_at, Lease.stop_at]
     columns += [Start.is_held_back, Start.wanted, Start.quiet_seconds, Lease.draws_on]
     columns += [col(drawn_on.starts_at).label("since"), col(drawn_on.guaranteed_until).label("to")]
     query = (
@@ -143,6 +153,8 @@ def leases(lab: Lab, session: Session, *conditions: Any) -> Iterator[tuple[str, 
             is_idle=is_idle(lab, row.quiet_seconds),
             stop_at=now if row.wanted is Wanted.STOPPED else row.stop_at,
             booked_at=row.booked_at,
+            disk_bytes=row.disk_bytes,
+            is_endangered=bool(row.reservation_id and row.note),
         )
         yield row.machine_id, lease
 
@@ -205,7 +217,7 @@ def _machine(
         offered=model.Room(offer.cpu_millis, offer.memory_bytes, offer.disk_bytes, cards),
         kinds=offer.kinds,
         free_disk_bytes=0,
-        unavailable="is drained" if is_drained else _UNAVAILABLE.get(state_of(lab, machine)),
+        unavailable=DRAINED if is_drained else _UNAVAILABLE.get(state_of(lab, machine)),
         taken_from_outside=model.Room(
             found.outside.taken_cpu_millis, found.outside.taken_memory_bytes, 0
         ),
@@ -218,4 +230,5 @@ def _machine(
         cpu_flags=frozenset(offer.cpu_flags),
         labels=frozenset(machine.labels),
         shares_cards=machine.shares_cards,
+        unwritten_bytes=machine.free_disk_bytes,
     )

@@ -15,7 +15,7 @@ from backend.services.datasets import access
 from backend.services.images import saved
 from backend.services.lab import Lab
 from backend.services.notices.post import words_for
-from backend.services.reservations import course
+from backend.services.reservations import opening
 from backend.settings.values import is_loopback
 from backend.store.tables import Dataset, Disk, Environment, Lease, Machine, Person, Start
 
@@ -73,7 +73,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
             tickets=tuple(held_tickets.for_machine(lab, session, owners)),
             saves=tuple(saves),
             images_to_remove=tuple(removals),
-            to_fetch=tuple(course.images_needed(lab, session, machine.id)),
+            to_fetch=tuple(opening.images_needed(lab, session, machine.id)),
             words=tuple(words_for(lab, session, [start.id for start in starts])),
             activity_seconds=min(60, lab.settings.leases.idle_after.total_seconds() / 2),
         )

@@ -7,17 +7,17 @@ from backend.services.environments import expiry
 from backend.services.lab import Lab
 from backend.services.leases import displace, held_back, idle, lengthen, queue
 from backend.services.notices import outbox
-from backend.services.reservations import course, repair
+from backend.services.reservations import lapsing, opening, repair
 
 _SECONDS_BETWEEN_PASSES = 2
 # Changes come in bursts, and people's own requests need the database too.
 _SHARE_OF_THE_TIME = 0.25
 
 _STEPS = (
-    course.end_those_over,
+    lapsing.end_those_over,
     repair.mend,
-    course.begin_those_due,
-    course.release_the_unused,
+    opening.begin_those_due,
+    lapsing.release_the_unused,
     idle.borrow_the_idle,
     held_back.begin_those_who_can,
     queue.take_turns,

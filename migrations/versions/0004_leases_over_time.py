@@ -149,6 +149,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("environment_id", name=op.f("pk_queue_entry")),
     )
     with op.batch_alter_table("environment", schema=None) as batch_op:
+        batch_op.add_column(sa.Column("wanted_at", sa.DateTime(timezone=True), nullable=True))
         batch_op.alter_column("start_id", existing_type=sa.VARCHAR(), nullable=True)
 
     with op.batch_alter_table("lease", schema=None) as batch_op:
@@ -160,6 +161,7 @@ def upgrade() -> None:
         batch_op.add_column(sa.Column("duration_seconds", sa.BigInteger(), nullable=True))
         batch_op.add_column(sa.Column("asked_until", sa.DateTime(timezone=True), nullable=True))
         batch_op.add_column(sa.Column("draws_on", sa.String(), nullable=True))
+        batch_op.add_column(sa.Column("own_until", sa.DateTime(timezone=True), nullable=True))
         batch_op.add_column(sa.Column("asked_at", sa.DateTime(timezone=True), nullable=True))
         batch_op.add_column(sa.Column("idle_warned_at", sa.DateTime(timezone=True), nullable=True))
         batch_op.add_column(sa.Column("stop_at", sa.DateTime(timezone=True), nullable=True))

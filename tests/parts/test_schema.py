@@ -11,13 +11,13 @@ from backend.services.lab import DATABASE_NAME, Lab
 from backend.settings import Settings
 from backend.store import schema
 from backend.store.database import Database
-from backend.store.tables import Person, Start
+from backend.store.tables import Lease, Person, Start
 
 THEN = "2030-01-01 00:00:00.000000"
 FIRST_ROWS = {
     "person": ("p", "ada", 90000, 90001, "member", None, THEN),
     "machine": ("m", "m1", "digest", THEN, None, "ready", "", 0, None, 1, 1),
-    "environment": ("e", "p", "x", "{}", None, "key", "s", THEN, None, None),
+    "environment": ("e", "p", "x", "{}", 3600, "key", "s", THEN, None, None),
     "disk": ("d", "e", "m", 1, THEN, None, None, None),
     "lease": ("l", "m", "p", 1000, 1, THEN, THEN, None),
     "start": ("s", "e", "m", "l", "d", "", "running", THEN, "running", "", None, None, None),
@@ -69,5 +69,7 @@ def test_the_first_schemas_rows_come_through(tmp_path):
     lab = opened(tmp_path)
     with closing(lab.database) as database, database.write() as session:
         assert session.get_one(Start, "s").owner == Owner(name="ada", uid=90000, gid=90001)
+        assert not session.get_one(Start, "s").is_held_back
+        assert session.get_one(Lease, "l").duration_seconds == 3600
         assert session.get_one(Person, "p").source == "local"
         assert session.connection().exec_driver_sql("PRAGMA foreign_keys").scalar() == 1

@@ -88,11 +88,12 @@ class Stage(ExitStack):
         while sum(agent.obey() for agent in self.agents):
             timekeeping.one_pass(self.lab)
 
-    def reach(self, time):
-        """A time of the first day, such as "9:30", or with days before it, as in "2 9:30"."""
-        assert at(time) >= self.now
-        self.now = at(time)
-        self.settle()
+    def reach(self, *times):
+        """Each a time of the first day, such as "9:30", or with days before it, as in "2 9:30"."""
+        for time in times:
+            assert at(time) >= self.now
+            self.now = at(time)
+            self.settle()
 
     def caller(self, token=None):
         headers = {"Authorization": f"Bearer {token}"} if token else {}

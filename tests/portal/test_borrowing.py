@@ -213,3 +213,12 @@ def test_missing_figures_and_a_silent_machine_are_not_idleness(stage, agent, ada
 def test_a_guarantee_that_is_soon_over_is_still_no_room(stage, agent, ada, bob):
     create(ada, "short", cpus=4, duration="5m")
     assert refused(ask(bob, "x"), "no_room")["earliest_start"] == stamp("0:18")
+
+
+def test_a_warning_knows_that_the_booking_in_its_way_is_gone(stage, agent, ada, bob):
+    create(ada, "train", cpus=4, duration="2h")
+    reserve(bob, "next", "9:00", "12:00")
+    ok(ada.post("/environments/train/extend"))
+    ok(bob.delete("/reservations/next"))
+    stage.reach("8:10")
+    assert "To extend it" in told(ada, "guarantee-ending")[0]

@@ -215,3 +215,14 @@ def test_a_warning_that_has_reached_nobody_deletes_nothing(tmp_path, mail):
             stage.reach(time)
             outbox.send_those_due(stage.lab, Way.MAIL)
         assert (look(ada, "old")["state"], told(ada)) == ("stopped", ["disk-expiring"])
+
+
+def test_warnings_from_before_a_booking_delete_nothing_after_it(tmp_path):
+    with Stage(tmp_path, environments={"delete_stopped_after": "14d"}) as stage:
+        ada = stopped(stage, "old")
+        stage.reach("7 1:00", "13 1:00")
+        reserve(ada, "run", "60 9:00", "60 12:00", environment="old")
+        stage.reach("50 0:00")
+        ok(ada.delete("/reservations/run"))
+        stage.reach("56 0:00")
+        assert (look(ada, "old")["state"], len(told(ada))) == ("stopped", 2)

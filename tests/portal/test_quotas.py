@@ -136,3 +136,23 @@ def test_a_groups_quota_is_of_its_members_together_through_a_cycle_of_groups(dir
 )
 def test_a_bad_quota_is_refused_with_its_cause(stage, body, words):
     assert words in refused(stage.admin.post("/quotas", json=body), "invalid")["detail"]
+
+
+def test_no_start_is_offered_where_no_other_time_would_help(stage, agent, ada, bob):
+    reserve(bob, "his", "9:00", "12:00", cpus=8)
+    for limit in ({"longest": "2h"}, {"gpu_hours": 1}):
+        set_quota(stage, person="ada", **limit)
+        assert "earliest_start" not in refused(
+            book(ada, "x", "9:00", "14:00", gpus=1), "over_quota"
+        )
+        asked = ok(ada.post("/availability", json={"start": "13:00", "duration": "5h", "gpus": 1}))
+        assert (asked["fits"], asked["earliest_start"]) == (False, None)
+
+
+def test_a_reservation_that_moves_off_a_running_environment_passes_no_quota(stage, agent, ada):
+    set_quota(stage, gpus=1)
+    [held] = create(ada, "x", gpus=1, duration="20h")["cards"]
+    reserve(ada, "more", "9:00", "12:00", environment="x", disk="10G")
+    agent.cards = [one for one in agent.cards if one["uuid"] != held["uuid"]]
+    stage.settle()
+    assert look(ada, "x")["guaranteed_until"] == stamp("9:00")

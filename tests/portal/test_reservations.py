@@ -303,7 +303,7 @@ def test_a_change_that_does_not_fit_leaves_the_reservation_as_before(stage, agen
 def test_one_that_is_under_way_is_lengthened_around_what_runs_in_it(stage, agent, ada):
     reserve(ada, "mine", "9:00", "12:00", cpus=4, weeks=2)
     stage.reach("9:00")
-    create(ada, "work", cpus=3)
+    create(ada, "work", cpus=3, duration="1h")
     stage.reach("11:00")
     refused(ada.patch("/reservations/mine", json={"cpus": 2}), "still_running")
     changed = ok(ada.patch("/reservations/mine", json={"end": "15:00"}))

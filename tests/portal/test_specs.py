@@ -138,3 +138,11 @@ def test_a_stopped_environment_starts_at_the_smaller_size_that_a_refusal_names(
     create(bob, "his", cpus=1)
     smaller = refused(ada.post("/environments/work/start"), "no_room")["smaller"]
     assert ok(ada.post("/environments/work/start", json={"cpus": smaller["cpus"]}))["cpus"] == 3
+
+
+def test_a_smaller_spec_without_a_gpu_is_taken_beside_what_was_asked_of_cards(stage, ada, bob):
+    stage.machine(cards=[card("GPU-a")])
+    create(bob, "his", gpus=1)
+    spec = {"gpus": 1, "gpu_memory": "20G"}
+    smaller = refused(ask(ada, "x", **spec), "no_room")["smaller"]
+    assert create(ada, "x", **spec | smaller)["gpus"] == 0

@@ -180,3 +180,35 @@ def test_a_block_cancels_reservations_and_waits_and_keeps_what_runs(stage, agent
         ("queued", "stopped", False),
     ]
     assert create(bob, "his", cpus=4)["state"] == "waiting"
+
+
+def test_nobody_is_stopped_for_a_reservation_that_cannot_start(stage, agent, ada, bob):
+    create(bob, "old", cpus=4, duration="1h")
+    reserve(ada, "class", "9:00", "12:00", cpus=4, new_environment="lesson")
+    ok(stage.admin.patch("/machines/m1", json={"drained": True}))
+    stage.reach("8:44", "8:59", "9:20")
+    assert (look(bob, "old")["state"], told(bob)) == ("running", [])
+
+
+def test_maintenance_makes_no_reservation_late_without_force(stage, agent, ada):
+    reserve(ada, "class", "9:00", "12:00", cpus=4)
+    stage.reach("8:58")
+    refused(close(stage, "9:00", "9:10"), "promised")
+
+
+def test_the_weeks_of_an_environment_to_come_move_together(stage, agent, ada):
+    reserve(ada, "class", "9:00", "12:00", weeks=3, new_environment="lesson", disk="60G")
+    stage.machine("m2")
+    ok(close(stage, "7 8:00", "7 13:00"))
+    assert {one["machine"] for one in booking(ada, "class")["times"]} == {"m2"}
+
+
+def test_a_reservation_that_maintenance_has_cut_can_still_be_changed(stage, agent, ada):
+    reserve(ada, "class", "9:00", "17:00", cpus=4, weeks=3)
+    ok(close(stage, "15:00", "18:00", force=True))
+    lost = ok(close(stage, "7 8:00", "7 18:00", force=True))
+    changed = ok(ada.patch("/reservations/class", json={"cpus": 2}))
+    assert [one["end"] for one in changed["times"]] == [stamp("15:00"), stamp("14 17:00")]
+    ok(stage.admin.delete(f"/maintenance/{lost['id']}"))
+    again = ok(ada.patch("/reservations/class", json={"start": stamp("7 9:00"), "weeks": 1}))
+    assert again["start"] == stamp("7 9:00")

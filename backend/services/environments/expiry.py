@@ -31,17 +31,18 @@ def expire_disks(lab: Lab, session: Session) -> None:
     ).all()
     for environment, owner, start in rows:
         assert start.ended_at
+        since = max(start.ended_at, environment.wanted_at or start.ended_at)
         # Someone who is shut out could do nothing about a warning.
         if standing.is_welcome(lab, owner):
-            _warn_or_delete(lab, session, environment, owner, start.ended_at + limit)
+            _warn_or_delete(lab, session, environment, owner, since + limit)
 
 
 def _warn_or_delete(
     lab: Lab, session: Session, environment: Environment, owner: Person, due: datetime
 ) -> None:
-    now, name = lab.now(), environment.name
+    now, name, occasion = lab.now(), environment.name, f"{environment.id}:{due}"
     for ahead in _WARNINGS:
-        once = f"{environment.start_id}:{ahead.days}"
+        once = f"{occasion}:{ahead.days}"
         if not (warning := earlier(session, owner, "disk-expiring", once)):
             if now >= due - ahead:
                 text = (

@@ -53,7 +53,7 @@ def extend(
                     latest_end=rfc3339(latest),
                 )
             run.lease.guaranteed_until = run.lease.asked_until = bound.until
-            run.lease.note = bound.reason
+            run.lease.note, run.lease.own_until = bound.reason, None
             displace.on(lab, session, run.start.machine_id)
         # Whoever asks for this is not idle.
         run.lease.idle_warned_at, run.lease.asked_at = None, now

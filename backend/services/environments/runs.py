@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 from backend.protocol.messages import Observed, Wanted
 from backend.services import topics
 from backend.services.lab import Lab
-from backend.services.notices.post import post
+from backend.services.notices.post import earlier, post
 from backend.store.changes import announce
 from backend.store.tables import Environment, Lease, Person, Start
 
@@ -33,6 +33,9 @@ class Run:
     def announce(self, session: Session) -> None:
         machine = topics.orders(self.start.machine_id)
         announce(session, topics.ROOM, machine, topics.environments(self.owner.id))
+
+    def has_been_told(self, session: Session, topic: str, once: object) -> bool:
+        return bool(earlier(session, self.owner, topic, f"{self.start.id}:{once}"))
 
     def tell(
         self, lab: Lab, session: Session, topic: str, subject: str, text: str, once: object = None

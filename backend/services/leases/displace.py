@@ -1,5 +1,6 @@
 """Gives borrowers notice, takes it back, and stops them when their time has come."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from sqlmodel import Session, col, or_, select
@@ -33,7 +34,7 @@ def on(lab: Lab, session: Session, machine_id: str) -> None:
 
 def _on(lab: Lab, session: Session, machine: model.Machine) -> None:
     now, settings = lab.now(), lab.settings.leases
-    found = displacements(machine, now, settings.notice, settings.handover)
+    found = displacements(_what_can_begin(machine), now, settings.notice, settings.handover)
     if not found and not any(lease.stop_at for lease in machine.leases):
         return None
     present = {run.lease.id: run for run in runs.present(session, Start.machine_id == machine.id)}
@@ -43,16 +44,30 @@ def _on(lab: Lab, session: Session, machine: model.Machine) -> None:
         home = drawing.home_for(lab, session, machine, run, max(now, one.needed_by.starts_at))
         if run.is_stopping or not home:
             leaving[run.lease.id] = one
-        elif not one.borrower.covered:  # Else it goes over once its present reservation has ended.
+        elif drawing.can_go_over(one.borrower, home, now) and run.lease.draws_on != home.id:
             run.lease.draws_on = home.id
             run.announce(session)
             return on(lab, session, machine.id)
+        else:  # It goes over once its present reservation has ended, and its room there counts.
+            others = (lease for lease in machine.leases if lease.id != run.lease.id)
+            machine = replace(machine, leases=(*others, replace(one.borrower, draws_on=home.id)))
     for run in present.values():
         if run.start.is_held_back:
             _expect(session, run, list(leaving.values()), now)
         elif not run.is_stopping:
             _give_notice_or_stop(lab, session, run, leaving.get(run.lease.id))
     return None
+
+
+def _what_can_begin(machine: model.Machine) -> model.Machine:
+    """Nobody is stopped for what could not start anyway."""
+    is_drained = machine.unavailable == capacity.DRAINED
+    futile = {
+        lease.id
+        for lease in machine.leases
+        if lease.is_endangered or (is_drained and lease.purpose == "start" and not lease.in_use)
+    }
+    return capacity.without([machine], futile)[0]
 
 
 def _give_notice_or_stop(lab: Lab, session: Session, run: Run, due: Displacement | None) -> None:
@@ -86,7 +101,8 @@ def _give_notice_or_stop(lab: Lab, session: Session, run: Run, due: Displacement
 
 def _expect(session: Session, run: Run, leaving: list[Displacement], now: datetime) -> None:
     begins = max(now, run.lease.starts_at)
-    times = [one.stop_at for one in leaving if one.needed_by.starts_at <= begins]
+    in_its_way = (x for x in leaving if x.needed_by.starts_at <= begins or not run.lease.draws_on)
+    times = [one.stop_at for one in in_its_way]
     if now < (expected := max([begins, *times])) != run.start.expected_at:
         run.start.expected_at = expected
         run.announce(session)

@@ -21,10 +21,15 @@ from backend.store.tables import Environment, Lease, Membership, Person, Reserva
 
 
 def place(
-    lab: Lab, session: Session, machines: Sequence[model.Machine], wish: Wish
+    lab: Lab,
+    session: Session,
+    machines: Sequence[model.Machine],
+    wish: Wish,
+    only: Lease | None = None,
 ) -> model.Placement | None:
     """In a reservation that has begun, or is about to."""
-    return next(_places(lab, session, machines, wish, is_open(lab)), None)
+    which = Lease.id == only.id if only else is_open(lab)
+    return next(_places(lab, session, machines, wish, which), None)
 
 
 def has_any(lab: Lab, session: Session, person: Person) -> bool:
@@ -53,6 +58,20 @@ def home_for(
     return next((booked for booked, _ in found if can_hold(lab, machine, booked, run.lease)), None)
 
 
+def can_go_over(lease: model.Lease, booked: Lease, now: datetime) -> bool:
+    """Not while it depends on another reservation, and to a later one only in its turn."""
+    if lease.covered is None or lease.draws_on == booked.id:
+        return True
+    return max(now, lease.guaranteed_until, booked.starts_at) < lease.covered[0]
+
+
+def cover(lease: Lease, booked: Lease) -> None:
+    """It is guaranteed to the reservation's end, and keeps what it has by its own right."""
+    own = lease.own_until or lease.guaranteed_until
+    lease.guaranteed_until, lease.note = max(own, booked.guaranteed_until), ""
+    lease.own_until = own if own < booked.guaranteed_until else None
+
+
 def can_hold(lab: Lab, machine: model.Machine, booked: Lease, lease: Lease) -> bool:
     held, end = capacity.lease_on(machine, lease.id), booked.guaranteed_until
     inside = replace(held, starts_at=booked.starts_at, guaranteed_until=end)
@@ -71,7 +90,8 @@ def _places(
         if found := place_on(Fleet([as_a_machine(machine, booked)], now), request):
             lease = replace(found.lease, draws_on=booked.id, covered=span)
             reason = f"The reservation {name} is on {machine.name}."
-            yield model.Placement(machine, reason, lease, not can_begin(machine, lease, now))
+            is_empty = can_begin(machine, lease, now, lab.settings.leases.time_to_clear)
+            yield model.Placement(machine, reason, lease, must_wait=not is_empty)
 
 
 def _open_to(
@@ -109,9 +129,8 @@ def as_a_machine(machine: model.Machine, booked: Lease) -> model.Machine:
     others_share = model.Lease(0, 0, *span, False, cards, WHOLE_CARD - booked.card_millis)
     its_cards = tuple(card for card in machine.offered.cards if card.uuid in cards)
     return replace(
-        machine,
+        machine.with_disk_back(booked.disk_bytes),
         offered=model.Room(booked.cpu_millis, booked.memory_bytes, 0, its_cards),
-        free_disk_bytes=machine.free_disk_bytes + booked.disk_bytes,
         leases=(*drawn, others_share),
         taken_from_outside=model.Room(0, 0, 0),
         shares_cards=machine.shares_cards or booked.card_millis < WHOLE_CARD,

@@ -15,6 +15,7 @@ from backend.store.tables import Disk, Environment, QueueEntry
 def stop(lab: Lab, session: Session, environment: Environment, reason: str = "") -> None:
     """Of one that runs, the room comes back when its machine reports that the start has ended."""
     session.exec(delete(QueueEntry).where(col(QueueEntry.environment_id) == environment.id))
+    environment.wanted_at = lab.now()
     announce(session, topics.ROOM, topics.environments(environment.owner_id))
     if run := runs.of(session, environment):
         if run.start.wanted is Wanted.RUNNING:

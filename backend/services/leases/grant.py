@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from sqlmodel import Session, col, delete
+from sqlmodel import Session, col, delete, or_, select, update
 
 from backend.allocator.model import Placement
 from backend.protocol.quantities import seconds_of
@@ -12,7 +12,7 @@ from backend.services.leases import lengthen
 from backend.services.leases.wishes import Wish, disk_of
 from backend.services.people.records import as_owner
 from backend.services.quotas.rules import Quotas
-from backend.store.tables import Disk, Lease, QueueEntry, Start
+from backend.store.tables import Disk, Lease, QueueEntry, Reservation, Start
 
 
 def grant(
@@ -42,8 +42,9 @@ def record(
             size_bytes=spec.disk_bytes,
             created_at=now,
         )
-        if held.draws_on:
-            session.get_one(Lease, held.draws_on).disk_bytes = 0
+        its_own = select(Reservation.id).where(Reservation.environment_id == environment.id)
+        holding = or_(col(Lease.id) == held.draws_on, col(Lease.reservation_id).in_(its_own))
+        session.exec(update(Lease).where(holding).values(disk_bytes=0))
     lease = Lease(
         machine_id=machine_id,
         person_id=environment.owner_id,
@@ -56,6 +57,7 @@ def record(
         booked_at=now,
         duration_seconds=seconds_of(wish.duration),
         draws_on=held.draws_on,
+        own_until=held.starts_at if held.draws_on else None,
     )
     start = Start(
         environment_id=environment.id,

@@ -21,10 +21,9 @@ from backend.store.tables import Start
 def begin_those_who_can(lab: Lab, session: Session) -> None:
     for run in runs.present(session, col(Start.is_held_back).is_(True)):
         machine = capacity.machine(lab, session, run.start.machine_id)
-        has_lapsed = run.lease.guaranteed_until <= lab.now()
-        if not has_lapsed and can_begin(
-            machine, capacity.lease_on(machine, run.lease.id), lab.now()
-        ):
+        now, held = lab.now(), capacity.lease_on(machine, run.lease.id)
+        has_lapsed = held.guaranteed_until <= now
+        if not has_lapsed and can_begin(machine, held, now, lab.settings.leases.time_to_clear):
             begin(lab, session, run)
             continue
         seconds = run.lease.duration_seconds

@@ -31,6 +31,7 @@ def borrow_the_idle(lab: Lab, session: Session) -> None:
             run.tell(lab, session, "idle", "is idle", text)
         elif lease.idle_warned_at + settings.notice <= now < lease.guaranteed_until:
             lease.guaranteed_until, lease.note = now, "it was idle"
+            lease.own_until = None
             run.announce(session)
 
 

@@ -38,7 +38,9 @@ def towards(
         bound = furthest(lab, session, run, end, now)
         lease.note = bound.reason
         if bound.until > since + least or bound.until == end:
-            lease.guaranteed_until = bound.until
+            lease.guaranteed_until, lease.own_until = bound.until, None
+    elif lease.guaranteed_until > now:
+        lease.note = ""
     if before != (lease.guaranteed_until, lease.note):
         run.announce(session)
 
@@ -67,11 +69,14 @@ def renew_or_warn(lab: Lab, session: Session) -> None:
 
 def _warn(lab: Lab, session: Session, run: Run) -> None:
     lease, notice = run.lease, show_duration(lab.settings.leases.notice)
-    machine = capacity.machine(lab, session, lease.machine_id)
-    if drawing.home_for(lab, session, machine, run, lease.guaranteed_until):
+    end = lease.guaranteed_until
+    if run.has_been_told(session, "guarantee-ending", end):
+        return
+    if drawing.home_for(lab, session, capacity.machine(lab, session, lease.machine_id), run, end):
         return  # It goes on in a reservation.
-    step = f"It cannot be extended, since {lease.note}."
-    if not lease.note:
+    more = furthest(lab, session, run, end + lab.settings.leases.notice, lab.now())
+    step = f"It cannot be extended, since {more.reason}."
+    if more.until > end:
         step = f"To extend it: labyard extend {run.name}"
     text = (
         f"The guarantee of {run.name} ends on {when(lab, run.owner, lease.guaranteed_until)}. It "
@@ -79,4 +84,4 @@ def _warn(lab: Lab, session: Session, run: Run) -> None:
         f"needed. {step}"
     )
     subject = "is near the end of its guarantee"
-    run.tell(lab, session, "guarantee-ending", subject, text, once=lease.guaranteed_until)
+    run.tell(lab, session, "guarantee-ending", subject, text, once=end)

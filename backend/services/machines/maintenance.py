@@ -55,7 +55,7 @@ def plan(lab: Lab, actor: Actor, request: NewMaintenance) -> MaintenanceView:
         closed = _add(lab, session, request, start, end)
         shown = _view(actor, closed, request.machine)
         there = (Lease.machine_id == closed.machine_id, Lease.guaranteed_until > start)
-        repair.mend(lab, session, tell_of_danger=False)
+        repair.mend(lab, session, is_by_choice=True)
         booked = records.having(session, *there, Lease.starts_at < end)
         running = runs.present(session, *there, Lease.starts_at < end)
         affected = [f"the reservation {booking.full_name}" for booking, _ in booked]
@@ -118,6 +118,7 @@ def _add(
 def _cut_guarantee(lab: Lab, session: Session, run: Run, closed: Maintenance) -> None:
     why = f"its machine has maintenance from {when(lab, run.owner, closed.starts_at)}{_for(closed)}"
     run.lease.guaranteed_until = max(closed.starts_at, run.lease.starts_at)
+    run.lease.own_until = run.lease.own_until and min(run.lease.own_until, closed.starts_at)
     run.lease.note = "its room is needed for maintenance"
     text = f"The guarantee of {run.name} is cut short, since {why}. It gets notice before a stop."
     if run.start.is_held_back:
@@ -139,7 +140,7 @@ def _cut_reservation(lab: Lab, session: Session, lease: Lease, closed: Maintenan
     if before.total_seconds() > 0 and (before >= after or is_in_use):
         lease.guaranteed_until = closed.starts_at
     elif after.total_seconds() > 0:
-        release.let_go(lab, session, lease, "its room is needed for maintenance")
+        release.let_go(lab, session, lease, "its room is needed for maintenance", stays_booked=True)
         lease.starts_at, lease.has_started_environment = closed.ends_at, False
     else:
         release.release(lab, session, booking, lease, "its room is needed for maintenance")

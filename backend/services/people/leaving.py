@@ -46,7 +46,7 @@ def shut_out(lab: Lab, session: Session, person: Person) -> None:
         # Not even a group's reservation holds room for them.
         run.lease.starts_at, run.lease.draws_on = min(run.lease.starts_at, now), None
         run.lease.guaranteed_until = min(run.lease.guaranteed_until, now)
-        run.lease.note = "its owner may not use this lab"
+        run.lease.note, run.lease.own_until = "its owner may not use this lab", None
     announce(
         session, topics.ROOM, *map(topics.access, losing), *topics.orders_about(session, person.id)
     )

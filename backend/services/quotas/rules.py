@@ -24,6 +24,13 @@ AT_ONCE: tuple[Amount, ...] = ("cpu_millis", "memory_bytes", "gpu_millis")
 _HOUR = timedelta(hours=1)
 
 
+@dataclass(frozen=True)
+class Excess:
+    words: str
+    is_timeless: bool
+    """No other start would help."""
+
+
 @dataclass
 class Rule:
     """A person's own quota, or that of one of their groups."""
@@ -122,22 +129,22 @@ class Quotas:
 
     def against_booking(
         self, person: Person, spec: Spec, spans: Sequence[tuple[datetime, datetime]]
-    ) -> str:
-        """A sentence, if they may not book this beside what they have."""
+    ) -> Excess | None:
+        """If they may not book this beside what they have."""
         quota, now = self.of(person), self._lab.now()
-        for start, end in spans:
-            if end - start > quota.longest:
-                return f"Your quota is {show_duration(quota.longest)} for one lease."
-            if reason := quota.allows(spec, max(now, start), end).reason:
-                return f"With your other guarantees at that time it is too much: {reason}."
+        if any(end - start > quota.longest for start, end in spans):
+            return Excess(f"Your quota is {show_duration(quota.longest)} for one lease.", True)
         hours = sum((end - max(now, start) for start, end in spans), timedelta(0)) / _HOUR
         for rule in self.rules(person):
             if spec.gpus and (most := rule.most("gpu_hours")) is not None:
                 booked = rule.gpu_hours + hours * spec.gpu_millis / WHOLE_CARD
                 if booked > most + 1e-6:
                     total = f"This makes {booked:.4g} GPU-hours booked ahead"
-                    return f"{total}, and {rule.whose} is {most:g}."
-        return ""
+                    return Excess(f"{total}, and {rule.whose} is {most:g}.", True)
+        for start, end in spans:
+            if reason := quota.allows(spec, max(now, start), end).reason:
+                return Excess(f"With your other guarantees then it is too much: {reason}.", False)
+        return None
 
     def _rule(self, key: str, whose: str, people: Any, rows: list[tables.Quota]) -> Rule:
         rule = Rule(self._lab, self._session, whose, people, rows, self._but_for)

@@ -30,20 +30,22 @@ def book(lab: Lab, session: Session, booking: Booking, spans: placing.Spans) -> 
             release.let_go(lab, session, booked, "its reservation was changed")
             booked.released_at = now
     inside = runs.present(session, Lease.draws_on == kept.id) if kept else []
-    requests = placing.requests_for(lab, session, reservation, spans)
-    if old:
-        requests[0] = replace(requests[0], prefers=old[0].machine_id)
-        requests[0] = replace(requests[0], prefers_cards=tuple(old[0].cards))
-    if kept and inside:
-        requests[0] = replace(requests[0], disk_on=kept.machine_id)
-
-    left_out = {one.id for one in (*old, *(run.lease for run in inside))}
+    requests = _requests(lab, session, booking, spans, kept if inside else None)
+    left_out = {one.id for one in old}
     machines = capacity.without(capacity.machines(lab, session, "head"), left_out)
-    running = None if inside else _running(session, booking, reservation.spec)
-    found = running and _around(lab, session, booking, requests, machines, running)
-    if found and running:
-        # Its guarantee is not counted twice. That is checked again once it draws on this.
-        left_out.add(running.lease.id)
+    if kept and _is_within(reservation.spec, kept):
+        # Whoever is still leaving its room is in nobody's way but its own.
+        there = (x for one in machines if one.id == kept.machine_id for x in one.leases)
+        machines = capacity.without(
+            machines, {x.id for x in there if x.stop_at and x.guaranteed_until <= now}
+        )
+    drawing_on_it = inside or _running(lab, session, booking)
+    found = _around(lab, session, booking, requests, machines, drawing_on_it)
+    if found or inside:
+        # Their guarantees are not counted twice. That is checked again once they draw on this.
+        left_out |= {run.lease.id for run in drawing_on_it}
+    if inside:
+        machines = _covering(machines, requests[0], inside)
     fleet, quotas = capacity.fleet(lab, session, "head", machines), Quotas(lab, session, left_out)
     over_quota = quotas.against_booking(booking.owner, reservation.spec, spans)
     placements = None if over_quota else found or placing.placed(fleet, reservation, requests)
@@ -56,10 +58,9 @@ def book(lab: Lab, session: Session, booking: Booking, spans: placing.Spans) -> 
     ]
     is_disk_to_come = not requests[0].disk_on and not leases[0].used_at
     leases[0].disk_bytes = reservation.spec.disk_bytes if is_disk_to_come else 0
-    if found and running:
-        running.lease.draws_on = leases[0].id
+    if found or inside:
+        _keep_inside(lab, session, leases[0], drawing_on_it)
         _must_be_within_quota(lab, session, booking, spans[1:], leases[1:])
-    _keep_inside(lab, session, leases[0], inside)
     _must_not_be_too_many(session, booking)
     for machine_id in {one.machine_id for one in (*old, *leases)}:
         displace.on(lab, session, machine_id)
@@ -69,17 +70,39 @@ def book(lab: Lab, session: Session, booking: Booking, spans: placing.Spans) -> 
     return booking
 
 
-def _running(session: Session, booking: Booking, spec: Spec) -> Run | None:
+def _requests(
+    lab: Lab, session: Session, booking: Booking, spans: placing.Spans, in_use: Lease | None
+) -> list[model.Request]:
+    requests = placing.requests_for(lab, session, booking.reservation, spans)
+    if not requests[0].disk_on and (
+        tied := placing.machine_of_others(session, booking.reservation)
+    ):
+        requests = [replace(one, disk_on=tied) for one in requests]
+    for old in booking.leases[:1]:
+        requests[0] = replace(requests[0], prefers=old.machine_id, prefers_cards=tuple(old.cards))
+    if in_use:
+        requests[0] = replace(requests[0], disk_on=in_use.machine_id)
+    return requests
+
+
+def _is_within(part: Spec | Lease, whole: Spec | Lease) -> bool:
+    def amounts(one: Spec | Lease) -> tuple[int, ...]:
+        gpus = one.gpus if isinstance(one, Spec) else len(one.cards)
+        return one.cpu_millis, one.memory_bytes, gpus, one.card_millis * bool(gpus)
+
+    return all(a <= b for a, b in zip(amounts(part), amounts(whole), strict=True))
+
+
+def _running(lab: Lab, session: Session, booking: Booking) -> list[Run]:
     """The environment that it is to start, if that runs now in no more room than this."""
-    found = runs.present(session, Environment.id == booking.reservation.environment_id)
-    for run in found:
-        lease = run.lease
-        fits = lease.cpu_millis <= spec.cpu_millis and lease.memory_bytes <= spec.memory_bytes
-        fits &= len(lease.cards) <= spec.gpus and lease.card_millis <= spec.card_millis
-        booked = session.get_one(Lease, lease.draws_on) if lease.draws_on else None
-        if fits and not run.start.is_held_back and (not booked or booked.released_at):
-            return run
-    return None
+    reservation = booking.reservation
+    found = runs.present(session, *runs.AT_WORK, Environment.id == reservation.environment_id)
+    return [
+        run
+        for run in found
+        if _is_within(run.lease, reservation.spec)
+        if not run.lease.draws_on or session.get_one(Lease, run.lease.draws_on).released_at
+    ]
 
 
 def _around(
@@ -88,19 +111,31 @@ def _around(
     booking: Booking,
     requests: Sequence[model.Request],
     machines: Sequence[model.Machine],
-    run: Run,
+    running: Sequence[Run],
 ) -> list[model.Placement] | None:
-    """With the room that it has, so that it need not stop."""
-    first = replace(requests[0], prefers_cards=tuple(run.lease.cards))
-
-    def drawing_on_it(lease: model.Lease) -> model.Lease:
-        is_it = lease.id == run.lease.id
-        return replace(lease, covered=(first.starts_at, first.ends_at)) if is_it else lease
-
-    around = [replace(one, leases=tuple(map(drawing_on_it, one.leases))) for one in machines]
-    fleet = capacity.fleet(lab, session, "head", around)
+    """With the room that these have, so that they need not stop."""
+    if not running:
+        return None
+    cards = {card for run in running for card in run.lease.cards}
+    first = replace(requests[0], prefers_cards=tuple(cards) or requests[0].prefers_cards)
+    fleet = capacity.fleet(lab, session, "head", _covering(machines, first, running))
     found = placing.placed(fleet, booking.reservation, [first, *requests[1:]])
-    return found if found and set(found[0].lease.cards).issuperset(run.lease.cards) else None
+    return found if found and cards.issubset(found[0].lease.cards) else None
+
+
+def _covering(
+    machines: Sequence[model.Machine], first: model.Request, running: Sequence[Run]
+) -> list[model.Machine]:
+    own = {run.lease.id: run.lease.own_until or run.lease.guaranteed_until for run in running}
+
+    def covered(lease: model.Lease) -> model.Lease:
+        if lease.id not in own:
+            return lease
+        return replace(
+            lease, guaranteed_until=own[lease.id], covered=(first.starts_at, first.ends_at)
+        )
+
+    return [replace(one, leases=tuple(map(covered, one.leases))) for one in machines]
 
 
 def _write(
@@ -122,13 +157,14 @@ def _must_be_within_quota(
 ) -> None:
     quotas = Quotas(lab, session, {one.id for one in leases})
     if spans and (cause := quotas.against_booking(booking.owner, booking.reservation.spec, spans)):
-        raise Conflict(cause, "over_quota")
+        raise Conflict(cause.words, "over_quota")
 
 
 def _keep_inside(lab: Lab, session: Session, booked: Lease, inside: Sequence[Run]) -> None:
-    """What draws on it is guaranteed to its new end. Past that it gets back what it can."""
     for run in inside:
-        run.lease.guaranteed_until, run.lease.note = booked.guaranteed_until, ""
+        run.lease.draws_on = booked.id
+        if booked.starts_at <= lab.now():
+            drawing.cover(run.lease, booked)
         run.announce(session)
     for run in inside:
         machine = capacity.machine(lab, session, booked.machine_id)

@@ -21,6 +21,7 @@ from backend.services.reservations.placing import Spans
 from backend.services.reservations.records import Booking
 from backend.services.reservations.request import NewReservation, ReservationChange, times_of
 from backend.services.reservations.view import ReservationView, views
+from backend.services.spans import Span
 from backend.services.specs import resolve
 from backend.store.tables import Environment, Person, Reservation
 
@@ -150,6 +151,12 @@ def _new_times(lab: Lab, booking: Booking, request: ReservationChange) -> Spans:
     """The reservation is rewritten to begin with the next of its weeks."""
     reservation, now = booking.reservation, lab.now()
     zone = ZoneInfo(reservation.time_zone)
+    if all(getattr(request, name) is None for name in (*Span.model_fields, "weeks")):
+        left = [
+            (x.starts_at, x.guaranteed_until) for x in booking.leases if x.guaranteed_until > now
+        ]
+        if left:
+            return left
     asked = times_of(reservation.starts_at, reservation.ends_at, reservation.weeks, zone)
     is_held = [
         any(
@@ -168,7 +175,7 @@ def _new_times(lab: Lab, booking: Booking, request: ReservationChange) -> Spans:
     reservation.weeks, reservation.time_zone = len(spans), zone.key
     # A week that was lost to maintenance is not asked for again.
     lost = {one for one, held in zip(asked, is_held, strict=True) if not held}
-    return [one for one in spans if one not in lost]
+    return spans[:1] + [one for one in spans[1:] if one not in lost]
 
 
 def _done(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from sqlmodel import Session
+from sqlmodel import Session, col, select
 
 from backend.allocator import alternatives, model
 from backend.allocator.explanations import why_not
@@ -17,6 +17,7 @@ from backend.services import advice
 from backend.services.errors import Invalid, Problem
 from backend.services.lab import Lab
 from backend.services.leases.wishes import wish_for
+from backend.services.quotas.rules import Excess
 from backend.services.reservations.request import times_of
 from backend.store.tables import Environment, Lease, Person, Reservation
 
@@ -39,9 +40,23 @@ def requests_for(
     ]
 
 
+def machine_of_others(session: Session, reservation: Reservation) -> str | None:
+    """Where another reservation will make the disk of its environment."""
+    if not reservation.environment_id:
+        return None
+    same = select(Reservation.id).where(Reservation.environment_id == reservation.environment_id)
+    theirs = col(Lease.reservation_id).in_(same.where(Reservation.id != reservation.id))
+    return session.exec(
+        select(Lease.machine_id).where(theirs, col(Lease.released_at).is_(None))
+    ).first()
+
+
 def put(booked: Lease, placement: model.Placement, now: datetime) -> None:
     held = placement.lease
-    booked.machine_id, booked.booked_at, booked.note = placement.machine.id, now, ""
+    # Its grace begins anew only where it could not be used until now.
+    if booked.note or booked.machine_id != placement.machine.id or not booked.booked_at:
+        booked.booked_at = now
+    booked.machine_id, booked.note = placement.machine.id, ""
     booked.cpu_millis, booked.memory_bytes = held.cpu_millis, held.memory_bytes
     booked.cards, booked.card_millis = list(held.cards), held.card_millis
     booked.guaranteed_until = held.guaranteed_until
@@ -55,18 +70,16 @@ def refusal(
     reservation: Reservation,
     requests: Sequence[model.Request],
     quota: Quota,
-    over_quota: str,
+    over_quota: Excess | None,
 ) -> Problem:
     zone, code = ZoneInfo(reservation.time_zone), "over_quota" if over_quota else "no_room"
     failing = next((one for one in requests if not place(fleet, one)), None)
-    cause = over_quota
-    if not failing and not cause:
-        cause = "No one machine has room in all of its weeks, and an environment stays on one."
-    found = advice.on(fleet, failing or requests[0], quota, zone, cause=cause)
-    if len(requests) > 1 and not found.never:
+    found = advice.on(fleet, failing or requests[0], quota, zone, cause=over_quota)
+    if len(requests) > 1 and not found.never and not (over_quota and over_quota.is_timeless):
         # What would do for one week says nothing of the others.
-        found.detail = cause
-        if failing and not cause:
+        apart = "No one machine has room in all of its weeks, and an environment stays on one."
+        found.detail = over_quota.words if over_quota else apart
+        if failing and not over_quota:
             week, why = show_span(failing.starts_at, failing.ends_at, zone), why_not(fleet, failing)
             found.detail = (
                 f"One of its weeks does not fit, so none is booked: {week}. {why.sentence}"
@@ -76,8 +89,6 @@ def refusal(
         if found.earliest_start:
             earliest = show_time(next_minute(found.earliest_start), zone)
             found.detail += f" The earliest start for all weeks is {earliest}."
-    if over_quota and found.earliest_start and found.earliest_start <= requests[0].starts_at:
-        found.detail, found.earliest_start = over_quota, None  # No other time would help.
     return found.as_problem(code=code)
 
 

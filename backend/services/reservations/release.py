@@ -1,28 +1,47 @@
 """Gives a reservation's room back."""
 
+from collections.abc import Collection
+
 from sqlmodel import Session
 
 from backend.services.environments import runs
 from backend.services.environments.deletion import begin_deletion
+from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases import ending
-from backend.services.reservations.records import Booking
-from backend.store.tables import Environment, Lease, QueueEntry
+from backend.services.quotas.rules import Quotas
+from backend.services.reservations.records import Booking, present
+from backend.store.tables import Environment, Lease, QueueEntry, Reservation
 
 
-def let_go(lab: Lab, session: Session, booked: Lease, why: str) -> None:
-    """Whatever runs in it runs on as borrowed, and gets a guarantee of its own if it can."""
+def let_go(lab: Lab, session: Session, booked: Lease, why: str, stays_booked: bool = False) -> None:
+    """Whatever runs in it runs on, with the guarantee that it has by its own right."""
     now = lab.now()
-    is_over, has_begun = booked.guaranteed_until <= now, booked.starts_at <= now
     for run in runs.present(session, Lease.draws_on == booked.id):
+        lease = run.lease
         if run.start.is_held_back:
             ending.stop(lab, session, run.environment, f"It did not start, since {why}.")
-        elif not is_over and (has_begun or run.lease.starts_at >= booked.starts_at):
-            run.lease.starts_at = min(run.lease.starts_at, now)
-            run.lease.guaranteed_until, run.lease.note = now, why
-        if not has_begun:
-            run.lease.draws_on = None
-        run.announce(session)
+            run.tell(
+                lab, session, "failed", "did not start", f"{run.name} did not start, since {why}."
+            )
+        elif booked.guaranteed_until > now:
+            if lease.own_until:
+                lease.guaranteed_until, lease.note = max(now, lease.own_until), why
+            if (
+                lease.starts_at > now
+            ):  # It began a little before its time, and has nothing of its own.
+                lease.starts_at = lease.guaranteed_until = now
+            lease.draws_on = lease.own_until = None
+            _keep_to_quota(lab, session, run, () if stays_booked else {booked.id})
+            run.announce(session)
+
+
+def _keep_to_quota(lab: Lab, session: Session, run: Run, but_for: Collection[str]) -> None:
+    """It counts by itself again."""
+    quota = Quotas(lab, session, {*but_for, run.lease.id}).of(run.owner)
+    bound = quota.allows(run.environment.spec, lab.now(), run.lease.guaranteed_until)
+    if bound.reason:
+        run.lease.guaranteed_until, run.lease.note = bound.until, bound.reason
 
 
 def release(lab: Lab, session: Session, booking: Booking, booked: Lease, why: str) -> None:
@@ -36,10 +55,19 @@ def release(lab: Lab, session: Session, booking: Booking, booked: Lease, why: st
         return
     reservation = booking.reservation
     reservation.ended_at = lab.now()
-    if reservation.made_environment and reservation.environment_id:
-        environment = session.get_one(Environment, reservation.environment_id)
-        # It has no files, and nobody has asked for it since.
-        if not environment.start_id and not session.get(QueueEntry, environment.id):
+    if reservation.environment_id:
+        _leave_environment(lab, session, reservation)
+
+
+def _leave_environment(lab: Lab, session: Session, reservation: Reservation) -> None:
+    environment = session.get_one(Environment, reservation.environment_id)
+    environment.wanted_at = lab.now()
+    # One that was made for it goes with it, if it has no files and nobody has asked for it since.
+    if reservation.made_environment and not environment.start_id:
+        if others := present(session, Reservation.environment_id == environment.id):
+            others[0].reservation.made_environment = True
+            others[0].leases[0].disk_bytes = environment.spec.disk_bytes
+        elif not session.get(QueueEntry, environment.id):
             begin_deletion(lab, session, environment)
 
 

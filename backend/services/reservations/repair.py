@@ -1,13 +1,14 @@
 """When a machine or a card cannot keep a reservation, it moves, or its owner is told."""
 
 from dataclasses import replace
+from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 from sqlmodel import Session, col, select
 
 from backend.allocator import model, promises
 from backend.allocator.fleet import Fleet
-from backend.allocator.place import place
+from backend.allocator.place import place, place_all
 from backend.protocol.times import show_span
 from backend.services import audit, capacity
 from backend.services.actors import THE_PORTAL
@@ -18,7 +19,8 @@ from backend.services.reservations.records import Booking
 from backend.store.tables import Disk, Lease, Machine, Reservation, Start
 
 
-def mend(lab: Lab, session: Session, tell_of_danger: bool = True) -> None:
+def mend(lab: Lab, session: Session, is_by_choice: bool = False) -> None:
+    """If the trouble `is_by_choice`, one moves only whole, and the rest are the caller's."""
     booked = select(Lease.id, Lease.note).where(col(Lease.reservation_id).is_not(None))
     notes = dict(session.exec(booked.where(col(Lease.released_at).is_(None))).all())
     if not notes:
@@ -33,8 +35,8 @@ def mend(lab: Lab, session: Session, tell_of_danger: bool = True) -> None:
         booking = records.with_id(session, reservation_id)
         if not (leases := [one for one in booking.leases if one.id in reasons]):
             continue
-        left = _move(lab, session, booking, leases, reasons[leases[0].id])
-        if tell_of_danger and any(lease.note != reasons[lease.id] for lease in left):
+        left = _move(lab, session, booking, leases, reasons[leases[0].id], not is_by_choice)
+        if not is_by_choice and any(lease.note != reasons[lease.id] for lease in left):
             _endanger(lab, session, booking, left, reasons)
         if len(left) < len(leases):
             reasons = _reasons(lab, session)[0]  # The room that it has left may do for the rest.
@@ -68,31 +70,18 @@ def _reasons(lab: Lab, session: Session) -> tuple[dict[str, str], set[str]]:
 
 
 def _move(
-    lab: Lab, session: Session, booking: Booking, leases: list[Lease], why: str
+    lab: Lab, session: Session, booking: Booking, leases: list[Lease], why: str, may_be_late: bool
 ) -> list[Lease]:
     """Return those that stay."""
-    machines, now = capacity.machines(lab, session), lab.now()
-    spans = [(one.starts_at, one.guaranteed_until) for one in leases]
-    requests = placing.requests_for(lab, session, booking.reservation, spans)
-    left, moved, prefers = [], [], leases[0].machine_id
-    # Its weeks do not overlap, so one picture serves them all.
-    others = capacity.without(machines, {one.id for one in leases})
-    fleet = capacity.fleet(lab, session, "none", others)
-    for lease, request in zip(leases, requests, strict=True):
-        # People may be at work in it, also on a machine that is silent.
-        is_in_use = lease.starts_at <= now and runs.present(
-            session, Lease.draws_on == lease.id, *runs.AT_WORK
-        )
-        found = None if is_in_use else _place(fleet, replace(request, prefers=prefers))
-        if not found:
-            left.append(lease)
-            continue
-        booking.announce(session)
-        release.let_go(lab, session, lease, "its reservation has moved")
-        placing.put(lease, found, lab.now())
-        lease.has_started_environment &= bool(lease.used_at)
-        moved.append(found)
-        prefers = found.machine.id
+    moved = []
+    places = _new_places(lab, session, booking, leases, may_be_late)
+    for lease in booking.leases:
+        if found := places.get(lease.id):
+            booking.announce(session)
+            release.let_go(lab, session, lease, "its reservation has moved", stays_booked=True)
+            placing.put(lease, found, lab.now())
+            lease.has_started_environment &= bool(lease.used_at)
+            moved.append(found)
     if moved:
         booking.reservation.revision += 1
         booking.announce(session)
@@ -106,13 +95,38 @@ def _move(
         audit.record(
             lab, session, THE_PORTAL, "reservation.move", booking.full_name, f"To {where}."
         )
-    return left
+    return [lease for lease in leases if lease.id not in places]
 
 
-def _place(fleet: Fleet, request: model.Request) -> model.Placement | None:
-    """Late is better than never, where a borrower must have its notice first."""
-    late = replace(request, starts_at=max(request.starts_at, fleet.now + fleet.notice))
-    return place(fleet, request) or (place(fleet, late) if late.starts_at < late.ends_at else None)
+def _new_places(
+    lab: Lab, session: Session, booking: Booking, troubled: list[Lease], may_be_late: bool
+) -> dict[str, model.Placement]:
+    reservation, machines = booking.reservation, capacity.machines(lab, session)
+    spans = [(one.starts_at, one.guaranteed_until) for one in booking.leases]
+    requests = {
+        lease.id: replace(request, prefers=lease.machine_id, prefers_cards=tuple(lease.cards))
+        for lease, request in zip(
+            booking.leases, placing.requests_for(lab, session, reservation, spans), strict=True
+        )
+        # People may be at work in it, also on a machine that is silent.
+        if lease.starts_at > lab.now()
+        or not runs.present(session, Lease.draws_on == lease.id, *runs.AT_WORK)
+    }
+    # Its environment's disk will be on one machine, so all its weeks go together.
+    is_tied = reservation.environment_id and not any(one.disk_on for one in requests.values())
+    if not is_tied:
+        requests = {one.id: requests[one.id] for one in troubled if one.id in requests}
+    # Its weeks do not overlap, so one picture serves them all.
+    fleet = capacity.fleet(lab, session, "none", capacity.without(machines, requests))
+    on_time = list(requests.values())
+    # Late is better than never, where a borrower must have its notice first.
+    late = [replace(x, starts_at=max(x.starts_at, fleet.now + fleet.notice)) for x in on_time]
+    for tried in (on_time, late) if may_be_late else (on_time,):
+        is_possible = tried and all(one.length > timedelta(0) for one in tried)
+        if is_possible and (found := place_all(fleet, tried, apart=not is_tied)):
+            return dict(zip(requests, found, strict=True))
+    each = {} if is_tied else {key: place(fleet, one) for key, one in requests.items()}
+    return {key: found for key, found in each.items() if found}
 
 
 def _endanger(

@@ -43,10 +43,11 @@ class SizeFields(Request):
             for name, value in self
             if value is not None
         }
-        if any(given.get(name) for name in _OF_CARDS):
-            given["gpus"] = self.gpus or (1 if self.gpu_share else base.gpus) or 1
-        elif self.gpus == 0:
+        if self.gpus == 0:
             given |= {"gpu_memory": None, "gpu_models": (), "gpu_capability": None}
+            given["gpu_share"] = WHOLE_CARD
+        elif any(given.get(name) for name in _OF_CARDS):
+            given["gpus"] = self.gpus or (1 if self.gpu_share else base.gpus) or 1
         if self.gpus is not None:
             given.setdefault("gpu_share", WHOLE_CARD)
         wanted = {name: value for name, value in given.items() if name in Hardware.model_fields}

@@ -31,6 +31,8 @@ class Environment(Table, table=True):
     start_id: str | None = None
     """Its latest start, which names its disk, lease and machine."""
     created_at: datetime
+    wanted_at: datetime | None = None
+    """When it was last booked or waited for."""
     delete_asked_at: datetime | None = None
     deleted_at: datetime | None = None
 

@@ -34,6 +34,8 @@ class Lease(Table, table=True):
     asked_until: datetime | None = None
     """What it gets back of a guarantee that was cut short, when it can."""
     draws_on: str | None = Field(default=None, index=True)
+    own_until: datetime | None = None
+    """What it would be guaranteed without the reservation that it draws on, if that is less."""
     asked_at: datetime | None = None
     """When its owner last extended it."""
     idle_warned_at: datetime | None = None

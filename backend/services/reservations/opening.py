@@ -1,4 +1,4 @@
-"""A reservation's time begins, is used or not, and ends."""
+"""A reservation's time comes: its image is fetched, and its environment started."""
 
 from datetime import timedelta
 
@@ -18,16 +18,9 @@ from backend.services.leases.wishes import wish_for
 from backend.services.notices.post import when
 from backend.services.reservations import records
 from backend.services.reservations.records import Booking
-from backend.services.reservations.release import release
-from backend.store.tables import Environment, Lease, Machine, Reservation, Start
+from backend.store.tables import Environment, Lease, Reservation
 
 _FETCHED_AHEAD = timedelta(days=1)
-
-
-def end_those_over(lab: Lab, session: Session) -> None:
-    for _, booked in records.having(session, Lease.guaranteed_until <= lab.now()):
-        booking = records.with_id(session, booked.reservation_id)
-        release(lab, session, booking, booked, "its reservation has ended")
 
 
 def begin_those_due(lab: Lab, session: Session) -> None:
@@ -47,33 +40,8 @@ def begin_those_due(lab: Lab, session: Session) -> None:
         if booked.starts_at <= lab.now():
             for run in runs.present(session, Lease.draws_on == booked.id):
                 if run.lease.guaranteed_until < booked.guaranteed_until:
-                    run.lease.guaranteed_until, run.lease.note = booked.guaranteed_until, ""
+                    drawing.cover(run.lease, booked)
                     run.announce(session)
-
-
-def release_the_unused(lab: Lab, session: Session) -> None:
-    """One that Labyard has started an environment in is used once that shows use, or is entered."""
-    now, settings = lab.now(), lab.settings.leases
-    for booking, booked in records.having(
-        session, Lease.starts_at <= now, col(Lease.used_at).is_(None)
-    ):
-        drawn = select(Start.active_at).join(Lease, col(Lease.id) == Start.lease_id)
-        active = session.exec(drawn.where(Lease.draws_on == booked.id))
-        if any(at and at >= booked.starts_at - settings.handover for at in active):
-            booked.used_at = now
-            booking.announce(session)
-            continue
-        # Time in which it could not be used does not count.
-        since = max(booked.starts_at, booked.booked_at or booked.starts_at, lab.opened_at)
-        inside = runs.present(session, Lease.draws_on == booked.id)
-        is_known = all(_has_figures(lab, session, run) for run in inside)
-        if now >= since + settings.unused_grace and is_known and not booked.note:
-            grace = show_duration(settings.unused_grace)
-            text = f"Your reservation {booking.name} is released: nobody used it for {grace}."
-            text += " Its later weeks stay booked." if len(booking.leases) > 1 else ""
-            booking.tell(lab, session, "reservation-released", "is released", text)
-            release(lab, session, booking, booked, "its reservation was not used")
-            audit.record(lab, session, THE_PORTAL, "reservation.release", booking.full_name)
 
 
 def images_needed(lab: Lab, session: Session, machine_id: str) -> list[Spec]:
@@ -100,7 +68,7 @@ def _start(
         return
     machines = capacity.without(capacity.machines(lab, session), {run.lease.id} if run else ())
     wish = wish_for(lab, session, booking.owner, booking.reservation.spec, None, environment)
-    if found := drawing.place(lab, session, machines, wish):
+    if found := drawing.place(lab, session, machines, wish, only=booked):
         ending.stop(lab, session, environment)  # Of any wait for other room.
         grant(lab, session, wish, found, is_unattended=True)
         booked.has_started_environment = True
@@ -116,16 +84,12 @@ def _start(
 def _take_in(lab: Lab, session: Session, booking: Booking, booked: Lease, run: Run) -> None:
     """It runs already, and is never restarted for this."""
     machine = capacity.machine(lab, session, run.lease.machine_id)
-    drawn_on = capacity.lease_on(machine, run.lease.id).draws_on
-    if drawn_on not in (None, booked.id) and booked.starts_at > lab.now():
+    can_go_over = drawing.can_go_over(capacity.lease_on(machine, run.lease.id), booked, lab.now())
+    if not can_go_over and booked.starts_at > lab.now():
         return  # The reservation before this one is still on.
     booked.has_started_environment = True
     is_there = machine.id == booked.machine_id
-    if (
-        drawn_on in (None, booked.id)
-        and is_there
-        and drawing.can_hold(lab, machine, booked, run.lease)
-    ):
+    if can_go_over and is_there and drawing.can_hold(lab, machine, booked, run.lease):
         run.lease.draws_on = booked.id
         run.announce(session)
         if run.environment.spec == booking.reservation.spec:
@@ -135,8 +99,3 @@ def _take_in(lab: Lab, session: Session, booking: Booking, booked: Lease, run: R
         "booked. To use all of the reservation, stop it, and start it at that size."
     )
     booking.tell(lab, session, "reservation-open", "is open", text, once=booked.id)
-
-
-def _has_figures(lab: Lab, session: Session, run: Run) -> bool:
-    is_heard = capacity.state_of(lab, session.get_one(Machine, run.start.machine_id)) != "offline"
-    return is_heard and run.start.quiet_seconds is not None
