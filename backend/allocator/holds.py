@@ -41,9 +41,9 @@ def of_machine(machine: Machine, leaving: Leaving, now: datetime, notice: timede
     holds = [hold for lease in machine.leases for hold in of_lease(lease, leaving, now, notice)]
     outside = machine.taken_from_outside
     if leaving is not Leaving.AT_ONCE and (outside.cpu_millis or outside.memory_bytes):
-        holds += guaranteed(
-            Lease(outside.cpu_millis, outside.memory_bytes, now, now + _OUTSIDE_USE_LASTS)
-        )
+        # A whole hour, so that plans around it do not move with the clock.
+        end = (now + _OUTSIDE_USE_LASTS).replace(minute=0, second=0, microsecond=0)
+        holds += guaranteed(Lease(outside.cpu_millis, outside.memory_bytes, now, end))
     return holds
 
 

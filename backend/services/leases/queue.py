@@ -27,10 +27,8 @@ _HALF_LIVES_COUNTED = 6
 def join(lab: Lab, session: Session, wish: Wish, priority: int) -> None:
     assert wish.environment
     theirs = select(func.count()).select_from(QueueEntry).join(Environment)
-    if (
-        session.exec(theirs.where(Environment.owner_id == wish.owner.id)).one()
-        >= MOST_OF_ONE_PERSON
-    ):
+    theirs = theirs.where(Environment.owner_id == wish.owner.id)
+    if session.exec(theirs).one() >= MOST_OF_ONE_PERSON:
         raise Conflict(f"You may have {MOST_OF_ONE_PERSON} requests in the queue.", "queue_full")
     count, last = session.exec(select(func.count(), func.max(QueueEntry.number))).one()
     session.add(
