@@ -28,6 +28,7 @@ def test_an_address_and_a_base_are_enough_for_each_kind(directory, portal):
     assert me == {
         **{"name": "ada", "uid": uid, "gid": 700, "shell": "/bin/bash", "role": "member"},
         **{"manages": [], "source": "directory", "state": "active", "detail": ""},
+        **{"time_zone": "UTC", "has_own_time_zone": False},
     }
     [key] = ada.get("/ssh-keys").json()["items"]
     assert (key["key"], key["comment"], key["source"]) == (KEY, "laptop", "directory")

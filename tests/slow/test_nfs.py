@@ -8,6 +8,7 @@ import pytest
 from labyard import DidNotStart
 from tests.lab.ground import Ground
 from tests.lab.lab import Lab
+from tests.lab.machine import PROGRAMS
 from tests.lab.members import Member
 from tests.lab.waiting import until
 from tests.slow.guest import Guest
@@ -92,6 +93,31 @@ def test_a_private_home_and_datasets_work_with_sec_sys(lab, guest, with_home):
     ada.ssh("x", "python3 -c \"b'x' * (400 << 20)\"")
     assert ada.until_notice("x", "A program was killed")
     assert ada.client.environment("x").usage.memory_bytes > 0
+
+
+_DISK_BYTES = """
+import docker
+from backend.provisioners.docker.running import Running
+
+api = docker.APIClient()
+[container] = api.containers()
+print(Running(container["Id"], api.inspect_container(container)["State"]["Pid"]).work().disk_bytes)
+"""
+
+
+def test_reading_from_nfs_counts_as_use_also_once_the_reader_has_ended(guest, with_home):
+    eve, home = with_home("eve", "/homes")
+    (home / "corpus").write_bytes(os.urandom(16 << 20))
+    eve.create("x", datasets=[])
+    guest.write("/tmp/disk_bytes.py", _DISK_BYTES)
+
+    def disk_bytes():
+        return int(guest.run(f"{PROGRAMS}/python -B /tmp/disk_bytes.py").stdout)
+
+    eve.output("x", "cat thesis")
+    before = disk_bytes()
+    eve.output("x", "cat corpus >/dev/null")
+    assert disk_bytes() - before >= 16 << 20
 
 
 def test_they_work_with_sec_krb5_by_the_ticket_of_a_sign_in(lab, guest, with_home):
