@@ -29,7 +29,7 @@ def test_a_reservation_is_refused_to_a_later_request_with_what_can_be_had(agent,
 
 def test_a_request_with_no_duration_is_guaranteed_up_to_the_next_booking(agent, ada, bob):
     reserve(ada, "class", "9:00", "12:00", cpus=3)
-    made = create(bob, "work", cpus=2)
+    made = create(bob, "job", cpus=2)
     assert made["guaranteed_until"] == stamp("9:00")
     assert "its room is needed for a reservation" in made["guarantee"]
     assert create(bob, "small", cpus=1)["guaranteed_until"] == stamp("1 0:00")
@@ -38,7 +38,7 @@ def test_a_request_with_no_duration_is_guaranteed_up_to_the_next_booking(agent, 
 def test_a_machine_with_room_for_the_whole_day_goes_before_a_gap(stage, agent, ada):
     stage.machine("big", cpus=64)
     reserve(ada, "class", "9:00", "12:00", cpus=4, machine="m1")
-    assert create(ada, "work")["machine"] == "big"
+    assert create(ada, "job")["machine"] == "big"
 
 
 def test_the_owners_environments_draw_on_it_first_and_nobody_elses(stage, agent, ada, bob):
@@ -59,15 +59,15 @@ def test_the_owners_environments_draw_on_it_first_and_nobody_elses(stage, agent,
 def test_once_used_it_is_theirs_through_stops_and_idleness(stage, agent, ada, bob):
     reserve(ada, "mine", "1:00", "20:00", cpus=4)
     stage.reach("1:10")
-    create(ada, "work", cpus=4)
-    agent.finds("work", quiet_minutes=600)
+    create(ada, "job", cpus=4)
+    agent.finds("job", quiet_minutes=600)
     stage.reach("12:00")
     stage.reach("13:00")
-    assert not look(ada, "work")["borrowed"]
-    ada.post("/environments/work/stop")
+    assert not look(ada, "job")["borrowed"]
+    ada.post("/environments/job/stop")
     stage.reach("15:00")
     assert refused(ask(bob, "x"), "no_room")["earliest_start"] == stamp("20:00")
-    assert ok(ada.post("/environments/work/start"))["reservation"] == "mine"
+    assert ok(ada.post("/environments/job/start"))["reservation"] == "mine"
     assert "idle" not in told(ada)
 
 
@@ -128,21 +128,21 @@ def test_cancelling_removes_a_new_environment_only_if_it_never_ran(stage, agent,
 
 def test_it_takes_an_existing_environment_on_its_machine_at_the_booked_size(stage, agent, ada):
     stage.machine("big", cpus=8)
-    create(ada, "work", machine="big", cpus=1)
+    create(ada, "job", machine="big", cpus=1)
     stage.settle()
-    ada.post("/environments/work/stop")
+    ada.post("/environments/job/stop")
     stage.settle()
-    assert reserve(ada, "run", "9:00", "17:00", environment="work", cpus=3)["machine"] == "big"
-    no = refused(book(ada, "too", "9:00", "10:00", environment="work", cpus=6), "no_room")
+    assert reserve(ada, "run", "9:00", "17:00", environment="job", cpus=3)["machine"] == "big"
+    no = refused(book(ada, "too", "9:00", "10:00", environment="job", cpus=6), "no_room")
     assert "The machine with its disk has no room" in no["detail"]
     assert (
         "disk"
-        in refused(book(ada, "x", "1:00", "2:00", environment="work", disk="1G"), "invalid")[
+        in refused(book(ada, "x", "1:00", "2:00", environment="job", disk="1G"), "invalid")[
             "detail"
         ]
     )
     stage.reach("9:00")
-    work = look(ada, "work")
+    work = look(ada, "job")
     assert (work["state"], work["cpus"], work["reservation"]) == ("running", 3, "run")
 
 
@@ -303,13 +303,13 @@ def test_a_change_that_does_not_fit_leaves_the_reservation_as_before(stage, agen
 def test_one_that_is_under_way_is_lengthened_around_what_runs_in_it(stage, agent, ada):
     reserve(ada, "mine", "9:00", "12:00", cpus=4, weeks=2)
     stage.reach("9:00")
-    create(ada, "work", cpus=3, duration="1h")
+    create(ada, "job", cpus=3, duration="1h")
     stage.reach("11:00")
     refused(ada.patch("/reservations/mine", json={"cpus": 2}), "still_running")
     changed = ok(ada.patch("/reservations/mine", json={"end": "15:00"}))
     assert [one["end"] for one in changed["times"]] == [stamp("15:00"), stamp("7 15:00")]
     assert (changed["start"], changed["state"]) == (stamp("9:00"), "used")
-    assert look(ada, "work")["guaranteed_until"] == stamp("15:00")
+    assert look(ada, "job")["guaranteed_until"] == stamp("15:00")
 
 
 def test_a_change_in_a_later_week_is_of_the_weeks_that_are_left(stage, agent, ada):
@@ -321,11 +321,11 @@ def test_a_change_in_a_later_week_is_of_the_weeks_that_are_left(stage, agent, ad
 
 def test_an_admins_cancelling_is_told_and_what_ran_in_it_runs_on(stage, agent, ada):
     reserve(ada, "mine", "0:00", "12:00", cpus=4)
-    create(ada, "work", cpus=4)
+    create(ada, "job", cpus=4)
     ok(stage.admin.delete("/reservations/mine?owner=ada"))
     stage.settle()
     assert told(ada, "reservation-cancelled") == ["admin has cancelled your reservation mine."]
-    work = look(ada, "work")
+    work = look(ada, "job")
     assert (work["state"], work["borrowed"], work["reservation"]) == ("running", False, None)
 
 
@@ -355,9 +355,9 @@ def test_the_feed_has_each_time_and_ends_with_its_address(stage, agent, ada, bob
 
 
 def test_the_calendar_names_only_what_the_caller_may_see(stage, agent, ada, bob):
-    create(ada, "work", duration="2h")
+    create(ada, "job", duration="2h")
     reserve(ada, "class", "9:00", "12:00", weeks=2)
-    for person, names in ((ada, ["ada/work", "ada/class"]), (bob, [None, None])):
+    for person, names in ((ada, ["ada/job", "ada/class"]), (bob, [None, None])):
         entries = ok(person.get("/calendar"))["items"]
         assert [one["what"] for one in entries] == ["guarantee", "reservation"]
         assert [one["name"] for one in entries] == names

@@ -130,14 +130,14 @@ def test_availability_says_what_asking_would_give_and_changes_nothing(stage, lab
 def test_a_stopped_environment_starts_at_the_smaller_size_that_a_refusal_names(
     stage, agent, ada, bob
 ):
-    create(ada, "work", cpus=4)
+    create(ada, "job", cpus=4)
     stage.settle()
-    refused(ada.post("/environments/work/start", json={"cpus": 2}), "still_running")
-    ada.post("/environments/work/stop")
+    refused(ada.post("/environments/job/start", json={"cpus": 2}), "still_running")
+    ada.post("/environments/job/stop")
     stage.settle()
     create(bob, "his", cpus=1)
-    smaller = refused(ada.post("/environments/work/start"), "no_room")["smaller"]
-    assert ok(ada.post("/environments/work/start", json={"cpus": smaller["cpus"]}))["cpus"] == 3
+    smaller = refused(ada.post("/environments/job/start"), "no_room")["smaller"]
+    assert ok(ada.post("/environments/job/start", json={"cpus": smaller["cpus"]}))["cpus"] == 3
 
 
 def test_a_smaller_spec_without_a_gpu_is_taken_beside_what_was_asked_of_cards(stage, ada, bob):

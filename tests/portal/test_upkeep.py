@@ -38,7 +38,7 @@ def test_one_that_cannot_move_is_told_once_and_is_kept_for_the_machines_return(s
 
 def test_a_reservation_in_use_stays_on_its_silent_machine(stage, agent, ada):
     reserve(ada, "mine", "0:00", "12:00")
-    create(ada, "work")
+    create(ada, "job")
     stage.settle()
     stage.machine("m2")
     agent.is_silent = True
@@ -100,19 +100,19 @@ def test_a_reservation_follows_the_disk_of_its_environment(stage, agent, ada, bo
 
 
 def test_draining_moves_or_tells_at_once_and_stops_nothing(stage, agent, ada, bob):
-    create(ada, "work")
+    create(ada, "job")
     stage.settle()
-    reserve(ada, "tied", "9:00", "12:00", environment="work")
+    reserve(ada, "tied", "9:00", "12:00", environment="job")
     reserve(bob, "free", "9:00", "12:00")
     stage.machine("m2")
     ok(stage.admin.patch("/machines/m1", json={"drained": True, "reason": "new fans"}))
     assert (told(ada), told(bob)) == (["reservation-endangered"], ["reservation-moved"])
     assert "m1 is drained" in refused(ask(bob, "x", machine="m1"), "no_room")["detail"]
     stage.reach("2 0:00")
-    assert (look(ada, "work")["state"], look(ada, "work")["borrowed"]) == ("running", True)
-    ada.post("/environments/work/stop")
+    assert (look(ada, "job")["state"], look(ada, "job")["borrowed"]) == ("running", True)
+    ada.post("/environments/job/stop")
     stage.settle()
-    assert look(ada, "work")["state"] == "stopped"
+    assert look(ada, "job")["state"] == "stopped"
     ok(stage.admin.patch("/machines/m1", json={"drained": False}))
     create(bob, "x", machine="m1")
 
@@ -120,16 +120,16 @@ def test_draining_moves_or_tells_at_once_and_stops_nothing(stage, agent, ada, bo
 def test_maintenance_is_a_booking_that_nothing_later_runs_into(stage, agent, ada):
     planned = ok(close(stage, "9:00", "12:00"))
     assert "beside maintenance" in refused(book(ada, "x", "11:00", "13:00"), "no_room")["detail"]
-    assert create(ada, "work")["guaranteed_until"] == stamp("9:00")
+    assert create(ada, "job")["guaranteed_until"] == stamp("9:00")
     stage.reach("8:44")
     stage.reach("9:00")
-    assert "to make room for maintenance" in look(ada, "work")["detail"]
+    assert "to make room for maintenance" in look(ada, "job")["detail"]
     ok(stage.admin.delete(f"/maintenance/{planned['id']}"))
-    ok(ada.post("/environments/work/start"))
+    ok(ada.post("/environments/job/start"))
 
 
 def test_maintenance_breaks_a_promise_only_by_force_and_tells_of_it(stage, agent, ada, bob):
-    create(ada, "work", duration="10h")
+    create(ada, "job", duration="10h")
     reserve(bob, "moves", "9:00", "12:00")
     for name, start, end in (
         ("cut", "7:00", "10:00"),
@@ -141,7 +141,7 @@ def test_maintenance_breaks_a_promise_only_by_force_and_tells_of_it(stage, agent
     before = stage.dump()
     affected = refused(close(stage, "9:00", "12:00"), "promised")["affected"]
     assert sorted(one.split()[-1] for one in affected) == [
-        "ada/work",
+        "ada/job",
         "bob/cut",
         "bob/late",
         "bob/lost",
@@ -159,7 +159,7 @@ def test_maintenance_breaks_a_promise_only_by_force_and_tells_of_it(stage, agent
         "late": ("m1", "12:00 to 15:00 UTC"),
     }
     assert sorted(told(bob)) == [*["maintenance"] * 3, "reservation-moved"]
-    assert look(ada, "work")["guaranteed_until"] == stamp("9:00")
+    assert look(ada, "job")["guaranteed_until"] == stamp("9:00")
     assert "(new <fans>)" in told(ada, "maintenance")[0]
 
 

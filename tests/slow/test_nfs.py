@@ -106,17 +106,17 @@ print(Running(container["Id"], api.inspect_container(container)["State"]["Pid"])
 
 
 def test_reading_from_nfs_counts_as_use_also_once_the_reader_has_ended(guest, with_home):
-    eve, home = with_home("eve", "/homes")
+    joy, home = with_home("joy", "/homes")
     (home / "corpus").write_bytes(os.urandom(16 << 20))
-    eve.create("x", datasets=[])
+    joy.create("x", datasets=[])
     guest.write("/tmp/disk_bytes.py", _DISK_BYTES)
 
     def disk_bytes():
         return int(guest.run(f"{PROGRAMS}/python -B /tmp/disk_bytes.py").stdout)
 
-    eve.output("x", "cat thesis")
+    joy.output("x", "cat thesis")
     before = disk_bytes()
-    eve.output("x", "cat corpus >/dev/null")
+    joy.output("x", "cat corpus >/dev/null")
     assert disk_bytes() - before >= 16 << 20
 
 
