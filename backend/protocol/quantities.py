@@ -112,6 +112,10 @@ def seconds_of(length: timedelta | None) -> int | None:
     return int(length.total_seconds()) if length else None
 
 
+def from_seconds(seconds: int | None) -> timedelta | None:
+    return timedelta(seconds=seconds) if seconds else None
+
+
 def quoted(value: object) -> str:
     """Someone's input, short and printable, for an error message."""
     text = "".join(c if c.isprintable() else "?" for c in str(value)[: _LONGEST_TEXT + 1])

@@ -49,6 +49,11 @@ def state_of(lab: Lab, machine: Machine) -> MachineState:
             return "broken"
 
 
+def is_heard(lab: Lab, session: Session, machine_id: str) -> bool:
+    """The figures of a silent machine are old."""
+    return state_of(lab, session.get_one(Machine, machine_id)) != "offline"
+
+
 def fleet(
     lab: Lab, session: Session, plans: Plans, found: Iterable[model.Machine] | None = None
 ) -> Fleet:

@@ -1,9 +1,8 @@
 """Gives an environment room now, a place in the queue, or the reasons why not."""
 
-from datetime import timedelta
-
 from sqlmodel import Session
 
+from backend.protocol.quantities import from_seconds
 from backend.services import advice
 from backend.services.actors import Actor
 from backend.services.environments.request import NewStart
@@ -20,9 +19,7 @@ def admit(
     lab: Lab, session: Session, actor: Actor, environment: Environment, asked: NewStart
 ) -> None:
     """It runs inside the caller's writing transaction."""
-    duration = asked.duration
-    if not duration and environment.duration_seconds:
-        duration = timedelta(seconds=environment.duration_seconds)
+    duration = asked.duration or from_seconds(environment.duration_seconds)
     wish = wish_of(lab, session, environment, duration)
     if asked.priority > 0 and not actor.is_admin:
         Quotas(lab, session).must_allow_priority(wish.owner, asked.priority)

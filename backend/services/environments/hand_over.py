@@ -7,7 +7,7 @@ from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records
 from backend.services.environments.view import EnvironmentView, view_of
-from backend.services.errors import Conflict, Invalid, NotFound
+from backend.services.errors import Conflict, Invalid
 from backend.services.lab import Lab
 from backend.services.people import finding, standing
 from backend.services.quotas.rules import Quotas
@@ -29,10 +29,7 @@ def hand_over(
     with lab.database.read() as session:
         records.find(lab, session, actor, name, owner)
     actor.must_be_admin("hand an environment over")
-    try:
-        heir_id = finding.find(lab, actor, request.person)
-    except NotFound as error:
-        raise Invalid(error.detail, field="person") from None
+    heir_id = finding.in_person_field(lab, actor, request.person)
     with change(lab, actor) as session:
         record, heir = (
             records.find(lab, session, actor, name, owner),

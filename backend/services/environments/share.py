@@ -45,10 +45,7 @@ def share(
     """Sharing with the same person again sets a new end."""
     with lab.database.read() as session:
         records.find(lab, session, actor, name, owner).must_allow("share")
-    try:
-        colleague_id = finding.find(lab, actor, request.person)
-    except NotFound as error:
-        raise Invalid(error.detail, field="person") from None
+    colleague_id = finding.in_person_field(lab, actor, request.person)
     if colleague_id == actor.id:
         raise Invalid("person is you, and you may enter already.", field="person")
     length = request.duration or USUAL_LENGTH

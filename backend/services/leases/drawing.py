@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from sqlmodel import Session, col, or_, select
+from sqlmodel import Session, col, select
 
 from backend.allocator import model, promises
 from backend.allocator.displacement import can_begin
@@ -17,7 +17,8 @@ from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases.wishes import Wish
 from backend.services.people import standing
-from backend.store.tables import Environment, Lease, Membership, Person, Reservation
+from backend.services.reservations.records import open_to
+from backend.store.tables import Environment, Lease, Person, Reservation
 
 
 def place(
@@ -100,11 +101,10 @@ def _open_to(
     """With each its name. That which is to start this environment comes first, a group's last."""
     if not standing.is_welcome(lab, person):
         return []
-    groups = select(Membership.folded_name).where(Membership.person_id == person.id)
     rows = session.exec(
         select(Lease, Reservation)
         .join(Reservation, col(Reservation.id) == Lease.reservation_id)
-        .where(or_(Reservation.owner_id == person.id, col(Reservation.group).in_(groups)))
+        .where(open_to(person.id))
         .where(col(Lease.released_at).is_(None), Lease.guaranteed_until > lab.now(), *conditions)
         .order_by(col(Lease.guaranteed_until), Lease.id)
     ).all()

@@ -1,11 +1,9 @@
 """The one place where an environment is given room."""
 
-from datetime import timedelta
-
 from sqlmodel import Session, col, delete, or_, select, update
 
 from backend.allocator.model import Placement
-from backend.protocol.quantities import seconds_of
+from backend.protocol.quantities import from_seconds, seconds_of
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases import lengthen
@@ -84,9 +82,8 @@ def begin(lab: Lab, session: Session, run: Run) -> None:
     lease, now = run.lease, lab.now()
     run.start.is_held_back = False
     run.announce(session)
-    length = lab.settings.environments.default_duration
+    length = from_seconds(lease.duration_seconds) or lab.settings.environments.default_duration
     if lease.duration_seconds:
-        length = timedelta(seconds=lease.duration_seconds)
         lease.asked_until = max(now, lease.starts_at) + length
     elif lease.draws_on:
         return

@@ -1,12 +1,11 @@
 """Starts that have a lease, and wait for someone to leave its room."""
 
-from datetime import timedelta
-
 from sqlmodel import Session, col
 
 from backend.allocator import offer
 from backend.allocator.displacement import can_begin
 from backend.allocator.model import Placement
+from backend.protocol.quantities import from_seconds
 from backend.services import capacity
 from backend.services.environments import runs
 from backend.services.environments.runs import Run
@@ -26,10 +25,7 @@ def begin_those_who_can(lab: Lab, session: Session) -> None:
         if not has_lapsed and can_begin(machine, held, now, lab.settings.leases.time_to_clear):
             begin(lab, session, run)
             continue
-        seconds = run.lease.duration_seconds
-        wish = wish_of(
-            lab, session, run.environment, timedelta(seconds=seconds) if seconds else None
-        )
+        wish = wish_of(lab, session, run.environment, from_seconds(run.lease.duration_seconds))
         is_stuck = has_lapsed or bool(machine.unavailable)
         if not run.lease.draws_on and (found := _elsewhere(lab, session, run, wish, is_stuck)):
             ending.stop(lab, session, run.environment)

@@ -8,7 +8,7 @@ from backend.services.environments import runs
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.notices.post import when
-from backend.store.tables import Lease, Machine, Start
+from backend.store.tables import Lease, Start
 
 
 def borrow_the_idle(lab: Lab, session: Session) -> None:
@@ -42,6 +42,5 @@ def _counts_as_idle(lab: Lab, session: Session, run: Run) -> bool:
         return False
     if lease.asked_at and now - lease.asked_at < lab.settings.leases.idle_after:
         return False
-    # The figures of a silent machine are old.
-    is_heard = capacity.state_of(lab, session.get_one(Machine, lease.machine_id)) != "offline"
+    is_heard = capacity.is_heard(lab, session, lease.machine_id)
     return is_heard and capacity.is_idle(lab, run.start.quiet_seconds)

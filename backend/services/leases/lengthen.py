@@ -6,7 +6,7 @@ from sqlmodel import Session, col, or_
 
 from backend.allocator import extension
 from backend.allocator.quota import Bound
-from backend.protocol.quantities import show_duration
+from backend.protocol.quantities import from_seconds, show_duration
 from backend.services import capacity
 from backend.services.environments import runs
 from backend.services.environments.runs import Run
@@ -54,7 +54,7 @@ def renew_or_warn(lab: Lab, session: Session) -> None:
     )
     for run in runs.present(session, *runs.AT_WORK, is_due, col(Lease.stop_at).is_(None)):
         lease, day = run.lease, lab.settings.environments.default_duration
-        length = timedelta(seconds=lease.duration_seconds or 0) or day
+        length = from_seconds(lease.duration_seconds) or day
         # Else a short lease would be warned as it starts.
         lead = min(settings.warning, length / 2)
         end = lease.asked_until or now

@@ -1,14 +1,13 @@
 """The queue: who waits, and whose turn it is."""
 
 from collections import defaultdict
-from datetime import timedelta
 
 from sqlmodel import Session, col, func, select
 
 from backend.allocator import model, queue
 from backend.allocator.displacement import LOOKAHEAD
 from backend.allocator.fair_share import Scales
-from backend.protocol.quantities import seconds_of
+from backend.protocol.quantities import from_seconds, seconds_of
 from backend.services import capacity, topics
 from backend.services.errors import Conflict
 from backend.services.lab import Lab
@@ -50,7 +49,10 @@ def take_turns(lab: Lab, session: Session) -> None:
     if not (rows := session.exec(query).all()):
         return None
     entries = {entry.environment_id: entry for entry, _ in rows}
-    wishes = {one.id: wish_of(lab, session, one, _duration(entries[one.id])) for _, one in rows}
+    wishes = {
+        one.id: wish_of(lab, session, one, from_seconds(entry.duration_seconds))
+        for entry, one in rows
+    }
     fleet, quotas = capacity.fleet(lab, session, "none"), Quotas(lab, session)
     people = {wish.owner.id: wish.owner for wish in wishes.values()}
     allowed = {key: quotas.of(person) for key, person in people.items()}
@@ -86,10 +88,6 @@ def take_turns(lab: Lab, session: Session) -> None:
     for machine_id in {run.start.machine_id for run, _ in granted}:
         displace.on(lab, session, machine_id)
     return None
-
-
-def _duration(entry: QueueEntry) -> timedelta | None:
-    return timedelta(seconds=entry.duration_seconds) if entry.duration_seconds else None
 
 
 def _plan(entry: QueueEntry, place: int, plan: model.Placement | None) -> bool:

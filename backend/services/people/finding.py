@@ -9,7 +9,7 @@ from backend.identity.directory.entries import Entry
 from backend.identity.errors import NoAnswer, PartAnswer
 from backend.protocol.quantities import quoted
 from backend.services.actors import Actor
-from backend.services.errors import NotFound, NotSignedIn, Unavailable
+from backend.services.errors import Invalid, NotFound, NotSignedIn, Unavailable
 from backend.services.lab import Lab
 from backend.services.people import records
 from backend.services.people.adoption import adopt
@@ -30,6 +30,14 @@ def find(lab: Lab, actor: Actor, typed: str) -> str:
     if person:
         return person.id
     raise NotFound(f"Nobody who may use this lab is named {quoted(typed.strip())}.")
+
+
+def in_person_field(lab: Lab, actor: Actor, typed: str) -> str:
+    """As `find`, where a name that is nobody's is a fault of the request."""
+    try:
+        return find(lab, actor, typed)
+    except NotFound as error:
+        raise Invalid(error.detail, field="person") from None
 
 
 def entry_named(lab: Lab, name: str) -> Entry | None:

@@ -71,10 +71,7 @@ def put(lab: Lab, actor: Actor, request: NewQuota) -> QuotaView:
     if request.until is not None:
         quota.until = read_time("until", request.until, request.zone(actor.zone), lab.now())
     if request.person is not None:
-        try:
-            quota.person_id = finding.find(lab, actor, request.person)
-        except NotFound as error:
-            raise Invalid(error.detail, field="person") from None
+        quota.person_id = finding.in_person_field(lab, actor, request.person)
     with change(lab, actor) as session:
         same = select(Quota).where(Quota.person_id == quota.person_id, Quota.group == quota.group)
         for old in session.exec(same).all():

@@ -11,7 +11,7 @@ from backend.services.lab import Lab
 from backend.services.leases import drawing
 from backend.services.reservations import records
 from backend.services.reservations.release import release
-from backend.store.tables import Lease, Machine, Start
+from backend.store.tables import Lease, Start
 
 
 def end_those_over(lab: Lab, session: Session) -> None:
@@ -66,5 +66,5 @@ def _takes_in_work(lab: Lab, session: Session, booked: Lease) -> bool:
 
 
 def _has_figures(lab: Lab, session: Session, run: Run) -> bool:
-    is_heard = capacity.state_of(lab, session.get_one(Machine, run.start.machine_id)) != "offline"
+    is_heard = capacity.is_heard(lab, session, run.start.machine_id)
     return is_heard and run.start.quiet_seconds is not None

@@ -5,6 +5,7 @@ from datetime import timedelta
 from sqlmodel import Session, col, select
 
 from backend.allocator.explanations import why_not
+from backend.allocator.fleet import Fleet
 from backend.protocol.quantities import show_duration
 from backend.protocol.spec import Spec
 from backend.services import audit, capacity
@@ -76,7 +77,7 @@ def _start(
         audit.record(lab, session, THE_PORTAL, "environment.start", subject, f"For {booking.name}.")
         return
     inside = drawing.as_a_machine(capacity.machine(lab, session, booked.machine_id), booked)
-    why = why_not(capacity.fleet(lab, session, "none", [inside]), wish.request).sentence
+    why = why_not(Fleet([inside], lab.now()), wish.request).sentence
     text = f"{booking.name} could not start {environment.name}, and goes on trying. {why}"
     booking.tell(lab, session, "failed", "has not started yet", text, once=booked.id)
 

@@ -82,14 +82,14 @@ def having(session: Session, *conditions: Any) -> list[tuple[Booking, Lease]]:
     return [(with_id(session, lease.reservation_id), lease) for lease in leases.all()]
 
 
-def open_to(actor: Actor) -> Any:
+def open_to(person_id: str) -> Any:
     """Their own, and their groups'."""
-    groups = select(Membership.folded_name).where(Membership.person_id == actor.id)
-    return or_(Reservation.owner_id == actor.id, col(Reservation.group).in_(groups))
+    groups = select(Membership.folded_name).where(Membership.person_id == person_id)
+    return or_(Reservation.owner_id == person_id, col(Reservation.group).in_(groups))
 
 
 def visible(session: Session, actor: Actor, *conditions: Any) -> list[Booking]:
-    is_seen = or_(open_to(actor), col(Reservation.group).in_(actor.manages))
+    is_seen = or_(open_to(actor.id), col(Reservation.group).in_(actor.manages))
     return present(session, *conditions, *([] if actor.is_admin else [is_seen]))
 
 

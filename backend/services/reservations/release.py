@@ -27,9 +27,8 @@ def let_go(lab: Lab, session: Session, booked: Lease, why: str, stays_booked: bo
         elif booked.guaranteed_until > now:
             if lease.own_until:
                 lease.guaranteed_until, lease.note = max(now, lease.own_until), why
-            if (
-                lease.starts_at > now
-            ):  # It began a little before its time, and has nothing of its own.
+            # One that began a little before its time has nothing of its own.
+            if lease.starts_at > now:
                 lease.starts_at = lease.guaranteed_until = now
             lease.draws_on = lease.own_until = None
             _keep_to_quota(lab, session, run, () if stays_booked else {booked.id})

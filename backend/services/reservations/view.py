@@ -54,7 +54,7 @@ def show(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> Reserva
 def listing(lab: Lab, actor: Actor, everyone: bool = False) -> list[ReservationView]:
     """Those that the actor may draw on, or with `everyone`, may see. The next first."""
     with lab.database.read() as session:
-        found = records.visible(session, actor, *([] if everyone else [records.open_to(actor)]))
+        found = records.visible(session, actor, *([] if everyone else [records.open_to(actor.id)]))
         return views(lab, session, actor, found)
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from sqlmodel import Session, select
 
 from backend.allocator import filters
-from backend.protocol.quantities import GIB, quoted
+from backend.protocol.quantities import GIB, from_seconds, quoted
 from backend.protocol.spec import WHOLE_CARD, Spec
 from backend.services import capacity
 from backend.services.actors import Actor
@@ -35,9 +35,7 @@ def spec_of(lab: Lab, session: Session, fields: SpecFields, base: Spec | None = 
 def duration_of(session: Session, fields: SpecFields) -> timedelta | None:
     """The preset's."""
     preset = _preset(session, fields)
-    return (
-        timedelta(seconds=preset.duration_seconds) if preset and preset.duration_seconds else None
-    )
+    return from_seconds(preset.duration_seconds) if preset else None
 
 
 def with_names_looked_up(lab: Lab, session: Session, actor: Actor, spec: Spec) -> Spec:
