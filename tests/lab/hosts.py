@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import psutil
 
@@ -145,6 +146,15 @@ class Process:
     def end(self, how=signal.SIGKILL):
         self.process.send_signal(how)
         return self.wait()
+
+    @contextmanager
+    def frozen(self):
+        """A server then takes connections, and says nothing."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.thaw()
 
     def thaw(self):
         """After SIGSTOP. nsenter stops with its child, and wakes it when it is woken itself."""

@@ -1,8 +1,6 @@
 """The lab's file server: a real nfs-ganesha, which speaks NFS version 4 only."""
 
 import os
-import signal
-from contextlib import contextmanager
 
 from tests.lab.hosts import Host
 from tests.lab.kdc import REALM
@@ -91,12 +89,3 @@ class Nfs:
         home.mkdir(mode=0o700)
         os.chown(home, uid, gid)
         return home
-
-    @contextmanager
-    def frozen(self):
-        """It takes connections, and says nothing."""
-        self.process.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.thaw()

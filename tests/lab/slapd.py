@@ -1,6 +1,5 @@
 """A real OpenLDAP server with TLS, on a test host."""
 
-import signal
 import socket
 import tempfile
 from contextlib import contextmanager
@@ -86,14 +85,8 @@ class Slapd:
         if self.process.is_running:
             self.process.end()
 
-    @contextmanager
     def frozen(self):
-        """It takes connections, and says nothing."""
-        self.process.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.thaw()
+        return self.process.frozen()
 
     def add(self, dn, **attributes):
         given = [(name, _raw(value)) for name, value in attributes.items() if _raw(value)]

@@ -108,10 +108,10 @@ def test_with_a_registry_images_are_pulled_saved_and_cleared_away(lab, ada, bob)
         lab.admin.add_image("tiny", f"{address}/small:1")
         with pytest.raises(Refused, match="one of the lab's: tiny"):
             ada.client.create("x", image="small:1")
-        steps = []
-        asked = ada.client.create("x", cpus=7, image="Tiny")
-        ada.client.wait(asked, timeout=120, on_change=lambda now: steps.append(now.detail))
-        assert any("the image" in step for step in steps), steps
+        with registry.frozen():  # Else the step may pass between two looks.
+            asked = ada.client.create("x", cpus=7, image="Tiny")
+            until(lambda: "Fetching the image" in ada.client.environment("x").detail)
+        ada.settle(asked)
         ada.output("x", "echo mine | sudo tee /opt/mine")
         assert ada.client.save("x", "own").state == "ready"
         assert ada.create("y", image="own").machine == "small"

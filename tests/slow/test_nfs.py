@@ -149,7 +149,7 @@ def test_a_silent_server_is_marked_and_hangs_nothing_of_ours(lab, guest, with_ho
     dee, _ = with_home("dee", "/homes")
     lab.admin.add_dataset("auto", "/auto/data")
     dee.create("x")
-    with lab.files.frozen():
+    with lab.files.process.frozen():
         until(lambda: "no answer" in lab.admin.datasets()[0].machines["guest"], seconds=180)
         dee.until_notice("x", "Your home does not answer")
         assert lab.admin.machines()[0].state == "online"
