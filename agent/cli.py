@@ -3,12 +3,15 @@
 import argparse
 import fcntl
 import os
+import shlex
 import signal
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
 from agent import inventory, membership
+from agent.by_kind import ByKind
 from agent.loops import Agent, patiently
 from agent.membership import Membership
 from agent.portal import Portal, PortalError
@@ -17,8 +20,11 @@ from agent.rounds.cards import CardWatch
 from agent.rounds.tickets import Tickets
 from backend import daemon, settings
 from backend.protocol.messages import Hello
-from backend.provisioners.docker.container import Host
 from backend.provisioners.docker.provisioner import DockerProvisioner
+from backend.provisioners.host import Host
+from backend.provisioners.interface import Provisioner, ProvisionError
+from backend.provisioners.libvirt import default_image
+from backend.provisioners.libvirt.provisioner import LibvirtProvisioner
 from backend.provisioners.walls.keeper import Walls
 
 
@@ -42,6 +48,10 @@ def main() -> None:
     running.add_argument("--token-file", type=Path, help="enrol with this first, if not enrolled")
     running.add_argument("--config", type=Path, default=Path("/etc/labyard", settings.FILE_NAME))
     running.add_argument(daemon.FLAG, action="store_true", help=argparse.SUPPRESS)
+    running.add_argument("--emulate-without-kvm", action="store_true", help=argparse.SUPPRESS)
+    building = commands.add_parser("build-vm-image", help="from this machine's apt mirror")
+    building.set_defaults(command=_build_vm_image)
+    building.add_argument("file", type=Path, help="the qcow2 file to write")
     for command in (joining, running):
         command.add_argument(
             "--state-dir",
@@ -53,17 +63,35 @@ def main() -> None:
     try:
         if os.geteuid() != 0:
             raise AgentError("The agent mounts disks, so it must run as root. Use sudo.")
-        folder = arguments.state_dir.resolve()
-        folder.mkdir(parents=True, exist_ok=True)
-        # Images unpacked in here hold setuid programs, and disks hold people's files.
-        folder.chmod(0o700)
-        arguments.command(arguments, folder)
-    except (AgentError, PortalError, settings.SettingsError) as error:
+        arguments.command(arguments)
+    except (AgentError, PortalError, ProvisionError, settings.SettingsError) as error:
         sys.exit(f"labyard-agent: {error}")
 
 
-def _enrol(arguments: argparse.Namespace, folder: Path) -> None:
-    member = _join(folder, arguments.portal, arguments.token)
+def _state_folder(arguments: argparse.Namespace) -> Path:
+    folder: Path = arguments.state_dir.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    # Images unpacked in here hold setuid programs, and disks hold people's files.
+    folder.chmod(0o700)
+    return folder
+
+
+def _build_vm_image(arguments: argparse.Namespace) -> None:
+    file = arguments.file.absolute()
+    if file.exists():
+        raise AgentError(f"{file} is there already. Name another file, or remove it.")
+    try:
+        with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+            default_image.build(draft := Path(folder, "image"), partial(print, flush=True))
+            os.chown(draft, (owner := file.parent.stat()).st_uid, owner.st_gid)
+            draft.rename(file)
+    except OSError as error:
+        raise AgentError(f"{file} cannot be written: {error.strerror}.") from None
+    print(f"Done. Add it with: labyard images add NAME {shlex.quote(str(file))}")
+
+
+def _enrol(arguments: argparse.Namespace) -> None:
+    member = _join(_state_folder(arguments), arguments.portal, arguments.token)
     print(f"This machine is {member.machine_name} in the lab. Now start: labyard-agent run")
 
 
@@ -76,7 +104,8 @@ def _join(folder: Path, url: str, token: str) -> Membership:
     return member
 
 
-def _run(arguments: argparse.Namespace, folder: Path) -> None:
+def _run(arguments: argparse.Namespace) -> None:
+    folder = _state_folder(arguments)
     # There is nothing to tidy: environments run on, and the next run takes over from any point.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.umask(0o022)
@@ -97,17 +126,15 @@ def _run(arguments: argparse.Namespace, folder: Path) -> None:
     host = Host(
         member.machine_id, machine.address or patiently(portal.own_address), machine, minors
     )
-    provisioner = DockerProvisioner(folder, host, walls)
-    found = inventory.take(machine, folder, (provisioner.kind,))
-    tickets, cards = (
-        Tickets(member.machine_id, folder, machine.tickets_folder),
-        CardWatch(provisioner, minors),
-    )
+    vms = LibvirtProvisioner(folder, host, walls, arguments.emulate_without_kvm)
+    provisioners: list[Provisioner] = [DockerProvisioner(folder, host, walls), vms]
+    both, found = ByKind(provisioners), inventory.take(machine, folder)
+    tickets = Tickets(member.machine_id, folder, machine.tickets_folder)
     Agent(
         portal,
-        provisioner,
+        provisioners,
         Hello(lab_id=member.lab_id, inventory=found),
         inventory.offered_cores(found, os.sched_getaffinity(0)),
         partial(inventory.free_disk_bytes, machine, folder),
-        Rounds(provisioner, walls, tickets, cards, folder, machine, found),
+        Rounds(both, walls, tickets, CardWatch(both, minors), vms, folder, machine, found),
     ).run()

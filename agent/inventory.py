@@ -10,13 +10,12 @@ import psutil
 
 from backend.protocol.messages import Inventory
 from backend.protocol.quantities import MIB
-from backend.protocol.spec import Kind
 from backend.settings import MachineSettings
 
 _VENDORS = {"GenuineIntel": "intel", "AuthenticAMD": "amd", "0x41": "arm", "0x4e": "nvidia"}
 
 
-def take(settings: MachineSettings, folder: Path, kinds: tuple[Kind, ...]) -> Inventory:
+def take(settings: MachineSettings, folder: Path) -> Inventory:
     vendor, model, flags = read_processor(Path("/proc/cpuinfo").read_text())
     cpus, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory().total
     share = 1 - settings.hold_back
@@ -32,7 +31,6 @@ def take(settings: MachineSettings, folder: Path, kinds: tuple[Kind, ...]) -> In
         cpu_millis=settings.cpus or max(1000, round(cpus * 1000 * share)),
         memory_bytes=settings.memory or int(memory * share) // MIB * MIB,
         disk_bytes=settings.disk or int(disk) // MIB * MIB,
-        kinds=kinds,
     )
 
 

@@ -48,19 +48,19 @@ class Agent:
     def __init__(
         self,
         portal: Portal,
-        provisioner: Provisioner,
+        provisioners: Sequence[Provisioner],
         hello: Hello,
         offered_cores: Sequence[int],
         free_disk_bytes: Callable[[], int],
         rounds: Rounds,
     ) -> None:
         self._portal = portal
-        self._provisioner = provisioner
+        self._provisioners = provisioners
         self._hello = hello
         self._free_disk_bytes = free_disk_bytes
         self._pass_due = threading.Event()
         self._report_due = threading.Event()
-        self._reconciler = Reconciler(provisioner, offered_cores, self._pass_due.set)
+        self._reconciler = Reconciler(provisioners, offered_cores, self._pass_due.set)
         self._rounds = rounds
         rounds.changed = self._report_due.set
         self._has_orders = threading.Event()
@@ -71,7 +71,8 @@ class Agent:
     def run(self) -> NoReturn:
         # Before the first orders are read, so that no word of an earlier run can outdate them.
         self._welcome = patiently(self._say_hello)
-        loops = [self._follow_orders, self._follow_engine, self._reconcile, self._report]
+        loops: list[Callable[[], None]] = [self._follow_orders, self._reconcile, self._report]
+        loops += [partial(self._follow_engine, one) for one in self._provisioners]
         loops += [partial(self._once_ordered, loop) for loop in self._rounds.loops()]
         ended = wait([in_thread(loop) for loop in loops], return_when=FIRST_COMPLETED).done
         # Half an agent would go on looking healthy. End, and be started again.
@@ -101,11 +102,11 @@ class Agent:
                 self._has_orders.set()
                 self._pass_due.set()
 
-    def _follow_engine(self) -> None:
+    def _follow_engine(self, provisioner: Provisioner) -> None:
         while True:
             # The pass that follows finds out what is wrong, and reports it.
             with suppress(ProvisionError):
-                self._provisioner.watch(self._pass_due.set)
+                provisioner.watch(self._pass_due.set)
             self._pass_due.set()
             time.sleep(1)
 
@@ -115,7 +116,7 @@ class Agent:
             self._pass_due.clear()
             if orders := self._orders:
                 picture = self._reconciler.run_pass(orders)
-                # While Docker is away, those that ran are still looked after.
+                # While an engine is away, those that ran are still looked after.
                 seen = {start.id: start.observed for start in picture.starts}
                 self._rounds.look_after(
                     [

@@ -47,6 +47,7 @@ def _card_and_instances(handle: object) -> list[dict[str, Any]]:
     shared = {
         "capability": ".".join(map(str, pynvml.nvmlDeviceGetCudaComputeCapability(handle))),
         "minor": _maybe(pynvml.nvmlDeviceGetMinorNumber, handle),
+        "pci_address": _pci_address(handle),
         "problem": _problem(handle),
     }
     if not mode or mode[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
@@ -75,6 +76,12 @@ def _facts(handle: object) -> dict[str, Any]:
             for one in _maybe(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()
         ],
     }
+
+
+def _pci_address(handle: object) -> str | None:
+    """As Linux writes it."""
+    place = _maybe(pynvml.nvmlDeviceGetPciInfo, handle)
+    return f"{place.domain:04x}:{place.bus:02x}:{place.device:02x}.0" if place else None
 
 
 def _problem(handle: object) -> str:

@@ -1,13 +1,14 @@
 """Makes the machine match its orders. It acts on what they say, never on what they leave out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from agent import cores
 from agent.chores import Chore
 from agent.starts import Start
-from backend.protocol.messages import Condition, Observed, Orders, StartReport
+from backend.protocol.messages import Condition, Observed, Orders, StartOrder, StartReport
+from backend.protocol.spec import Kind
 from backend.provisioners.interface import Instance, Provisioner, ProvisionError
 
 
@@ -24,57 +25,73 @@ class Picture:
 
 class Reconciler:
     def __init__(
-        self, provisioner: Provisioner, offered_cores: Sequence[int], wake: Callable[[], None]
+        self,
+        provisioners: Sequence[Provisioner],
+        offered_cores: Sequence[int],
+        wake: Callable[[], None],
     ) -> None:
-        """`wake` is called from any thread when another pass is due."""
-        self._provisioner = provisioner
+        """The machine is as well as the first of them. `wake` is called when a pass is due."""
+        self._provisioners = {one.kind: one for one in provisioners}
+        self._main_kind = provisioners[0].kind
         self._offered_cores = offered_cores
         self._wake = wake
-        self._preparation = Chore(wake)
-        self._preparing = ""
+        self._preparations = {kind: Chore(wake) for kind in self._provisioners}
+        self._preparing: dict[Kind, str] = {}
+        self._last_seen: dict[Kind, list[Instance]] = {}
         self._starts: dict[str, Start] = {}
         self._deletions: dict[str, Chore] = {}
-        self._leftovers: dict[str, Chore] = {}
+        self._leftovers: dict[str, tuple[Chore, Provisioner]] = {}
 
     def run_pass(self, orders: Orders) -> Picture:
         """Never waits for a start, a stop or a deletion."""
-        self._preparation.advance(partial(self._provisioner.prepare, self._progress))
         for start in self._starts.values():
             start.collect()
-        try:
-            instances = {found.start_id: found for found in self._provisioner.instances()}
-        except ProvisionError as error:
-            return self._blind(orders, str(error))
-
-        pick_cores = partial(self._pick_cores, instances) if self._preparation.is_done else None
-        reports = []
-        for order in orders.starts:
-            start = self._starts.setdefault(order.id, Start(self._provisioner, self._wake))
-            start.advance(order, instances.get(order.id), pick_cores)
-            reports.append(start.report(order.id, instances.get(order.id)))
-        self._clear_leftovers(orders, instances)
-        self._delete_disks(orders, instances)
-
-        condition, detail = Condition.READY, ""
-        if self._preparation.problem:
-            condition, detail = Condition.BROKEN, self._preparation.problem
-        elif not self._preparation.is_done:
-            condition, detail = Condition.PREPARING, self._preparing
-        return self._picture(condition, detail, reports)
-
-    def _blind(self, orders: Orders, problem: str) -> Picture:
-        unknown = [
-            StartReport(id=order.id, observed=Observed.UNKNOWN, detail=problem)
+        blind = {kind: why for kind in self._provisioners if (why := self._look(kind))}
+        instances = {one.start_id: one for found in self._last_seen.values() for one in found}
+        reports = [
+            StartReport(id=order.id, observed=Observed.UNKNOWN, detail=blind[order.spec.kind])
+            if order.spec.kind in blind
+            else self._advance(order, instances)
             for order in orders.starts
         ]
-        return self._picture(Condition.BROKEN, problem, unknown)
+        self._clear_leftovers(orders, instances, blind)
+        self._delete_disks(orders, instances, blind)
+
+        problems = [blind.get(self._main_kind), *(c.problem for c in self._preparations.values())]
+        if problem := next(filter(None, problems), None):
+            return self._picture(Condition.BROKEN, problem, reports)
+        for kind, preparation in self._preparations.items():
+            if not preparation.is_done:
+                return self._picture(Condition.PREPARING, self._preparing.get(kind, ""), reports)
+        return self._picture(Condition.READY, "", reports)
+
+    def _look(self, kind: Kind) -> str:
+        """Return why it cannot see. What it last saw then still holds its cores and disks."""
+        provisioner = self._provisioners[kind]
+        preparing = partial(provisioner.prepare, partial(self._progress, kind))
+        self._preparations[kind].advance(preparing)
+        try:
+            self._last_seen[kind] = provisioner.instances()
+        except ProvisionError as error:
+            return str(error)
+        return ""
+
+    def _advance(self, order: StartOrder, instances: dict[str, Instance]) -> StartReport:
+        kind, instance = order.spec.kind, instances.get(order.id)
+        start = self._starts.setdefault(order.id, Start(self._provisioners[kind], self._wake))
+        is_prepared = self._preparations[kind].is_done
+        start.advance(
+            order, instance, partial(self._pick_cores, instances) if is_prepared else None
+        )
+        return start.report(order.id, instance)
 
     def _picture(self, condition: Condition, detail: str, starts: list[StartReport]) -> Picture:
         deleted = tuple(disk for disk, chore in self._deletions.items() if chore.is_done)
-        return Picture(condition, detail, tuple(starts), tuple(self._provisioner.disks()), deleted)
+        disks = tuple(disk for one in self._provisioners.values() for disk in one.disks())
+        return Picture(condition, detail, tuple(starts), disks, deleted)
 
-    def _progress(self, step: str) -> None:
-        self._preparing = step
+    def _progress(self, kind: Kind, step: str) -> None:
+        self._preparing[kind] = step
         self._wake()
 
     def _pick_cores(self, instances: dict[str, Instance], cpu_millis: int) -> Sequence[int]:
@@ -86,24 +103,39 @@ class Reconciler:
         taken |= {key: (one.cpu_millis, one.cores) for key, one in instances.items() if one.alive}
         return cores.pick(cpu_millis, self._offered_cores, taken.values())
 
-    def _clear_leftovers(self, orders: Orders, instances: dict[str, Instance]) -> None:
+    def _clear_leftovers(
+        self, orders: Orders, instances: dict[str, Instance], blind: Collection[Kind]
+    ) -> None:
         """An ended instance is the proof that its start has ended, until the portal has heard."""
         keep = {order.id for order in orders.starts}
         keep |= {key for key, instance in instances.items() if instance.alive}
         keep |= {key for key, start in self._starts.items() if start.is_busy}
-        for start_id in (instances.keys() | self._starts.keys() | self._leftovers.keys()) - keep:
-            self._starts.pop(start_id, None)
-            chore = self._leftovers.setdefault(start_id, Chore(self._wake))
-            chore.advance(partial(self._provisioner.forget, start_id))
+        for kind, found in self._last_seen.items():
+            for start_id in {one.start_id for one in found} - keep:
+                if kind not in blind and start_id not in self._leftovers:
+                    self._leftovers[start_id] = Chore(self._wake), self._provisioners[kind]
+        for start_id in self._starts.keys() - keep:
+            start = self._starts.pop(start_id)
+            self._leftovers.setdefault(start_id, (Chore(self._wake), start.provisioner))
+        for start_id, (chore, provisioner) in list(self._leftovers.items()):
+            if start_id not in keep:
+                chore.advance(partial(provisioner.forget, start_id))
             if chore.is_done:
                 del self._leftovers[start_id]
 
-    def _delete_disks(self, orders: Orders, instances: dict[str, Instance]) -> None:
+    def _delete_disks(
+        self, orders: Orders, instances: dict[str, Instance], blind: Collection[Kind]
+    ) -> None:
         in_use = {instance.disk_id for instance in instances.values() if instance.alive}
+        in_use |= {disk for kind in blind for disk in self._provisioners[kind].disks()}
         self._deletions = {
             disk: self._deletions.get(disk) or Chore(self._wake)
             for disk in orders.disks_to_delete
             if disk not in in_use
         }
         for disk, chore in self._deletions.items():
-            chore.advance(partial(self._provisioner.delete_disk, disk))
+            chore.advance(partial(self._delete, disk))
+
+    def _delete(self, disk_id: str) -> None:
+        for provisioner in self._provisioners.values():
+            provisioner.delete_disk(disk_id)

@@ -22,7 +22,7 @@ class Start:
     """
 
     def __init__(self, provisioner: Provisioner, wake: Callable[[], None]) -> None:
-        self._provisioner = provisioner
+        self.provisioner = provisioner
         self._wake = wake
         self._work: Future[str | None] | None = None
         self._cancel = threading.Event()
@@ -75,6 +75,7 @@ class Start:
             return
         if self._observed is Observed.STARTING and order.has_run:
             self._observed = Observed.RUNNING
+        is_rebooting = instance and instance.is_rebooting
         has_died = self._observed is Observed.RUNNING and not (instance and instance.alive)
         if (
             self._cancel.is_set()
@@ -84,18 +85,24 @@ class Start:
         ):
             self._observed = Observed.STOPPING
             if time.monotonic() >= self._retry_at:
-                self._begin(lambda: self._provisioner.stop(order))
-        elif self._observed is Observed.STARTING and pick_cores:
-            amount = order.spec.cpu_millis
-            cores = instance.cores if instance else pick_cores(amount)
+                self._begin(lambda: self.provisioner.stop(order))
+        elif pick_cores and (self._observed is Observed.STARTING or is_rebooting):
+            self._observed, amount = Observed.STARTING, order.spec.cpu_millis
+            cores = instance.cores if instance and instance.alive else pick_cores(amount)
             self.claim = amount, cores
-            self._begin(lambda: self._provisioner.start(order, cores, self._progress, self._cancel))
+            self._begin(lambda: self.provisioner.start(order, cores, self._progress, self._cancel))
 
     def report(self, start_id: str, instance: Instance | None) -> StartReport:
         is_running = self._observed is Observed.RUNNING
         endpoint = instance.endpoint if instance and is_running else None
         detail = self._step if self._observed is Observed.STARTING else self._detail
-        return StartReport(id=start_id, observed=self._observed, detail=detail, endpoint=endpoint)
+        return StartReport(
+            id=start_id,
+            observed=self._observed,
+            detail=detail,
+            endpoint=endpoint,
+            boot_log=self.provisioner.boot_log(start_id),
+        )
 
     def _begin(self, work: Callable[[], str | None]) -> None:
         self._work = in_thread(work)

@@ -34,7 +34,7 @@ def booked_lab(machines: int, leases: int, draw: random.Random) -> list[Machine]
             free_from[card] = start + timedelta(minutes=draw.randrange(30, 24 * 60))
             held.append(Lease(8000, 64 * GIB, start, free_from[card], cards=(card.uuid,)))
         offered = Room(64_000, 512 * GIB, 1000 * GIB, cards)
-        machine = Machine(str(number), str(number), offered, ("container",), 1000 * GIB)
+        machine = Machine(str(number), str(number), offered, 1000 * GIB)
         lab.append(replace(machine, leases=tuple(held)))
     return lab
 

@@ -74,7 +74,7 @@ class Run:
 def _machine(node: Node) -> Machine:
     cards = tuple(Card(f"{node.name}/{n}", node.model, _CARD_MEMORY) for n in range(node.gpus))
     room = Room(node.cpu_millis, node.memory_mib * _MIB, 0, cards)
-    return Machine(node.name, node.name, room, ("container",), 0, shares_cards=True)
+    return Machine(node.name, node.name, room, 0, shares_cards=True)
 
 
 def _request(pod: Pod) -> Request:

@@ -85,7 +85,7 @@ class Labyard:
             Lease(job.cpus * 1000, 0, _at(began), _at(began + job.duration), in_use=True)
             for job, began in running.items()
         )
-        fleet = Fleet([Machine("m", "m", self._room, ("container",), 0, leases)], _at(now))
+        fleet = Fleet([Machine("m", "m", self._room, 0, leases)], _at(now))
         scales = Scales(fleet, _HALF_LIFE)
         self._count(scales, now)
         chosen = []

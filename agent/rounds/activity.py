@@ -9,7 +9,7 @@ from backend.protocol.cards import Cards
 from backend.protocol.messages import StartOrder
 from backend.protocol.quantities import KIB
 from backend.protocol.usage import Activity
-from backend.provisioners.interface import Provisioner, ProvisionError, Work
+from backend.provisioners.interface import Care, ProvisionError, Work
 
 # From these on it is use.
 _CPUS = 0.1
@@ -28,7 +28,7 @@ class _Watch:
 
 
 class ActivityWatch:
-    def __init__(self, provisioner: Provisioner, clock: Callable[[], float] = time.monotonic):
+    def __init__(self, provisioner: Care, clock: Callable[[], float] = time.monotonic):
         self._provisioner, self._clock = provisioner, clock
         self._watches: dict[str, _Watch] = {}
 

@@ -2,7 +2,7 @@
 
 import ipaddress
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -26,8 +26,10 @@ from backend.protocol.images import Saved
 from backend.protocol.messages import Inventory, Orders, StartOrder, Surroundings
 from backend.protocol.mounts import Check
 from backend.protocol.usage import Activity, Inside, Notice, Outside
+from backend.protocol.vms import Vms
 from backend.provisioners import lxcfs
-from backend.provisioners.interface import Mounts, Provisioner, ProvisionError
+from backend.provisioners.interface import Care, Mounts, ProvisionError
+from backend.provisioners.libvirt.provisioner import LibvirtProvisioner
 from backend.provisioners.waiting import in_thread
 from backend.provisioners.walls.keeper import Walls
 from backend.settings import MachineSettings
@@ -42,16 +44,18 @@ _CARDS_LOST = Notice(
 class Rounds:
     def __init__(
         self,
-        provisioner: Provisioner,
+        provisioner: Care,
         walls: Walls,
         tickets: Tickets,
         cards: CardWatch,
+        vms: LibvirtProvisioner,
         folder: Path,
         settings: MachineSettings,
         inventory: Inventory,
     ) -> None:
         self.changed: Callable[[], None] = lambda: None
         self._provisioner, self._walls, self._tickets = provisioner, walls, tickets
+        self._vms = vms
         self._orders = Orders(lab_id="0" * 32)
         self._running: Sequence[StartOrder] = ()
         self._meters, self._terminals = Meters(provisioner), Terminals(provisioner)
@@ -67,7 +71,7 @@ class Rounds:
             self.changed()
 
         self.walls = Round(provisioner.keep_walls, None, 2, changed)
-        self.cards = Round(cards.look, Cards(), 5, changed)
+        self.cards = Round(lambda: vms.cards.learn(cards.look()), Cards(), 5, changed)
         self._checks = Round[tuple[Check, ...]](
             lambda: checks.advance(self._orders, self._homes()), (), 1, changed
         )
@@ -91,6 +95,7 @@ class Rounds:
             Round(provisioner.clear_images, None, clearing),
             Round(walls.look_up_names, None, 10),
             Round(lxcfs.ensure, None, 5),
+            Round[Vms | None](vms.offer.look_again, None, 5, changed),
         )
 
     def loops(self) -> list[Callable[[], None]]:
@@ -120,9 +125,10 @@ class Rounds:
         surroundings = Surroundings(
             addresses=_own_addresses(),
             checks=self._checks.finding,
-            cards=self.cards.finding,
+            cards=self._vms.cards.complete(self.cards.finding),
             outside=self._outside,
-            lacks=() if lxcfs.running() else (lxcfs.LACKING,),
+            vms=self._vms.offer.vms,
+            lacks=(*([] if lxcfs.running() else [lxcfs.LACKING]), *self._vms.cards.lacks()),
         )
         meters, mounts, notices = self._meters.of, self._mounts.finding, self._notices.finding
         insides = [
@@ -158,9 +164,12 @@ class Rounds:
                 found[start_id] = result.result()
         return found
 
-    def _lacks_a_ticket(self, order: StartOrder) -> bool:
+    def _of_mounts(self, order: StartOrder) -> Iterator[Notice]:
         mounts, held = self._mounts.finding.get(order.id), {one.uid for one in self._orders.tickets}
-        return bool(mounts and mounts.is_kerberized) and order.owner.uid not in held
+        if mounts and mounts.is_kerberized and order.owner.uid not in held:
+            yield NO_TICKET
+        if mounts and mounts.problem_of_home:
+            yield Notice(topic="mounts", text=f"Your home is not there: {mounts.problem_of_home}.")
 
     def _find_cardless(self) -> set[str]:
         with_cards = (order for order in self._running if order.cards)
@@ -171,14 +180,14 @@ class Rounds:
         running = self._running
         self._meters.read(running)
         meters = self._meters.of
-        self._outside = self._outside_use.look([meter.usage for meter in meters.values()])
+        self._outside = self._outside_use.look([meter.taken for meter in meters.values()])
         of_storage, notices = self._storage.look(running, meters), {}
         for order in running:
             found = (
                 *(meters[order.id].notices.values() if order.id in meters else ()),
                 of_storage.get(order.id),
                 self._lapsing.finding.get(order.owner.uid),
-                NO_TICKET if self._lacks_a_ticket(order) else None,
+                *self._of_mounts(order),
                 _CARDS_LOST if order.id in self._cardless.finding else None,
             )
             notices[order.id] = tuple(notice for notice in found if notice)

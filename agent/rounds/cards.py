@@ -11,7 +11,7 @@ import psutil
 
 from backend.protocol.cards import Card, Cards, Outsider
 from backend.protocol.quantities import GIB
-from backend.provisioners.interface import Provisioner, ProvisionError
+from backend.provisioners.interface import Care, ProvisionError
 
 _SECONDS_TO_ANSWER = 30
 _SECONDS_WITHOUT_A_DRIVER = 300
@@ -21,7 +21,7 @@ _SMALL = GIB
 
 
 class CardWatch:
-    def __init__(self, provisioner: Provisioner, minors: dict[str, int]) -> None:
+    def __init__(self, provisioner: Care, minors: dict[str, int]) -> None:
         self._provisioner = provisioner
         self._minors = minors
         self._asking: subprocess.Popen[bytes] | None = None

@@ -5,11 +5,11 @@ from functools import partial
 
 from agent.chores import Chore
 from backend.protocol.spec import Spec
-from backend.provisioners.interface import Provisioner
+from backend.provisioners.interface import Care
 
 
 class Fetching:
-    def __init__(self, provisioner: Provisioner) -> None:
+    def __init__(self, provisioner: Care) -> None:
         self._provisioner = provisioner
         self._chores: dict[Spec, Chore] = {}
 

@@ -9,12 +9,12 @@ from agent.chores import Chore
 from agent.starts import sentence_for
 from backend.protocol.images import Removal, Saved, SaveOrder
 from backend.protocol.messages import Orders, StartOrder
-from backend.provisioners.interface import Provisioner, ProvisionError
+from backend.provisioners.interface import Care, ProvisionError
 from backend.provisioners.waiting import in_thread
 
 
 class SavedImages:
-    def __init__(self, provisioner: Provisioner, wake: Callable[[], None]) -> None:
+    def __init__(self, provisioner: Care, wake: Callable[[], None]) -> None:
         self._provisioner = provisioner
         self._wake = wake
         self._saves: dict[str, Future[Saved]] = {}

@@ -13,7 +13,7 @@ from agent.rounds.usage import Meter
 from backend.protocol.messages import StartOrder
 from backend.protocol.quantities import MIB
 from backend.protocol.usage import Notice
-from backend.provisioners.interface import Provisioner
+from backend.provisioners.interface import Care
 from backend.provisioners.waiting import in_thread
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ _TIMES_FOR_A_WARNING = 4
 
 
 class StorageWatch:
-    def __init__(self, provisioner: Provisioner, free_bytes: Callable[[], int], least: int) -> None:
+    def __init__(self, provisioner: Care, free_bytes: Callable[[], int], least: int) -> None:
         self._provisioner = provisioner
         self._free_bytes = free_bytes
         self._least = least

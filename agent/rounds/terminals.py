@@ -6,11 +6,11 @@ from contextlib import suppress
 from backend.protocol.messages import StartOrder, Word
 from backend.protocol.names import one_line
 from backend.protocol.usage import Notice
-from backend.provisioners.interface import Provisioner, ProvisionError
+from backend.provisioners.interface import Care, ProvisionError
 
 
 class Terminals:
-    def __init__(self, provisioner: Provisioner) -> None:
+    def __init__(self, provisioner: Care) -> None:
         self._provisioner = provisioner
         self._told: set[Hashable] = set()
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from backend.protocol.messages import StartOrder
 from backend.protocol.quantities import show_size
 from backend.protocol.usage import Notice, Usage
-from backend.provisioners.interface import Provisioner, ProvisionError, Reading
+from backend.provisioners.interface import Care, ProvisionError, Reading
 
 _NEARLY_FULL = 0.9
 
@@ -25,9 +25,14 @@ class Meter:
     """Of its disk on the machine, lately."""
     notices: dict[str, Notice] = field(default_factory=dict)
 
+    @property
+    def taken(self) -> Usage:
+        """As the machine feels it."""
+        return self.usage.model_copy(update={"memory_bytes": self.reading.held_memory_bytes})
+
 
 class Meters:
-    def __init__(self, provisioner: Provisioner) -> None:
+    def __init__(self, provisioner: Care) -> None:
         self._provisioner = provisioner
         self.of: dict[str, Meter] = {}
 

@@ -14,7 +14,7 @@ from backend.allocator.offer import length_of, needs
 from backend.allocator.quota import Quota
 from backend.protocol.amounts import LEAST_CPU, LEAST_DISK, LEAST_MEMORY
 from backend.protocol.quantities import GIB
-from backend.protocol.spec import WHOLE_CARD, Spec
+from backend.protocol.spec import LEAST_VM_MEMORY, WHOLE_CARD, Spec
 
 _NO_QUOTA = Quota()
 
@@ -47,13 +47,15 @@ def smaller(fleet: Fleet, request: Request) -> Spec | None:
     free = fleet.calendar(Leaving.BORROWERS).room(request.starts_at, end)
     least_disk = spec.model_copy(update={"disk_bytes": LEAST_DISK})
     cards = fleet.open_cards(spec, free).sum(axis=1).tolist()
+    is_vm = spec.kind == "vm"
+    least_cpu, least_memory = (1000, LEAST_VM_MEMORY) if is_vm else (LEAST_CPU, LEAST_MEMORY)
     found = []
     for row in np.flatnonzero(fleet.able(replace(request, spec=least_disk))).tolist():
         room = fleet.room_on(row, free)
         disk = spec.disk_bytes if request.disk_on else room.disk_bytes
         amounts = (
-            _within(spec.cpu_millis, room.cpu_millis, 1000, LEAST_CPU),
-            _within(spec.memory_bytes, room.memory_bytes, GIB, LEAST_MEMORY),
+            _within(spec.cpu_millis, room.cpu_millis, 1000, least_cpu),
+            _within(spec.memory_bytes, spec.memory_within(room.memory_bytes), GIB, least_memory),
             _within(spec.disk_bytes, disk, GIB, LEAST_DISK),
         )
         if all(amounts):

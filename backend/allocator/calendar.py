@@ -131,7 +131,7 @@ class Calendar:
         [rows] = np.nonzero((self.until > tick(not_before)) & able[self.machine])
         machine, free = self.machine[rows], self.free[rows]
         since = np.maximum(self.since[rows], tick(not_before))
-        fits = (free[:, CPU] >= spec.cpu_millis) & (free[:, MEMORY] >= spec.memory_bytes)
+        fits = (free[:, CPU] >= spec.cpu_millis) & (free[:, MEMORY] >= spec.leased_memory_bytes)
         until = _while_true(fits[:, None], machine, since)[:, 0]
         if spec.gpus > suitable.shape[1]:
             until = since

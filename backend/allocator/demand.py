@@ -51,13 +51,13 @@ class Demand:
         if number == len(self.needs):
             self.needs += (spec,)
         # Within a factor of two in CPUs and four in memory, so that classes stay few.
-        cpu, memory = spec.cpu_millis.bit_length(), spec.memory_bytes.bit_length() // 2
+        cpu, memory = spec.cpu_millis.bit_length(), spec.leased_memory_bytes.bit_length() // 2
         return number, spec.gpus, spec.card_millis, cpu, memory
 
     def _count(self, key: _Class, spec: Spec, change: int) -> None:
         cpu, memory, count = self._rows.get(key, (0, 0, 0))[-3:]
         if count + change:
-            cpu, memory = cpu + change * spec.cpu_millis, memory + change * spec.memory_bytes
+            cpu, memory = cpu + change * spec.cpu_millis, memory + change * spec.leased_memory_bytes
             self._rows[key] = *key[:3], cpu, memory, count + change
         else:
             del self._rows[key]

@@ -9,7 +9,7 @@ from backend.allocator.model import Machine, Misfit, Refusal, Request, Room, Sho
 from backend.protocol.quantities import quoted, show_cpus, show_gpus, show_room, show_size
 
 _MACHINES_NAMED = 4
-_OF_CARDS = ("gpus", "gpu_memory", "gpu_models", "gpu_capability", "gpu_share")
+_OF_CARDS = ("gpus", "gpu_memory", "gpu_models", "gpu_capability", "gpu_share", "vm_cards")
 _ONE_MACHINE = "An environment lives on one machine."
 IN_THE_WAY = {
     "start": "another environment",
@@ -27,7 +27,9 @@ def why_here(request: Request, machine: Machine, room: Room, fitting: int) -> st
     if fitting == 1:
         return f"{machine.name} was the only machine with room."
     spec = request.spec
-    left = show_room(room.cpu_millis - spec.cpu_millis, room.memory_bytes - spec.memory_bytes)
+    left = show_room(
+        room.cpu_millis - spec.cpu_millis, room.memory_bytes - spec.leased_memory_bytes
+    )
     return f"{machine.name} was the best fit of {fitting} machines with room, leaving {left}."
 
 
@@ -55,6 +57,8 @@ def why_not(fleet: Fleet, request: Request) -> Refusal:
     when = "now" if request.starts_at <= fleet.now else "then"
     spec = request.spec
     size = show_room(spec.cpu_millis, spec.memory_bytes, spec.gpu_millis)
+    if overhead := spec.leased_memory_bytes - spec.memory_bytes:
+        size += f", with the VM's overhead of {show_size(overhead)},"
     return Refusal(False, f"{who} room for {size} {when}{named and ': '}{named}.", reasons)
 
 
@@ -74,6 +78,10 @@ def _why_never(request: Request, misfits: Sequence[Misfit]) -> Refusal:
             there = "its disk is on" if request.disk_on else "this lab has"
             sentence = f"machine cannot be {quoted(name)}: {there} {', '.join(list(reasons)[:20])}."
             return Refusal(True, sentence, reasons, "machine")
+    with_vms = [one for one in misfits if all(s.what != "kind" for s in one.shortfalls)]
+    if not with_vms:
+        return Refusal(True, f'kind cannot be "vm": {_list(misfits)}.', reasons, "kind")
+    misfits = with_vms
     for shortfall in misfits[0].shortfalls:
         # A machine without cards has none of that memory either.
         alike = {shortfall.what, *(_OF_CARDS if shortfall.what in _OF_CARDS else ())}
@@ -85,7 +93,8 @@ def _why_never(request: Request, misfits: Sequence[Misfit]) -> Refusal:
             sentence = _beyond_all(request, closest) or (
                 f"{closest.what} is met by no machine: {_list(misfits)}."
             )
-            return Refusal(True, sentence, reasons, closest.what)
+            field = "gpus" if closest.what == "vm_cards" else closest.what
+            return Refusal(True, sentence, reasons, field)
     sentence = f"No one machine has all that was asked for: {_list(misfits)}."
     return Refusal(True, f"{sentence} {_ONE_MACHINE}", reasons)
 
@@ -99,10 +108,14 @@ def _list(misfits: Sequence[Misfit]) -> str:
 def _beyond_all(request: Request, shortfall: Shortfall) -> str | None:
     spec = request.spec
     who = "the machine with its disk" if request.disk_on else spec.hardware.machine
-    more = f"{shortfall.what} is more than {who or 'any one machine'} offers"
+    anyone = "any one machine with VMs" if spec.kind == "vm" else "any one machine"
+    more = f"{shortfall.what} is more than {who or anyone} offers"
     match shortfall.what:
-        case "kind":
-            return f'kind cannot be "{spec.kind}": no machine in this lab runs that kind.'
+        case "vm_cards":
+            return (
+                f"gpus cannot be had with a VM: {who or 'every machine'} keeps its cards for "
+                "containers. Ask for a container, or an admin for a card that may go to VMs."
+            )
         case "gpus":
             fit = (
                 " of that kind" if spec.hardware.gpu_models or spec.hardware.gpu_capability else ""
@@ -117,7 +130,9 @@ def _beyond_all(request: Request, shortfall: Shortfall) -> str | None:
             )
         case "cpus" | "memory" | "disk":
             show = show_cpus if shortfall.what == "cpus" else show_size
-            amounts = f"{show(shortfall.needed)} asked, {show(shortfall.free)} at most"
+            is_more = shortfall.what == "memory" and shortfall.needed > spec.memory_bytes
+            asked = "needed with the VM's overhead" if is_more else "asked"
+            amounts = f"{show(shortfall.needed)} {asked}, {show(shortfall.free)} at most"
             return f"{more}: {amounts}. {_ONE_MACHINE}"
     return None
 
@@ -137,7 +152,8 @@ def _reason(machine: Machine, short: Shortfall, state: str) -> str:
     return {
         "state": short.name,
         "machine": "is not the one named",
-        "kind": "does not run that kind",
+        "kind": f"runs no VMs, since {short.name}",
+        "vm_cards": "gives none of its cards to VMs",
         "architecture": f"is {short.name}",
         "cpu_vendor": f"has a CPU by {short.name}",
         "cpu_level": f"is x86-64-v{short.free}" if short.free else "is not x86-64",

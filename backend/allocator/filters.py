@@ -25,7 +25,7 @@ def is_the_one_named(spec: Spec, machine: Machine) -> Shortfall | None:
 
 
 def runs_the_kind(spec: Spec, machine: Machine) -> Shortfall | None:
-    return None if spec.kind in machine.kinds else Shortfall("kind")
+    return Shortfall("kind", name=machine.no_vms) if spec.kind == "vm" and machine.no_vms else None
 
 
 def has_the_processor(spec: Spec, machine: Machine) -> Shortfall | None:
@@ -49,6 +49,8 @@ def has_such_cards(spec: Spec, machine: Machine) -> Shortfall | None:
     found = machine.offered.cards
     if not spec.gpus or not found:
         return None
+    if spec.kind == "vm" and not (found := tuple(card for card in found if card.for_vms)):
+        return Shortfall("vm_cards")
     if not (named := [card for card in found if cards.is_of_the_model(spec, card)]):
         return Shortfall("gpu_models", name=" and ".join(sorted({card.model for card in found})))
     if not (capable := [card for card in named if cards.is_capable(spec, card)]):
@@ -71,6 +73,8 @@ def of_hardware(spec: Spec, machine: Machine) -> list[Shortfall]:
 def of_health(request: Request, machine: Machine) -> list[Shortfall]:
     if machine.unavailable:
         return [Shortfall("state", name=machine.unavailable)]
+    if request.spec.kind == "vm" and not machine.can_start_vms:
+        return [Shortfall("state", name="cannot start VMs just now")]
     down = [name for name in request.spec.datasets or () if machine.serves.get(name) is False]
     found = [Shortfall("datasets", name=name) for name in down[:1]]
     if request.home and is_within(request.home, machine.dead_mounts):
@@ -83,7 +87,7 @@ def of_room(request: Request, room: Room) -> list[Shortfall]:
     amounts = (
         Shortfall("gpus", spec.gpus, sum(cards.is_suitable(spec, card) for card in room.cards)),
         Shortfall("cpus", spec.cpu_millis, room.cpu_millis),
-        Shortfall("memory", spec.memory_bytes, room.memory_bytes),
+        Shortfall("memory", spec.leased_memory_bytes, room.memory_bytes),
         Shortfall("disk", 0 if request.disk_on else spec.disk_bytes, room.disk_bytes),
     )
     return [one for one in amounts if one.free < one.needed]

@@ -87,7 +87,7 @@ class Fleet:
 
     def able(self, request: Request) -> Mask:
         """The machines that could take it if they had the CPUs, memory and cards free."""
-        if (key := (request.spec.datasets, request.home)) not in self._well:
+        if (key := (request.spec.datasets, request.spec.kind, request.home)) not in self._well:
             self._well[key] = self._where(lambda machine: not filters.of_health(request, machine))
         able = self.suited(request.spec)[0] & self._well[key]
         if request.disk_on:
@@ -99,7 +99,7 @@ class Fleet:
 
     def fitting(self, request: Request, free: Amounts) -> Mask:
         spec = request.spec
-        fits = (free[:, CPU] >= spec.cpu_millis) & (free[:, MEMORY] >= spec.memory_bytes)
+        fits = (free[:, CPU] >= spec.cpu_millis) & (free[:, MEMORY] >= spec.leased_memory_bytes)
         if spec.gpus:
             fits &= self.open_cards(spec, free).sum(axis=1) >= spec.gpus
         return fits & self.able(request)
@@ -125,7 +125,7 @@ class Fleet:
         sets: dict[Hashable, tuple[int, Machine]] = {}
         like = []
         for m in self.machines:
-            facts = m.kinds, m.architecture, m.cpu_vendor, m.cpu_flags, m.labels, m.shares_cards
+            facts = m.no_vms, m.architecture, m.cpu_vendor, m.cpu_flags, m.labels, m.shares_cards
             key = facts, *(_but_its_uuid(card) for card in m.offered.cards)
             like.append(sets.setdefault(key, (len(sets), m))[0])
         return [machine for _, machine in sets.values()], like

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
-from backend.protocol.spec import WHOLE_CARD, Kind, Spec
+from backend.protocol.spec import WHOLE_CARD, Spec
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Card:
     is_usable: bool = True
     """It is well, and nobody from outside computes on it."""
     capability: tuple[int, ...] = ()
+    for_vms: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,6 @@ class Machine:
     id: str
     name: str
     offered: Room
-    kinds: tuple[Kind, ...]
     free_disk_bytes: int
     leases: tuple[Lease, ...] = ()
     unavailable: str | None = None
@@ -78,6 +78,9 @@ class Machine:
     shares_cards: bool = False
     unwritten_bytes: int = 2**62
     """What its file system really has free."""
+    no_vms: str = ""
+    """Why it runs none, as in "it has no libvirt"."""
+    can_start_vms: bool = True
 
     def with_disk_back(self, size: int) -> "Machine":
         return replace(self, free_disk_bytes=min(self.free_disk_bytes + size, self.unwritten_bytes))
@@ -128,6 +131,7 @@ class Shortfall:
         "datasets",
         "home",
         "kind",
+        "vm_cards",
         "state",
     ]
     needed: int = 0

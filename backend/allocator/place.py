@@ -34,7 +34,7 @@ def place_in(
     best = _best_served(fleet, request, fitting)
     open_cards = _open_cards(fleet, request, free, best)
     row, cards = scoring.choose(fleet, spec, free, best, open_cards)
-    amounts = spec.cpu_millis, spec.memory_bytes
+    amounts = spec.cpu_millis, spec.leased_memory_bytes
     return Placement(
         fleet.machines[row],
         explanations.why_here(

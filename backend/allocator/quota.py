@@ -29,7 +29,11 @@ class Allowance:
 
     def steps(self, wanted: Spec | Lease, start: datetime) -> Iterator[tuple[float, int | None]]:
         """Each instant of change, with the limit that is passed from then on, if one is."""
-        first, amount = tick(start), getattr(wanted, self.what)
+        is_asked = isinstance(wanted, Spec) and self.what == "memory_bytes"
+        first, amount = (
+            tick(start),
+            getattr(wanted, "leased_memory_bytes" if is_asked else self.what),
+        )
         changes = defaultdict(int, {first: 0})
         for lease, since, until in (h for one in self.leases for h in holds.guaranteed(one)):
             if until > first and lease.id != getattr(wanted, "id", None):

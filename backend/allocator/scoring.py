@@ -103,7 +103,7 @@ def _multipliers(count: int) -> Amounts:
 def _after(spec: Spec, free: Amounts, is_open: Mask, card_memory: Amounts) -> Amounts:
     """What each machine would have left, if it gave its cards in the order of `_cards_on`."""
     left = free.copy()
-    left[:, [CPU, MEMORY]] -= spec.cpu_millis, spec.memory_bytes
+    left[:, [CPU, MEMORY]] -= spec.cpu_millis, spec.leased_memory_bytes
     if spec.gpus:
         shares = left[:, CARDS]
         # One key sorts faster than four. Bytes of a card's memory stay below 2**50.

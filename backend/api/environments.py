@@ -2,7 +2,7 @@ from fastapi import APIRouter
 
 from backend.api.callers import Caller
 from backend.api.lists import Items
-from backend.services.environments import view
+from backend.services.environments import boot_log, view
 from backend.services.environments.create import create
 from backend.services.environments.delete import delete
 from backend.services.environments.extend import Extension, extend
@@ -35,6 +35,13 @@ def show_environment(
     name: str, actor: Caller, lab: TheLab, owner: str | None = None
 ) -> EnvironmentView:
     return view.show(lab, actor, name, owner)
+
+
+@router.get("/{name}/boot-log")
+def show_boot_log(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+) -> boot_log.BootLogView:
+    return boot_log.show(lab, actor, name, owner)
 
 
 @router.post("/{name}/stop", status_code=202)

@@ -125,6 +125,15 @@ def doctor(
 
 
 @app.command()
+def build_vm_image(file: Annotated[Path, typer.Argument(help="The qcow2 file to write.")]) -> None:
+    """Build an image for VMs from this machine's apt mirror."""
+    from backend.cli.root import agent_command
+
+    command = [*agent_command("It installs a system"), "build-vm-image", str(file.absolute())]
+    os.execvp(command[0], command)
+
+
+@app.command()
 def import_sssd(
     file: Annotated[Path, typer.Argument()] = Path("/etc/sssd/sssd.conf"),
     domain: Annotated[str | None, typer.Option(help="Which one, if it has several.")] = None,

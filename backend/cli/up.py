@@ -4,10 +4,8 @@ import fcntl
 import os
 import re
 import shlex
-import shutil
 import signal
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -17,6 +15,7 @@ from pathlib import Path
 
 from backend.cli.children import Child, say
 from backend.cli.errors import CommandError
+from backend.cli.root import PYTHON, agent_command
 from backend.protocol.names import LONGEST_LABEL
 from backend.services import browsers, enrolment, tokens
 from backend.services.actors import OPERATOR
@@ -27,8 +26,6 @@ from backend.services.people import local
 from backend.settings import FILE_NAME
 
 _ADMIN = "admin"
-# -P keeps the working folder off the import path. -B keeps root's files out of the installation.
-_PYTHON = [sys.executable, "-PB", "-m"]
 
 
 class Up:
@@ -47,7 +44,7 @@ class Up:
         _check_free(gateway.listen, gateway.port, "--ssh-port")
         if (portal.listen, portal.port) == (gateway.listen, gateway.port):
             raise CommandError("--port and --ssh-port must differ.")
-        as_root = _way_to_root()
+        agent = agent_command("The agent mounts people's disks")
         self._provide_admin()
         self._provide_image_folder()
         machine = self._invite_this_machine()
@@ -58,7 +55,7 @@ class Up:
             self._start_server("portal")
             self._start_server("gateway")
             self._wait_until(lambda: _answers(portal.listen, portal.port))
-            self._start_agent(as_root)
+            self._start_agent(agent)
             self._wait_until(lambda: _answers(gateway.listen, gateway.port))
             self._wait_until(lambda: self._is_ready(machine, began))
             self._enrolment_file.unlink()
@@ -108,13 +105,13 @@ class Up:
         return name
 
     def _start_server(self, name: str) -> None:
-        command = [*_PYTHON, "backend.cli", name, f"--data-dir={self._folder}"]
+        command = [*PYTHON, "backend.cli", name, f"--data-dir={self._folder}"]
         settings = self._lab.settings
         command += [f"--port={settings.portal.port}", f"--ssh-port={settings.gateway.port}"]
         self._children.append(Child(name, command))
 
-    def _start_agent(self, as_root: list[str]) -> None:
-        command = [*as_root, *_PYTHON, "agent", "run"]
+    def _start_agent(self, agent: list[str]) -> None:
+        command = [*agent, "run", "--emulate-without-kvm"]
         command += [f"--portal={self._lab.settings.portal.local_url}"]
         command += [f"--state-dir={self._folder / 'agent'}", f"--config={self._folder / FILE_NAME}"]
         self._children.append(Child("agent", [*command, f"--token-file={self._enrolment_file}"]))
@@ -135,6 +132,8 @@ class Up:
                 if step and step != self._step:
                     say(f"Not ready yet. {machine.detail}" if machine.state == "broken" else step)
                 self._step = step
+                if machine.state == "online":
+                    say(machine.on_vms)
                 return machine.state == "online"
         return False
 
@@ -160,17 +159,6 @@ class Up:
 
 class _Interrupted(Exception):
     pass
-
-
-def _way_to_root() -> list[str]:
-    """Only the agent runs as root."""
-    if os.geteuid() == 0:
-        return []
-    say("The agent mounts people's disks, so it runs under sudo.")
-    if not shutil.which("sudo") or subprocess.run(["sudo", "true"]).returncode:
-        raise CommandError("The agent needs root, and sudo did not give it.")
-    kept = [name for name in os.environ if name.startswith(("DOCKER_", "LABYARD_MACHINE__"))]
-    return ["sudo", "env", *(f"{name}={os.environ[name]}" for name in kept)]
 
 
 def _check_free(host: str, port: int, flag: str) -> None:

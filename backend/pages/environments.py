@@ -5,7 +5,7 @@ from backend.pages.rendering import page, path_of, redirect
 from backend.pages.visitors import Form, SignedIn
 from backend.services import ssh_keys
 from backend.services.actors import Actor
-from backend.services.environments import view
+from backend.services.environments import boot_log, view
 from backend.services.environments.create import create
 from backend.services.environments.delete import delete
 from backend.services.environments.extend import Extension, extend
@@ -53,6 +53,15 @@ def ask(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Respons
 @router.get("/environments/{name}")
 def show(request: Request, name: str, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
     return _environment_page(request, lab, visitor.actor, name, owner)
+
+
+@router.get("/environments/{name}/boot-log")
+def show_boot_log(
+    request: Request, name: str, visitor: SignedIn, lab: TheLab, owner: str = ""
+) -> Response:
+    log = boot_log.show(lab, visitor.actor, name, owner)
+    environment = view.show(lab, visitor.actor, name, owner)
+    return page(request, "boot_log.html", environment=environment, log=log.text)
 
 
 @router.post("/environments/{name}/stop")

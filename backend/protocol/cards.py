@@ -22,6 +22,9 @@ class Card(Message):
     is_split: bool = False
     """Into MIG instances, which are offered in its place."""
     minor: Count | None = None
+    pci_address: Text | None = None
+    for_vms: bool = False
+    """It may be passed through to a VM."""
     problem: Text = ""
     use_percent: Count | None = None
     used_memory_bytes: Count | None = None

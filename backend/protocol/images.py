@@ -1,18 +1,53 @@
-"""Images that people save from their environments."""
+"""Where images come from, and those that people save from their environments."""
+
+import re
+from urllib.parse import urlsplit
 
 from pydantic import Field
 
 from backend.protocol.message import Count, Id, Message, Text
+from backend.protocol.names import image_name
+from backend.protocol.quantities import quoted
+
+_CHECKSUMS = {64: "sha256", 128: "sha512"}
+
+
+def is_a_disk(typed: str) -> bool:
+    """A URL or a path, and so no name of Docker's."""
+    return "://" in typed or typed.strip().startswith("/")
+
+
+def reference(typed: str) -> str:
+    """Raises ValueError with the rest of a sentence, as does `checksum`."""
+    if not is_a_disk(typed := typed.strip()):
+        return image_name(typed)
+    parts = urlsplit(typed)
+    is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    if len(typed) > 2000 or not typed.isprintable() or not (is_url or typed.startswith("/")):
+        raise ValueError(f"must be an https:// address or a path from /, not {quoted(typed)}")
+    return typed
+
+
+def checksum(typed: str) -> str:
+    """Bare, with its name before it, or as a line of a file such as SHA256SUMS."""
+    found = re.findall(r"\b(?:[0-9a-f]{128}|[0-9a-f]{64})\b", typed[:1000].lower())
+    if len(found) != 1:
+        raise ValueError(f"must be one SHA-256 or SHA-512 sum, not {quoted(typed)}")
+    return f"{_CHECKSUMS[len(found[0])]}:{found[0]}"
 
 
 class Origin(Message):
-    """Where a machine gets an image: from a registry, or from a file in the shared folder."""
+    """Where a machine gets an image: from a registry, from the shared folder, or as a disk."""
 
     reference: str | None = None
     file: str | None = None
     digest: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
     """Of a saved image."""
     variables: tuple[str, ...] = ()
+    disk: str | None = None
+    """The URL or path of a VM's image."""
+    checksum: str | None = None
+    """Of that, as in "sha256:…"."""
 
 
 class SaveOrder(Message):

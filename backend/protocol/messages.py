@@ -11,8 +11,9 @@ from backend.protocol.cards import Cards
 from backend.protocol.images import Removal, Saved, SaveOrder
 from backend.protocol.message import Count, Id, Message, Text
 from backend.protocol.mounts import Check, DatasetOrder, HomeRule, Source
-from backend.protocol.spec import Kind, Spec
+from backend.protocol.spec import Spec
 from backend.protocol.usage import Inside, Outside
+from backend.protocol.vms import BootLog, Vms
 from backend.protocol.walls import WallsOrder
 
 
@@ -41,7 +42,6 @@ class Inventory(Message):
     cpu_millis: Count
     memory_bytes: Count
     disk_bytes: Count
-    kinds: tuple[Kind, ...]
 
 
 class Hello(Message):
@@ -160,6 +160,7 @@ class StartReport(Message):
     observed: Observed
     detail: Text = ""
     endpoint: Endpoint | None = None
+    boot_log: BootLog = ""
 
 
 class Condition(StrEnum):
@@ -175,6 +176,8 @@ class Surroundings(Message):
     checks: tuple[Check, ...] = ()
     cards: Cards = Cards()
     outside: Outside = Outside()
+    vms: Vms | None = None
+    """None until the agent has looked."""
     lacks: tuple[Text, ...] = ()
     """Sentences on what would make its environments better."""
 

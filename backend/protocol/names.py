@@ -23,6 +23,11 @@ def folded(name: str) -> str:
     return name.strip().lower()
 
 
+def any_case(word: object) -> object:
+    """For a field that takes one of a few words."""
+    return folded(word) if isinstance(word, str) else word
+
+
 def one_line(text: str) -> str:
     """Free text, without what could steer a terminal or forge a line of a log."""
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())

@@ -8,7 +8,7 @@ import unicodedata
 from datetime import timedelta
 from decimal import Decimal
 
-KIB, MIB, GIB, TIB, PIB = (1024**power for power in range(1, 6))
+KIB, MIB, GIB, TIB, PIB = (1 << bits for bits in (10, 20, 30, 40, 50))
 
 _SIZE_UNITS = {"k": KIB, "m": MIB, "g": GIB, "t": TIB, "p": PIB}
 _SIZE_WORDS = {"kilo": "k", "mega": "m", "giga": "g", "tera": "t"}

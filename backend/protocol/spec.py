@@ -5,10 +5,14 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from backend.protocol.images import Origin
+from backend.protocol.quantities import MIB
 
 Kind = Literal["container", "vm"]
 
 WHOLE_CARD = 1000
+LEAST_VM_MEMORY = 256 * MIB
+# For QEMU and the file servers. The tables of the guest's pages add a 256th of its memory.
+_VM_OVERHEAD = 256 * MIB
 
 
 class Hardware(BaseModel):
@@ -52,3 +56,16 @@ class Spec(BaseModel):
     @property
     def gpu_millis(self) -> int:
         return self.gpus * self.card_millis
+
+    @property
+    def leased_memory_bytes(self) -> int:
+        """With what a VM costs its machine beside the memory that it sees."""
+        if self.kind == "container":
+            return self.memory_bytes
+        return self.memory_bytes + _VM_OVERHEAD + self.memory_bytes // (256 * MIB) * MIB
+
+    def memory_within(self, leased_bytes: int) -> int:
+        """What one of its kind can ask for where so much is free."""
+        if self.kind == "container":
+            return leased_bytes
+        return max(0, leased_bytes - _VM_OVERHEAD) // MIB * 256 // 257 * MIB

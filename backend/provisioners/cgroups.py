@@ -1,5 +1,7 @@
 """What the kernel has counted for a group of processes, on cgroup v1 and v2."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +40,15 @@ def processes_with(pid: int) -> list[int]:
     return list(
         map(int, ((folders.get("memory") or folders[""]) / "cgroup.procs").read_text().split())
     )
+
+
+def join(pid: int, other: int) -> None:
+    """Move a process to the groups of another, as far as the kernel allows."""
+    for folder in set(_folders(other).values()):
+        with suppress(OSError):
+            opened = os.open(folder / "cgroup.procs", os.O_WRONLY)
+            with os.fdopen(opened, "w") as members:
+                members.write(str(pid))
 
 
 def _folders(pid: int) -> dict[str, Path]:

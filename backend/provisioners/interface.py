@@ -32,6 +32,8 @@ class Instance:
     cpu_millis: int
     cores: tuple[int, ...]
     endpoint: Endpoint | None = None
+    is_rebooting: bool = False
+    """Until a call of `start` has seen its sshd answer again."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Reading:
     free_disk_bytes: int
     stored_bytes: int
     """What its disk takes on the machine."""
+    held_memory_bytes: int
+    """What it takes of the machine's memory. A VM keeps all that it has once used."""
 
 
 @dataclass(frozen=True)
@@ -65,49 +69,11 @@ class Mounts:
     datasets: tuple[Mounted, ...]
     is_kerberized: bool
     """One of them opens only with its owner's ticket."""
+    problem_of_home: str = ""
 
 
-class Provisioner(Protocol):
-    """Methods block, are called from several threads, and are safe to call again after a crash.
-
-    Calls of `start`, `stop`, `forget` and `delete_disk` for one start or disk never overlap.
-    Those for running environments may meet one that has just ended.
-    Any method may raise ProvisionError.
-    """
-
-    kind: Kind
-
-    def prepare(self, progress: Progress) -> None:
-        """Return once an environment of the default image can start without delay."""
-
-    def watch(self, changed: Callable[[], None]) -> None:
-        """Call `changed` whenever `instances` may have a new answer, until the engine goes away."""
-
-    def instances(self) -> list[Instance]:
-        """All that carry this machine's label. Raises rather than give a partial list."""
-
-    def start(
-        self, order: StartOrder, cores: Sequence[int], progress: Progress, cancel: Event
-    ) -> None:
-        """Return once sshd answers. Takes over whatever an earlier call for this start left.
-
-        Raises Cancelled soon after `cancel` is set. After any error the caller calls `stop`.
-        """
-
-    def stop(self, order: StartOrder) -> str:
-        """End this start's processes, by force if need be. Return once its disk is at rest.
-
-        Returns a sentence on how it ended, if that was not by a plain stop, and else "".
-        """
-
-    def forget(self, start_id: str) -> None:
-        """Remove an instance that is not alive. Its disk stays."""
-
-    def disks(self) -> list[str]:
-        """The ids of the disks on this machine. Works while the engine is down."""
-
-    def delete_disk(self, disk_id: str) -> None:
-        """Remove a disk for good, or raise if it is in use. One that is not there is no error."""
+class Care(Protocol):
+    """What the agent's rounds ask. Each may meet an environment that has just ended."""
 
     def keep_walls(self) -> None:
         """Return once the walls stand as last ordered. `start` does so before anything runs."""
@@ -141,3 +107,48 @@ class Provisioner(Protocol):
 
     def clear_images(self) -> None:
         """Remove those that no disk has used for the time that the settings name."""
+
+
+class Provisioner(Care, Protocol):
+    """Methods block, are called from several threads, and are safe to call again after a crash.
+
+    Calls of `start`, `stop`, `forget` and `delete_disk` for one start or disk never overlap.
+    Any method may raise ProvisionError.
+    """
+
+    kind: Kind
+
+    def prepare(self, progress: Progress) -> None:
+        """Return once it is known whether environments can start, and containers can at once."""
+
+    def watch(self, changed: Callable[[], None]) -> None:
+        """Call `changed` whenever `instances` may have a new answer, until the engine goes away."""
+
+    def instances(self) -> list[Instance]:
+        """All that carry this machine's label. Raises rather than give a partial list."""
+
+    def start(
+        self, order: StartOrder, cores: Sequence[int], progress: Progress, cancel: Event
+    ) -> None:
+        """Return once sshd answers. Takes over whatever an earlier call for this start left.
+
+        Raises Cancelled soon after `cancel` is set. After any error the caller calls `stop`.
+        """
+
+    def stop(self, order: StartOrder) -> str:
+        """End this start's processes, by force if need be. Return once its disk is at rest.
+
+        Returns a sentence on how it ended, if that was not by a plain stop, and else "".
+        """
+
+    def boot_log(self, start_id: str) -> str:
+        """The end of what its console has shown, if it has one. Never waits, and never raises."""
+
+    def forget(self, start_id: str) -> None:
+        """Remove an instance that is not alive. Its disk stays."""
+
+    def disks(self) -> list[str]:
+        """The ids of the disks on this machine. Works while the engine is down."""
+
+    def delete_disk(self, disk_id: str) -> None:
+        """Remove a disk for good, or raise if it is in use. One that is not there is no error."""

@@ -12,6 +12,7 @@ from sqlmodel import Session, and_, col, func, select
 from backend.allocator import demand, model
 from backend.allocator.fleet import Fleet
 from backend.protocol.messages import Condition, Inventory, Surroundings, Wanted
+from backend.protocol.vms import Vms
 from backend.services.lab import Lab
 from backend.store.tables import (
     Dataset,
@@ -181,7 +182,7 @@ def _plans(session: Session, plans: Plans) -> Iterator[tuple[str, model.Lease]]:
     for entry, spec in session.exec(planned.limit({"all": None, "head": 1, "none": 0}[plans])):
         if not (entry.machine_id and entry.starts_at and entry.ends_at):
             continue
-        amounts, cards = (spec.cpu_millis, spec.memory_bytes), tuple(entry.cards)
+        amounts, cards = (spec.cpu_millis, spec.leased_memory_bytes), tuple(entry.cards)
         plan = model.Lease(*amounts, entry.starts_at, entry.ends_at, False, cards, spec.card_millis)
         yield entry.machine_id, replace(plan, purpose="plan")
 
@@ -211,16 +212,18 @@ def _machine(
             is_instance=bool(card.parent),
             is_usable=not (card.problem or card.outsiders),
             capability=tuple(int(n) for n in card.capability.split(".") if n.isdecimal()),
+            for_vms=card.for_vms,
         )
         for card in found.cards.found
         if not card.is_split
     )
-    is_drained = machine.drained is not None
+    is_drained, vms = machine.drained is not None, found.vms or Vms()
     return model.Machine(
         id=machine.id,
         name=machine.name,
         offered=model.Room(offer.cpu_millis, offer.memory_bytes, offer.disk_bytes, cards),
-        kinds=offer.kinds,
+        no_vms="" if vms.accelerator else vms.reason,
+        can_start_vms=not vms.problem,
         free_disk_bytes=0,
         unavailable=DRAINED if is_drained else _UNAVAILABLE.get(state_of(lab, machine)),
         taken_from_outside=model.Room(

@@ -9,7 +9,7 @@ from backend.protocol.messages import Hello, Observed, Report, StartReport, Welc
 from backend.protocol.usage import Inside
 from backend.services import capacity, surroundings, topics
 from backend.services.actors import Agent
-from backend.services.environments import runs
+from backend.services.environments import boot_log, runs
 from backend.services.environments.deletion import finish_deletion
 from backend.services.errors import Conflict
 from backend.services.images import saved
@@ -54,6 +54,10 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
             .where(Start.machine_id == machine.id, col(Start.ended_at).is_(None))
             .where(col(Start.is_held_back).is_(False))
         ).all()
+        logs = {
+            start.environment_id: seen[start.id].boot_log for start in starts if start.id in seen
+        }
+        boot_log.record(session, {key: text for key, text in logs.items() if text})
         changed |= {
             start.environment_id
             for start in starts

@@ -13,7 +13,8 @@ MISSING = "it is missing from the machine"
 
 def record(session: Session, machine: Machine, found: Surroundings) -> None:
     before = machine.surroundings or Surroundings()
-    now = found.model_copy(update={"cards": _with_the_lost(before.cards, found.cards)})
+    cards = _with_the_lost(before.cards, found.cards)
+    now = found.model_copy(update={"cards": cards, "vms": found.vms or before.vms})
     machine.surroundings = now
     if now.addresses != before.addresses:
         announce(session, topics.ALL_ORDERS)
@@ -45,4 +46,5 @@ def _with_the_lost(before: Cards, now: Cards) -> Cards:
 
 def _what_matters(found: Surroundings) -> object:
     """Figures change all the time, and wake nobody."""
-    return found.checks, [(c.uuid, c.problem, bool(c.outsiders)) for c in found.cards.found]
+    cards = [(c.uuid, c.problem, bool(c.outsiders), c.for_vms) for c in found.cards.found]
+    return found.checks, found.vms, cards

@@ -19,8 +19,9 @@ from pydantic import (
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from backend.protocol import amounts, times
-from backend.protocol.names import ImageName, Label
+from backend.protocol.names import ImageName, Label, any_case
 from backend.protocol.quantities import GIB, quoted
+from backend.protocol.vms import Accelerator
 from backend.settings.directory import KerberosSettings, LdapSettings
 from backend.settings.environments import (
     DatasetSettings,
@@ -60,6 +61,12 @@ def _networks(texts: tuple[str, ...]) -> tuple[str, ...]:
         except ValueError:
             raise ValueError(f"must hold addresses or networks, not {quoted(text)}") from None
     return texts
+
+
+def _one_of_256(network: ipaddress.IPv4Network) -> ipaddress.IPv4Network:
+    if network.prefixlen != 24:
+        raise ValueError(f"must be a /24 such as 192.168.240.0/24, not {quoted(str(network))}")
+    return network
 
 
 @functools.cache
@@ -120,6 +127,10 @@ class MachineSettings(Section):
     keep_images: Annotated[Duration, at_least(5)] = timedelta(days=7)
     largest_image: Size = 50 * GIB
     least_free_disk: Size = GIB
+    accelerator: Annotated[Accelerator, BeforeValidator(any_case)] | None = None
+    boot_timeout: Annotated[Duration, at_least(1)] | None = None
+    vm_network: Annotated[ipaddress.IPv4Network, AfterValidator(_one_of_256)] | None = None
+    vm_cards: Several = ()
 
 
 class Settings(BaseSettings):

@@ -127,6 +127,11 @@ class Client(CalendarCalls):
     def environment(self, name: str, *, owner: str | None = None) -> Environment:
         return self._on("GET", name, "", owner)
 
+    def boot_log(self, name: str, *, owner: str | None = None) -> str:
+        """The end of what a VM's console has shown."""
+        path = f"/environments/{segment(name)}/boot-log"
+        return str(self._call("GET", path, owner=owner)["text"])
+
     def stop(self, name: str, *, owner: str | None = None) -> Environment:
         return self._on("POST", name, "/stop", owner)
 
@@ -208,8 +213,16 @@ class Client(CalendarCalls):
     def images(self) -> list[Image]:
         return [Image.of(item) for item in self._call("GET", "/images")["items"]]
 
-    def add_image(self, name: str, reference: str, description: str = "") -> Image:
-        body = {"name": name, "reference": reference, "description": description}
+    def add_image(
+        self, name: str, reference: str, description: str = "", checksum: str | None = None
+    ) -> Image:
+        """A URL or a path makes it one for VMs."""
+        body = {
+            "name": name,
+            "reference": reference,
+            "description": description,
+            "checksum": checksum,
+        }
         return Image.of(self._call("POST", "/images", body))
 
     def save(self, environment: str, name: str, *, wait: bool = True) -> Image:

@@ -99,6 +99,8 @@ class Machine(Reply):
     warnings: list[str]
     labels: list[str]
     shares_cards: bool
+    vms: str | None
+    vms_reason: str
     drained: str | None
 
 
@@ -120,6 +122,7 @@ class Image(Reply):
     name: str
     description: str
     private: bool
+    kind: str
     reference: str | None
     state: str
     detail: str
@@ -157,6 +160,7 @@ class Environment(Reply):
     detail: str
     machine: str | None
     placement: str
+    kind: str
     image: str | None
     cpus: float
     memory_bytes: int

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.lab.dockerd import CHECKOUT
+from tests.lab.cache import CHECKOUT
 from tests.lab.ground import Ground
 from tests.lab.hosts import Host
 

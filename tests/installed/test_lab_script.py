@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from labyard import Client
-from tests.lab.dockerd import CHECKOUT
+from tests.lab.cache import CHECKOUT
 from tests.lab.ground import cgroups_of
 from tests.lab.waiting import until
 

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from tests.lab.dockerd import CHECKOUT
+from tests.lab.cache import CHECKOUT
 
 # Test hosts reach no registry, so pip takes the wheels that scripts/setup fetched.
 PIP = {

@@ -1,6 +1,5 @@
 """A real dockerd on a test host, at the usual socket."""
 
-import fcntl
 import json
 import os
 import socket
@@ -11,28 +10,12 @@ from pathlib import Path
 import docker
 
 from backend.provisioners.docker import default_image
+from tests.lab.cache import cached
 from tests.lab.cards import STAND_INS
-
-CHECKOUT = Path(__file__).parents[2]
 
 
 def default_image_archive():
-    """Built once from this machine's apt mirror, by the product's own code, and kept."""
-    cache = CHECKOUT / ".cache"
-    archive = cache / f"{default_image.NAME.replace(':', '-')}.tar"
-    cache.mkdir(exist_ok=True)
-    with (cache / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not archive.exists():
-            print("Building the default image from the apt mirror, once (a minute or two)")
-            draft = cache / "draft.tar"
-            draft.unlink(missing_ok=True)
-            default_image.bootstrap(draft)
-            draft.rename(archive)
-    owner = CHECKOUT.stat()
-    for path in (cache, cache / "lock", archive):
-        os.chown(path, owner.st_uid, owner.st_gid)
-    return archive
+    return cached(f"{default_image.NAME.replace(':', '-')}.tar", default_image.bootstrap)
 
 
 class Dockerd:

@@ -53,6 +53,12 @@ class Lab:
     def free(self):
         return {m.name: (m.free_cpus, m.free_memory_bytes) for m in self.admin.machines()}
 
+    def must_have_logged_no_fault(self):
+        for log in self.ground.folder.glob("*/*.log"):
+            if log.stem != "dockerd" and "Traceback" in (text := log.read_text()):
+                log.write_text("")
+                raise AssertionError(f"{log}:\n{text}")
+
     def _ssh_options(self):
         key = run("ssh-keygen", "-yf", self.hub.data / "keys/gateway").stdout
         known_hosts = self.ground.folder / "known_hosts"

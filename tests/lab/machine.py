@@ -9,6 +9,7 @@ import tomli_w
 from tests.lab import stock
 from tests.lab.cards import Cards
 from tests.lab.dockerd import Dockerd
+from tests.lab.libvirtd import Libvirtd, supply_vm_image
 
 PROGRAMS = Path(sys.executable).parent
 
@@ -28,6 +29,14 @@ class Machine:
         stock.supply_docker(host)
         stock.supply_agent(self.state_folder)
         self.dockerd = Dockerd(host, **{"live-restore": True})
+
+    def add_libvirt(self, **settings):
+        """From now on it runs VMs, emulated."""
+        self.libvirtd = Libvirtd(self.host)
+        supply_vm_image(self.state_folder)
+        self._settings |= {"accelerator": "tcg", **settings}
+        self.agent.end()
+        self.start_agent()
 
     def enrol(self, token):
         self.host.run(*self._agent("enrol"), f"--portal={self._hub.inner_url}", f"--token={token}")
@@ -57,7 +66,7 @@ class Machine:
         self.start_agent()
 
     def disks(self):
-        return sorted((self.state_folder / "disks").glob("*"))
+        return sorted(self.state_folder.glob("*disks/*"))
 
     def _agent(self, verb):
         return PROGRAMS / "labyard-agent", verb, f"--state-dir={self.state_folder}"

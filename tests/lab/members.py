@@ -10,6 +10,9 @@ from tests.lab.waiting import until
 
 
 class Member:
+    patience = 240
+    """Seconds. An emulated VM on a busy machine is slow."""
+
     def __init__(self, lab, name, in_directory=False, **account):
         self.name = name
         self.home = lab.ground.folder / "homes" / name
@@ -35,14 +38,16 @@ class Member:
         return self.settle(self.client.create(name, **spec))
 
     def settle(self, environment):
-        return self.client.wait(environment, timeout=120)
+        return self.client.wait(environment, timeout=self.patience)
 
     def until_state(self, name, state):
         def look():
             environment = self.client.environment(name)
             return environment if environment.state == state else None
 
-        return until(look, what=lambda: f"{state}, and it is {self.client.environment(name)}")
+        return until(
+            look, self.patience, lambda: f"{state}, and it is {self.client.environment(name)}"
+        )
 
     def until_notice(self, name, words):
         def look():

@@ -40,10 +40,7 @@ def lab(running_lab):
         assert machine.disks() == []
     lab.until_online()
     assert lab.free() == free
-    for log in lab.ground.folder.glob("*/*.log"):
-        if log.stem != "dockerd" and "Traceback" in (text := log.read_text()):
-            log.write_text("")
-            pytest.fail(f"{log}:\n{text}")
+    lab.must_have_logged_no_fault()
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ WATCH = """
 import sys
 from pathlib import Path
 from agent import membership
-from backend.provisioners.docker.container import Host
+from backend.provisioners.host import Host
 from backend.provisioners.docker.provisioner import DockerProvisioner
 
 folder = Path(sys.argv[1])

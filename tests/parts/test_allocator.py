@@ -28,9 +28,7 @@ def at(hour):
 def machine(name, cpus, memory, *leases, cards=0, **more):
     found = tuple(Card(f"{name}-{n}", "A", GIB) for n in range(cards))
     offered = Room(cpus * 1000, memory * GIB, 100 * GIB, found)
-    return Machine(
-        name, name, offered, ("container",), 100 * GIB, leases, shares_cards=True, **more
-    )
+    return Machine(name, name, offered, 100 * GIB, leases, shares_cards=True, **more)
 
 
 def lease(cpus, memory, start=0, end=24, in_use=False):

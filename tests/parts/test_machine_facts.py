@@ -4,19 +4,19 @@ import psutil
 import pytest
 
 from agent import cores, inventory
-from backend.provisioners.docker.default_image import apt_sources
+from backend.provisioners import apt
 from backend.provisioners.interface import ProvisionError
 from backend.settings import MachineSettings
 
 
 def test_a_share_is_held_back_unless_the_offer_is_stated(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
-    found = inventory.take(MachineSettings(hold_back="25%"), tmp_path, ("container",))
+    found = inventory.take(MachineSettings(hold_back="25%"), tmp_path)
     assert found.cpu_millis == 12_000
     assert found.memory_bytes == pytest.approx(0.75 * psutil.virtual_memory().total, abs=1 << 20)
     assert inventory.offered_cores(found, set(range(16))) == list(range(4, 16))
 
-    stated = inventory.take(MachineSettings(cpus=64, memory="1T"), tmp_path, ("container",))
+    stated = inventory.take(MachineSettings(cpus=64, memory="1T"), tmp_path)
     assert (stated.cpu_millis, stated.memory_bytes) == (64_000, 1 << 40)
     assert inventory.offered_cores(stated, set(range(16))) == list(range(16))
 
@@ -44,8 +44,8 @@ def test_the_default_image_comes_from_the_distributions_own_mirror():
         "Ubuntu|http://mirror.example/ubuntu/|noble-backports|main\n"
         "Vendor|http://vendor.example/|noble|stable\n"
     )
-    assert apt_sources(targets, "noble") == [
+    assert apt.sources(targets, "noble") == [
         "deb http://mirror.example/ubuntu/ noble main universe"
     ]
     with pytest.raises(ProvisionError, match="Run apt-get update"):
-        apt_sources("", "noble")
+        apt.sources("", "noble")

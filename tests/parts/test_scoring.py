@@ -29,7 +29,7 @@ def card(model="T4", memory=16, **more):
 def machine(name, cpus, memory, its_cards=(), leases=(), **more):
     named = tuple(replace(one, uuid=f"{name}{n}") for n, one in enumerate(its_cards))
     room = Room(cpus * 1000, memory * GIB, 0, named)
-    return Machine(name, name, room, ("container",), 0, tuple(leases), shares_cards=True, **more)
+    return Machine(name, name, room, 0, tuple(leases), shares_cards=True, **more)
 
 
 def lease(cpus, memory, *uuids, millis=1000):

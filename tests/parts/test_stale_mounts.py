@@ -9,7 +9,7 @@ import pytest
 
 from backend.protocol.messages import Owner, StartOrder
 from backend.protocol.mounts import DatasetOrder, Source
-from backend.provisioners.docker.mounts import ContainerMounts
+from backend.provisioners.mounts import Datasets
 from backend.provisioners.programs import SILENCE
 from tests.lab.bare_container import bare_container
 from tests.lab.ground import Ground
@@ -27,7 +27,7 @@ class Dataset:
         for folder in (self._source, root, start / "datasets"):
             folder.mkdir(parents=True)
         self._pid = bare_container(host, root, start / "datasets")
-        self._mounts = ContainerMounts(start, seconds=60)
+        self._mounts = Datasets(start, seconds=60)
         self.inside = Path(f"/proc/{self._pid}/root/datasets/d")
 
     def make_anew(self, name):

@@ -158,7 +158,7 @@ class PlayedAgent:
         self.enrolled = enrolled
         self.inventory = {
             **{"architecture": "x86_64", "cpu_vendor": "amd", "cpu_model": "x", "cpu_flags": []},
-            **{"found_cpus": cpus, "found_memory_bytes": memory, "kinds": ["container"]},
+            **{"found_cpus": cpus, "found_memory_bytes": memory},
             **{"cpu_millis": cpus * 1000, "memory_bytes": memory, "disk_bytes": 100 * GIB},
             **facts,
         }

@@ -98,7 +98,7 @@ class LabOverTime(RuleBasedStateMachine):
                 self.actors[name] = standing.actor_of(self.lab, session, person, Origin("api"))
             for name, (cpus, _) in MACHINES.items():
                 facts = {"architecture": "", "cpu_vendor": "", "cpu_model": "", "cpu_flags": []}
-                facts |= {"found_cpus": cpus, "cpu_millis": cpus * 1000, "kinds": ["container"]}
+                facts |= {"found_cpus": cpus, "cpu_millis": cpus * 1000}
                 facts |= dict.fromkeys(["found_memory_bytes", "memory_bytes"], 4 * GIB)
                 own = {"id": name, "name": name, "credential_digest": name, "shares_cards": True}
                 inventory = Inventory(**facts, disk_bytes=100 * GIB)

@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from tests.lab.dockerd import CHECKOUT
+from tests.lab.cache import CHECKOUT
 from tests.lab.members import new_key
 
 # At the same paths as here, so that the virtual environment's programs run as they are. A Python

@@ -1,19 +1,15 @@
 """The guests' kernel and disk: built once from this machine's apt mirror, and kept."""
 
-import fcntl
 import hashlib
-import os
-import platform
 import shlex
 import shutil
-import subprocess
 import sys
 
-from backend.provisioners.docker import default_image
-from tests.lab.dockerd import CHECKOUT, default_image_archive
+from backend.provisioners import apt
+from tests.lab.cache import cached
+from tests.lab.dockerd import default_image_archive
 from tests.lab.ground import Ground
 from tests.lab.hosts import Host
-from tests.lab.members import run
 from tests.slow.emulator import Emulator
 
 STATE_FOLDER = "/var/lib/labyard-agent"
@@ -108,44 +104,22 @@ sync && fsfreeze --freeze /
 def guest_image():
     """Return a folder with a kernel, an initrd and a disk."""
     archive = default_image_archive()
-    suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    suite = apt.suite()
     recipe = [suite, archive.name, _PACKAGES, _LEFT_OUT, _INIT, _FIRST_INIT, _FINISH, _WARM_UP]
-    image = archive.with_name(f"guest-{hashlib.sha256(str(recipe).encode()).hexdigest()[:12]}")
-    owner = CHECKOUT.stat()
-    with archive.with_name("guest-lock").open("w") as lock:
-        os.chown(lock.name, owner.st_uid, owner.st_gid)
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not image.exists():
-            print("Building the guests' image from the apt mirror, once (several minutes)")
-            draft = image.with_name("draft-guest")
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
-            with Ground() as ground:
-                _bootstrap(ground, suite, draft)
-                _warm_up(ground, archive, draft)
-            for path in (draft, *draft.iterdir()):
-                os.chown(path, owner.st_uid, owner.st_gid)
-            draft.rename(image)
-    return image
+
+    def build(draft):
+        draft.mkdir()
+        with Ground() as ground:
+            _bootstrap(ground, draft)
+            _warm_up(ground, archive, draft)
+
+    return cached(f"guest-{hashlib.sha256(str(recipe).encode()).hexdigest()[:12]}", build)
 
 
-def _bootstrap(ground, suite, draft):
+def _bootstrap(ground, draft):
     root = ground.folder / "root"
-    listing = "$(ORIGIN)|$(REPO_URI)|$(RELEASE)|$(COMPONENT)"
-    targets = run("apt-get", "indextargets", "--format", listing, "Identifier: Packages").stdout
-    # Not on a test host, which might not find the mirror. It ends with us all the same.
-    subprocess.run(
-        [
-            *["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--mount-proc", "--kill-child"],
-            *["mmdebstrap", "--variant=minbase", f"--include={','.join(_PACKAGES.split())}"],
-            *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),
-            *[suite, root, *default_image.apt_sources(targets, suite)],
-        ],
-        env=os.environ | default_image._apt_proxies() | {"INITRD": "No"},
-        stdin=subprocess.DEVNULL,
-        pass_fds=[ground.lock],
-        check=True,
-    )
+    left_out = [f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT]
+    apt.bootstrap(root, _PACKAGES.split(), "true", *left_out)
     (root / "init").write_text(_INIT)
     (root / "first-init").write_text(_FIRST_INIT)
     host = Host(ground, "builder")

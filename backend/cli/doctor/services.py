@@ -80,6 +80,7 @@ def check_machines(report: Report, lab: Lab) -> None:
     for machine in machines.listing(lab, OPERATOR):
         if machine.state == "online":
             report.ok("machine", f"{machine.name} is online, with its walls up.")
+            (report.ok if machine.vms == "kvm" else report.note)("vms", machine.on_vms)
         else:
             tell = report.fail if machine.state == "broken" else report.note
             tell("machine", f"{machine.name} is {machine.state}. {machine.detail}")

@@ -5,11 +5,9 @@ Docker's own copy would do only with one storage driver, and only until someone 
 
 import hashlib
 import json
-import shutil
 import subprocess
 import tempfile
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -21,6 +19,7 @@ from docker.errors import APIError
 
 from backend.protocol.images import Origin
 from backend.protocol.quantities import MIB, show_size
+from backend.provisioners.bases import is_due, missing, must_fit
 from backend.provisioners.docker.engine import Engine
 from backend.provisioners.docker.pull import pull
 from backend.provisioners.folders import made_whole, remove_whole, whole_folders
@@ -64,10 +63,7 @@ class Bases:
     def get(self, base_id: str) -> Base:
         base = Base(self._folder / base_id)
         if not base.root.is_dir():
-            raise ProvisionError(
-                f"The image under this disk is missing from the machine ({base.folder}). The disk "
-                "is untouched: ask an admin to restore that folder."
-            )
+            raise missing(base.folder)
         return base
 
     def provide(self, name: str, origin: Origin, progress: Progress) -> Base:
@@ -105,13 +101,9 @@ class Bases:
             api.remove_container(container["Id"], v=True)
 
     def clear(self, in_use: Collection[str]) -> None:
-        """A base's time counts from when it was last seen in use."""
-        oldest = time.time() - self._settings.keep_images.total_seconds()
         for base in map(Base, whole_folders(self._folder)):
             with self._turns[base.id]:
-                if base.id in in_use:
-                    base.folder.touch()
-                elif base.folder.stat().st_mtime < oldest:
+                if is_due(base.folder, base.id in in_use, self._settings):
                     self._drop_from_docker(base.facts)
                     remove_whole(base.folder)
 
@@ -134,19 +126,18 @@ class Bases:
     def _within_limits(self, blocks: Iterable[bytes], folder: Path) -> Iterator[bytes]:
         size = 0
         for block in blocks:
-            self._must_fit(size := size + len(block), folder)
+            must_fit(size := size + len(block), folder, self._settings)
             yield block
 
     def _pull(self, reference: str, progress: Progress) -> bool:
         dockers = Path(self._engine.api.info()["DockerRootDir"])
         where = dockers if dockers.is_dir() else self._folder.parent
-        return pull(self._engine.api, reference, progress, lambda size: self._must_fit(size, where))
-
-    def _must_fit(self, size: int, folder: Path) -> None:
-        if size > (largest := self._settings.largest_image):
-            raise ProvisionError(f"The image is larger than {show_size(largest)}, the limit.")
-        if shutil.disk_usage(folder).free < 2 * self._settings.least_free_disk:
-            raise ProvisionError("The machine's disk has no room for the image.")
+        return pull(
+            self._engine.api,
+            reference,
+            progress,
+            lambda size: must_fit(size, where, self._settings),
+        )
 
     def _exported(self, image_id: str, name: str, progress: Progress) -> Blocks:
         api = self._engine.api

@@ -1,8 +1,7 @@
 """How a start is described to Docker, and read back from it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from collections.abc import Sequence
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
@@ -10,37 +9,19 @@ import docker
 from docker.types import LogConfig, Mount
 
 from backend.protocol.messages import Endpoint, StartOrder
-from backend.provisioners.docker import cards, kit, mounts, network, start_files
+from backend.provisioners import mounts
+from backend.provisioners.docker import cards, kit, network, start_files
 from backend.provisioners.docker.apart.handover import LANDING
+from backend.provisioners.host import Host
+from backend.provisioners.inside.files import SSH_PORT
 from backend.provisioners.interface import Instance
-from backend.settings import MachineSettings
 
 MACHINE_LABEL = "labyard.machine"
 START_LABEL = "labyard.start"
 
 _HAS_IPV6 = Path("/proc/sys/net/ipv6").exists()
 _CPU_PERIOD = 100_000
-_SSH = f"{start_files.SSH_PORT}/tcp"
-
-
-@dataclass(frozen=True)
-class Host:
-    """What all containers on this machine have in common."""
-
-    machine_id: str
-    address: IPv4Address | IPv6Address
-    """Where the gateway reaches this machine."""
-    settings: MachineSettings
-    minors: Mapping[str, int]
-    """The number in /dev/nvidiaN, by card. The agent keeps it up to date."""
-
-    @property
-    def network(self) -> str:
-        return network.name_for(self.machine_id)
-
-    @property
-    def stop_grace_seconds(self) -> int:
-        return int(self.settings.stop_grace.total_seconds())
+_SSH = f"{SSH_PORT}/tcp"
 
 
 def name_of(start_id: str) -> str:
@@ -66,7 +47,7 @@ def create(
         entrypoint=[f"{kit.INSIDE}/bin/busybox", "sh", f"{start_files.INSIDE}/init"],
         # For a Docker whose default runtime is NVIDIA's. A request for cards overrides it.
         environment={"NVIDIA_VISIBLE_DEVICES": ",".join(order.cards) or "void"},
-        ports=[start_files.SSH_PORT],
+        ports=[SSH_PORT],
         stop_timeout=host.stop_grace_seconds,
         labels={
             MACHINE_LABEL: host.machine_id,
@@ -89,7 +70,7 @@ def create(
             cap_drop=["NET_RAW", "MKNOD"],
             userns_mode="host",
             init=False,
-            network_mode=host.network,
+            network_mode=network.name_for(host.machine_id),
             # The walls know IPv4 alone.
             sysctls={"net.ipv6.conf.all.disable_ipv6": "1"} if _HAS_IPV6 else {},
             security_opt=[] if order.may_be_root else ["no-new-privileges"],
@@ -123,10 +104,10 @@ def instance_of(listed: dict[str, Any]) -> Instance:
 
 def _endpoint(listed: dict[str, Any]) -> Endpoint | None:
     for port in listed["Ports"] or []:
-        if port.get("PublicPort") and port["PrivatePort"] == start_files.SSH_PORT:
+        if port.get("PublicPort") and port["PrivatePort"] == SSH_PORT:
             return Endpoint(address=ip_address(port["IP"]), port=port["PublicPort"])
     if address := address_in(listed):
-        return Endpoint(address=ip_address(address), port=start_files.SSH_PORT)
+        return Endpoint(address=ip_address(address), port=SSH_PORT)
     return None
 
 

@@ -3,52 +3,23 @@
 A disk is mounted only inside its container (see `handover`), so the host has no mount to leak.
 """
 
-import json
 import os
 import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
 
-from backend.protocol.messages import Owner
-from backend.provisioners.folders import made_whole, remove_whole, whole_folders, write_whole
+from backend.provisioners.disks import DiskFolder
+from backend.provisioners.folders import remove_whole
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.programs import run
 
 
-@dataclass(frozen=True)
-class Disk:
-    folder: Path
-
+class Disk(DiskFolder):
     @property
     def file(self) -> Path:
         return self.folder / "changes.ext4"
 
-    @property
-    def base_id(self) -> str:
-        return str(self._facts()["base"])
-
-    def home_of(self, owner: Owner) -> Literal["lab", "own"] | None:
-        """What was at this person's home path at the last start."""
-        if "homes" not in (facts := self._facts()):
-            return "own"  # Such a disk has never had a lab home.
-        home: Literal["lab", "own"] | None = facts["homes"].get(owner.home_path)
-        return home
-
-    def set_home(self, owner: Owner, home: Literal["lab", "own"]) -> None:
-        if self.home_of(owner) != home:
-            facts = self._facts()
-            facts["homes"][owner.home_path] = home
-            write_whole(self.folder / "disk.json", json.dumps(facts))
-
-    def exists(self) -> bool:
-        return self.folder.exists()
-
     def create(self, size: int, base_id: str) -> None:
-        with made_whole(self.folder) as folder:
-            draft = Disk(folder)
-            facts = {"format": 1, "base": base_id, "homes": {}}
-            (folder / "disk.json").write_text(json.dumps(facts))
+        with self._draft(base_id) as draft:
             draft.file.touch(mode=0o600)
             os.truncate(draft.file, size)
             # A sparse file reads as zeros already, so nothing needs to be written out.
@@ -77,9 +48,6 @@ class Disk:
         self.wait_until_at_rest()
         remove_whole(self.folder)
 
-    def _facts(self) -> dict[str, Any]:
-        return dict(json.loads((self.folder / "disk.json").read_text()))
-
     def _is_attached(self) -> bool:
         # The kernel gives the path as seen from a namespace that may be gone. Its end is enough.
         ending = os.fsencode(f"/{self.folder.name}/{self.file.name}\n")
@@ -90,14 +58,3 @@ class Disk:
             except OSError:
                 continue  # Detached while we looked.
         return False
-
-
-class Disks:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def __getitem__(self, disk_id: str) -> Disk:
-        return Disk(self._folder / disk_id)
-
-    def ids(self) -> list[str]:
-        return [folder.name for folder in whole_folders(self._folder) if len(folder.name) == 32]

@@ -1,12 +1,11 @@
 """The bridge that this machine's containers are on."""
 
 from ipaddress import IPv4Network
-from pathlib import Path
 
 import docker
-import psutil
 from docker.errors import APIError, NotFound
 
+from backend.provisioners.routes import uplink_mtu
 from backend.provisioners.walls.rules import Bridge
 
 _LABEL = "labyard.network"
@@ -36,16 +35,8 @@ def _create(api: docker.APIClient, name: str) -> None:
     options = {
         "com.docker.network.bridge.name": name,
         "com.docker.network.bridge.enable_icc": "false",
-        # With Docker's 1500 on a smaller uplink, as under a VPN, downloads hang.
-        "com.docker.network.driver.mtu": str(_uplink_mtu()),
+        "com.docker.network.driver.mtu": str(uplink_mtu()),
     }
     api.create_network(
         name, "bridge", options, check_duplicate=True, labels={_LABEL: ""}, enable_ipv6=False
     )
-
-
-def _uplink_mtu() -> int:
-    routes = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
-    uplinks = {route[0] for route in routes if route[1] == "00000000"}
-    mtus = [link.mtu for name, link in psutil.net_if_stats().items() if name in uplinks]
-    return min([1500, *mtus])

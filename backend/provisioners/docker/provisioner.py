@@ -12,46 +12,51 @@ from backend.protocol.images import Origin, Saved, SaveOrder
 from backend.protocol.messages import StartOrder
 from backend.protocol.spec import Kind, Spec
 from backend.provisioners import lxcfs
+from backend.provisioners.disks import Disks
 from backend.provisioners.docker import (
+    cards,
     container,
     default_image,
     kit,
+    mounts,
     network,
     running,
     saving,
     start_files,
-    variables,
 )
 from backend.provisioners.docker.apart import handover
 from backend.provisioners.docker.bases import Base, Bases
-from backend.provisioners.docker.disks import Disks
+from backend.provisioners.docker.disks import Disk
 from backend.provisioners.docker.engine import Engine, explained
-from backend.provisioners.docker.mounts import ContainerMounts, is_kerberized
-from backend.provisioners.docker.readiness import wait_for_sshd
+from backend.provisioners.host import Host
+from backend.provisioners.inside import variables
 from backend.provisioners.interface import Instance, Mounts, Progress, ProvisionError, Reading, Work
+from backend.provisioners.mounts import Datasets, is_kerberized, provide_home
 from backend.provisioners.programs import last_lines, run_apart
+from backend.provisioners.readiness import wait_for_sshd
 from backend.provisioners.waiting import unless_cancelled
 from backend.provisioners.walls.keeper import Walls
 from backend.provisioners.walls.rules import Bridge
 
 _SECONDS_FOR_THE_HANDOVER = 100
+_SECONDS_FOR_SSHD = 60
 
 
 class DockerProvisioner:
     kind: Kind = "container"
 
-    def __init__(self, folder: Path, host: container.Host, walls: Walls) -> None:
+    def __init__(self, folder: Path, host: Host, walls: Walls) -> None:
         self._folder = folder
         self._host = host
         self._walls = walls
         self._engine = Engine()
         self._bases = Bases(self._engine, folder / "bases", host.settings)
-        self._disks = Disks(folder / "disks")
+        self._disks = Disks(folder / "disks", Disk)
         self._ours = f"{container.MACHINE_LABEL}={host.machine_id}"
         self._setting_up = threading.Lock()
         self._prepared: tuple[Base, Path] | None = None
         self._bridge: Bridge | None = None
-        self._mounts: dict[str, ContainerMounts] = {}
+        self._datasets: dict[str, Datasets] = {}
         self._running: dict[str, running.Running] = {}
 
     @explained()
@@ -97,17 +102,15 @@ class DockerProvisioner:
             run_apart(handover, _SECONDS_FOR_THE_HANDOVER, pid=pid, **places)
         except ProvisionError as error:
             raise ProvisionError(f"The disk could not be attached: {error}.") from error
-        mounts = self._mounts_of(order)
-        home = mounts.mount_home(pid, order, disk)
-        for dataset, mounted in zip(order.datasets, mounts.keep(pid, order), strict=True):
-            if dataset.required and mounted.problem:
-                raise ProvisionError(
-                    f"The dataset {dataset.name} cannot be mounted: {mounted.problem}."
-                )
+        seconds = self._host.mount_seconds
+        home = provide_home(order, disk, lambda: mounts.mount_home(pid, order.owner, seconds))
+        self._datasets_of(order).mount_for_start(pid, order)
+        mounts.keep_lxcfs(pid, start_folder, seconds)
         self.keep_walls()  # No code from the disk has run yet, and none runs without the walls.
         start_files.wake(start_folder, home)
         wait_for_sshd(
             container.address_in(details),
+            _SECONDS_FOR_SSHD,
             lambda: self._check_alive(order.id, self._inspect(order.id)),
             lambda: self._log(order.id),
             cancel,
@@ -134,12 +137,15 @@ class DockerProvisioner:
         halted = self._start_folder(order.id) / "halted"
         return halted.read_text() if halted.exists() else ending
 
+    def boot_log(self, start_id: str) -> str:
+        return ""
+
     @explained()
     def forget(self, start_id: str) -> None:
         with suppress(NotFound):
             self._engine.api.remove_container(container.name_of(start_id))
         start_files.remove(self._start_folder(start_id))
-        self._mounts.pop(start_id, None)
+        self._datasets.pop(start_id, None)
         self._running.pop(start_id, None)
 
     def disks(self) -> list[str]:
@@ -157,7 +163,8 @@ class DockerProvisioner:
     @explained()
     def keep_mounts(self, order: StartOrder) -> Mounts:
         pid = self._container(order).pid
-        datasets = self._mounts_of(order).keep(pid, order)
+        datasets = self._datasets_of(order).keep(pid, order)
+        mounts.keep_lxcfs(pid, self._start_folder(order.id), self._host.mount_seconds)
         return Mounts(self._disks[order.disk_id].home_of(order.owner), datasets, is_kerberized(pid))
 
     @explained()
@@ -202,8 +209,7 @@ class DockerProvisioner:
     @explained()
     def clear_images(self) -> None:
         if self._prepared:
-            in_use = {self._disks[one].base_id for one in self._disks.ids()}
-            self._bases.clear({*in_use, self._prepared[0].id})
+            self._bases.clear({*self._disks.base_ids(), self._prepared[0].id})
 
     def _container(self, order: StartOrder) -> running.Running:
         """Remembered, so that rounds cost Docker nothing."""
@@ -213,11 +219,9 @@ class DockerProvisioner:
             raise ProvisionError("The environment is not running.")
         return found
 
-    def _mounts_of(self, order: StartOrder) -> ContainerMounts:
-        seconds = self._host.settings.mount_timeout.total_seconds()
-        return self._mounts.setdefault(
-            order.id, ContainerMounts(self._start_folder(order.id), seconds)
-        )
+    def _datasets_of(self, order: StartOrder) -> Datasets:
+        new = Datasets(self._start_folder(order.id), self._host.mount_seconds)
+        return self._datasets.setdefault(order.id, new)
 
     def _start_container(self, order: StartOrder, cores: Sequence[int]) -> dict[str, Any]:
         api, name, folder = (
@@ -231,6 +235,7 @@ class DockerProvisioner:
         )
         of_image = self._bases.get(self._disks[order.disk_id].base_id).variables
         given = variables.for_start(order, len(cores), of_image, of_lab)
+        given |= cards.variables(order.cards, given)
         start_files.write(folder, order, kit_folder, given)
         container.create(api, self._host, order, cores, kit_folder, folder)
         api.start(name)
@@ -247,7 +252,7 @@ class DockerProvisioner:
         """Before each start too, since `docker system prune` takes the network and the image."""
         with self._setting_up:
             kit.ensure_empty_image(self._engine.api)
-            self._bridge = network.ensure(self._engine.api, self._host.network)
+            self._bridge = network.ensure(self._engine.api, network.name_for(self._host.machine_id))
             return self._bridge
 
     def _inspect(self, start_id: str) -> dict[str, Any] | None:
@@ -258,14 +263,10 @@ class DockerProvisioner:
 
     def _provide_disk(self, order: StartOrder, progress: Progress, cancel: threading.Event) -> None:
         disk = self._disks[order.disk_id]
-        if disk.exists():
+        if not disk.must_be_made(order):
             progress("Checking the disk")
             disk.check()
             return
-        if not order.disk_is_new:
-            raise ProvisionError(
-                f"The disk is missing from the machine ({disk.folder}). Ask an admin to restore it."
-            )
         base = unless_cancelled(lambda: self._base_of(order.spec, progress), cancel)
         progress("Making the disk")
         disk.create(order.spec.disk_bytes, base.id)

@@ -39,6 +39,7 @@ class Running:
             disk_bytes=(room.f_blocks - room.f_bfree) * room.f_frsize,
             free_disk_bytes=room.f_bavail * room.f_frsize,
             stored_bytes=disk.file.stat().st_blocks * 512,
+            held_memory_bytes=counts.memory_bytes,
         )
 
     def work(self) -> Work:

@@ -9,6 +9,9 @@ READ_ONLY, NO_SETUID, NO_DEVICES, NO_SYMLINKS = 0x1, 0x2, 0x4, 0x200000
 """For `detached_copy`."""
 MS_NOSUID, MS_NODEV, MS_BIND, MS_MOVE = 0x2, 0x4, 0x1000, 0x2000
 
+NETWORK, PROCESSES, IPC = 0x40000000, 0x20000000, 0x8000000
+"""For `own_namespace`."""
+
 _CLONE_NEWNS = 0x20000
 _MS_REC, _MS_PRIVATE = 0x4000, 0x40000
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
@@ -47,9 +50,9 @@ def mount_of(descriptor: int) -> Mount:
     return next(mount for mount in mounts() if mount.id == number)
 
 
-def own_namespace() -> None:
+def own_namespace(others: int = 0) -> None:
     """What is mounted from here on is seen by nobody else, and ends with this process."""
-    _call("unshare", _CLONE_NEWNS)
+    call("unshare", _CLONE_NEWNS | others)
     mount(None, "/", None, _MS_REC | _MS_PRIVATE)
 
 
@@ -58,24 +61,24 @@ def namespace_of(process: int | str) -> int:
 
 
 def enter(namespace: int) -> None:
-    _call("setns", namespace, _CLONE_NEWNS)
+    call("setns", namespace, _CLONE_NEWNS)
 
 
 def mount(
     source: str | None, target: str | Path, kind: str | None, flags: int = 0, options: str = ""
 ) -> None:
     words = [os.fsencode(word) if word else None for word in (source, target, kind)]
-    _call("mount", *words, ctypes.c_ulong(flags), options.encode() or None)
+    call("mount", *words, ctypes.c_ulong(flags), options.encode() or None)
 
 
 def unmount(path: str) -> None:
-    _call("umount2", os.fsencode(path), _MNT_DETACH | _UMOUNT_NOFOLLOW)
+    call("umount2", os.fsencode(path), _MNT_DETACH | _UMOUNT_NOFOLLOW)
 
 
 def swap_root() -> None:
     """Makes the working folder the root, and drops the old one."""
-    _call("pivot_root", b".", b".")
-    _call("umount2", b".", _MNT_DETACH)
+    call("pivot_root", b".", b".")
+    call("umount2", b".", _MNT_DETACH)
 
 
 def place(path: str | Path, flags: int = 0, within: int | None = None) -> int:
@@ -86,15 +89,15 @@ def place(path: str | Path, flags: int = 0, within: int | None = None) -> int:
 def detached_copy(descriptor: int, limits: int = 0, with_submounts: bool = False) -> int:
     """A mount of what the descriptor names, attached nowhere. No later mount spreads to it."""
     flags = _AT_EMPTY_PATH | (_AT_RECURSIVE if with_submounts else 0)
-    tree = _call("syscall", _OPEN_TREE, descriptor, b"", _OPEN_TREE_CLONE | flags)
+    tree = call("syscall", _OPEN_TREE, descriptor, b"", _OPEN_TREE_CLONE | flags)
     wanted = (ctypes.c_uint64 * 4)(limits, 0, _MS_PRIVATE, 0)
     size = ctypes.c_size_t(ctypes.sizeof(wanted))
-    _call("syscall", _MOUNT_SETATTR, tree, b"", flags, ctypes.byref(wanted), size)
+    call("syscall", _MOUNT_SETATTR, tree, b"", flags, ctypes.byref(wanted), size)
     return tree
 
 
 def attach(tree: int, target: int) -> None:
-    _call("syscall", _MOVE_MOUNT, tree, b"", target, b"", _MOVE_FROM_AND_TO_DESCRIPTORS)
+    call("syscall", _MOVE_MOUNT, tree, b"", target, b"", _MOVE_FROM_AND_TO_DESCRIPTORS)
 
 
 def act_on_files_as(uid: int, gid: int) -> None:
@@ -102,7 +105,7 @@ def act_on_files_as(uid: int, gid: int) -> None:
     _libc.setfsuid(ctypes.c_uint(uid))
 
 
-def _call(function: str, *arguments: object) -> int:
+def call(function: str, *arguments: object) -> int:
     result: int = getattr(_libc, function)(*arguments)
     if result < 0:
         number = ctypes.get_errno()

@@ -19,6 +19,10 @@ class Unusable(Exception):
     """Its text is the reason, as the end of a sentence."""
 
 
+class Absent(Exception):
+    """Why the machine has no such home of a person's."""
+
+
 @dataclass(frozen=True)
 class Account:
     uid: int
@@ -57,6 +61,24 @@ def open_source(
     if not locations.is_within(reached, roots):
         raise Unusable("it leads out of the roots that datasets may come from")
     return folder
+
+
+def copy_of_home(home: str, person: Account) -> int:
+    """A mount of it that is attached nowhere."""
+    try:
+        folder = open_folder(home, person)
+        with person.acting():
+            owner = os.fstat(folder).st_uid
+    except (FileNotFoundError, NotADirectoryError):
+        raise Absent("the machine has no such folder") from None
+    except OSError as error:
+        if error.errno in DENIED:
+            raise Unusable("its server refuses you, as without a Kerberos ticket") from None
+        raise
+    # People may be able to edit their own entry, and so to name any folder.
+    if owner != person.uid:
+        raise Absent(f"it belongs to the UID {owner}")
+    return kernel.detached_copy(folder, kernel.NO_SETUID | kernel.NO_DEVICES, with_submounts=True)
 
 
 def open_folder(path: str, account: Account | None) -> int:

@@ -27,22 +27,24 @@ class Walls:
         self._agents_url = agents_portal_url
         self._names: dict[str, tuple[float, list[IPv4Network]]] = {}
         self._turn = threading.Lock()
-        self._standing: tuple[Plan, str] | None = None
+        self._standing: dict[str, tuple[Plan, str]] = {}
+        """By bridge."""
 
     def ensure(self, bridge: Bridge) -> None:
         """Returns only once they stand as ordered."""
         with self._turn:
-            plan = self._plan(bridge)
+            plan, standing = self._plan(bridge), self._standing.get(bridge.name)
             try:
-                if self._standing != (plan, listing := _listing(bridge)):
-                    if self._standing and self._standing[1] != listing:
+                if standing != (plan, listing := _listing(bridge)):
+                    if standing and standing[1] != listing:
                         log.warning("The walls were changed from outside. Putting them up again.")
                     run("nft", "--file", "-", stdin=rules.script(plan))
-                    self._standing, listing = None, _listing(bridge)
+                    self._standing.pop(bridge.name, None)
+                    listing = _listing(bridge)
                     # Else what took them down just now would pass for how they should be.
                     if not rules.is_whole(listing):
                         raise ProvisionError("Something removes them.")
-                    self._standing = plan, listing
+                    self._standing[bridge.name] = plan, listing
             except ProvisionError as error:
                 raise ProvisionError(f"The walls around environments are not up. {error}") from None
             if plan.to_loopback:

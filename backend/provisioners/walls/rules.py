@@ -7,9 +7,31 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, collapse_addresses
 
+from backend.provisioners.inside.files import SSH_PORT
+
 _LINK_LOCAL = IPv4Network("169.254.0.0/16")
 # DNS, and the KDC for tickets and for new passwords. A machine may be either.
 _FOR_EVERYONE = "{ 53, 88, 464 }"
+
+
+@dataclass(frozen=True, order=True)
+class Guest:
+    """A VM, which can send any frame. Only its own addresses pass its link."""
+
+    link: str
+    mac: str
+    address: IPv4Address
+    port: int
+    """Of the machine, which leads to its sshd."""
+
+
+@dataclass(frozen=True)
+class Guests:
+    links: str
+    """A pattern that the links of all of them match."""
+    present: frozenset[Guest]
+    reached_at: IPv4Address | None
+    """None where the gateway is on this machine, and dials them itself."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +39,8 @@ class Bridge:
     name: str
     subnet: IPv4Network
     address: IPv4Address
+    guests: Guests | None = None
+    """None for Docker's, which Docker itself connects to the outside."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +88,7 @@ def script(plan: Plan) -> str:
         "ct state invalid,untracked drop",
         "meta nfproto ipv6 drop",
         f"ip saddr != {bridge.subnet} drop",
+        f"{to} 127.0.0.0/8 drop",
         f"{port} {_set(plan.nfs_ports)} goto refuse",
         f'oifname "{bridge.name}" goto refuse',
         *holes,
@@ -80,6 +105,7 @@ def script(plan: Plan) -> str:
         for one in sorted(plan.to_loopback)
     ]
     ours = f'iifname "{bridge.name}"'
+    of_guests = _routing_of(bridge, bridge.guests) if bridge.guests else ""
     return f"""
         table {routed}
         delete table {routed}
@@ -93,6 +119,7 @@ def script(plan: Plan) -> str:
             }}
             chain forward {{ type filter hook forward priority -10; {ours} jump judge; }}
             chain turn {{ {"; ".join(["type nat hook prerouting priority -110", *turned])}; }}
+            {of_guests}
         }}
         table {bridged}
         delete table {bridged}
@@ -101,7 +128,51 @@ def script(plan: Plan) -> str:
                 type filter hook forward priority -10
                 ip saddr {bridge.subnet} drop
             }}
+            {_links_of(bridge.guests) if bridge.guests else ""}
         }}
+    """
+
+
+def _routing_of(bridge: Bridge, guests: Guests) -> str:
+    """They get out under the machine's address, and only their sshd is reached from outside."""
+    published = "".join(
+        f"ip daddr {guests.reached_at} tcp dport {one.port} dnat ip to {one.address}:{SSH_PORT}; "
+        for one in sorted(guests.present)
+        if guests.reached_at
+    )
+    return f"""
+        chain published {{ {published} }}
+        chain arriving {{ type nat hook prerouting priority -109; jump published; }}
+        chain from_here {{ type nat hook output priority -109; jump published; }}
+        chain leaving {{
+            type nat hook postrouting priority 90
+            ip saddr {bridge.subnet} oifname != "{bridge.name}" oifname != "lo" masquerade
+        }}
+        chain entering {{
+            type filter hook forward priority -9
+            oifname "{bridge.name}" ct state established,related accept
+            oifname "{bridge.name}" ct status dnat accept
+            oifname "{bridge.name}" drop
+        }}
+    """
+
+
+def _links_of(guests: Guests) -> str:
+    own = "".join(
+        f'iifname "{one.link}" ether saddr {one.mac} {sender} accept; '
+        for one in sorted(guests.present)
+        for sender in (
+            f"ip saddr {one.address}",
+            f"arp saddr ether {one.mac} arp saddr ip {one.address}",
+        )
+    )
+    return f"""
+        chain own {{ {own}drop; }}
+        chain sent {{
+            type filter hook prerouting priority -10
+            iifname "{guests.links}" goto own
+        }}
+        chain across {{ type filter hook forward priority -9; iifname "{guests.links}" drop; }}
     """
 
 

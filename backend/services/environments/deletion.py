@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from sqlmodel import Session, col, select, update
+from sqlmodel import Session, col, delete, select, update
 
 from backend.services import topics
 from backend.services.lab import Lab
 from backend.services.leases import ending
 from backend.store.changes import announce
-from backend.store.tables import Disk, Environment, Reservation
+from backend.store.tables import BootLog, Disk, Environment, Reservation
 
 
 def begin_deletion(lab: Lab, session: Session, environment: Environment) -> None:
@@ -28,6 +28,7 @@ def finish_deletion(session: Session, environment: Environment, now: datetime) -
     if environment.delete_asked_at and not _disks_left(session, environment):
         # The row stays, as history for its starts and leases.
         environment.deleted_at, environment.host_key = now, ""
+        session.exec(delete(BootLog).where(col(BootLog.environment_id) == environment.id))
 
 
 def _disks_left(session: Session, environment: Environment) -> list[Disk]:

@@ -120,7 +120,9 @@ def state_of(lab: Lab, record: Record) -> State:
         return "stopping"
     if run.start.observed is Observed.RUNNING:
         return "running"
-    return "unknown" if run.start.ran_at else "starting"
+    # One that has run starts anew when a VM is rebooted from inside.
+    is_starting = run.start.observed is Observed.STARTING or not run.start.ran_at
+    return "starting" if is_starting else "unknown"
 
 
 def detail_of(lab: Lab, actor: Actor, record: Record) -> str:

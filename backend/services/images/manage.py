@@ -2,14 +2,15 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from backend.protocol import images
 from backend.protocol.images import Origin
-from backend.protocol.names import ImageName, Label, one_line
+from backend.protocol.names import Label, one_line
 from backend.services import audit, topics
 from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records as environments
 from backend.services.environments.view import state_of
-from backend.services.errors import Conflict
+from backend.services.errors import Conflict, Invalid
 from backend.services.images import records
 from backend.services.images.records import ImageView
 from backend.services.lab import Lab
@@ -25,7 +26,22 @@ class NewSave(Request):
 
 
 class NewImage(NewSave):
-    reference: ImageName
+    reference: Annotated[str, AfterValidator(images.reference)]
+    """Docker's name of an image, or the URL or path of a disk for VMs."""
+    checksum: Annotated[str, AfterValidator(images.checksum)] | None = None
+    """Of that disk."""
+
+    def origin(self) -> Origin:
+        if not images.is_a_disk(self.reference):
+            if self.checksum:
+                raise Invalid(
+                    "checksum is for a VM's image. Docker's take @sha256:… in their name.",
+                    field="checksum",
+                )
+            return Origin(reference=self.reference)
+        if self.reference.lower().startswith("http:") and not self.checksum:
+            raise Invalid("checksum must be given for an address without TLS.", field="checksum")
+        return Origin(disk=self.reference, checksum=self.checksum)
 
 
 def add(lab: Lab, actor: Actor, request: NewImage) -> ImageView:
@@ -34,7 +50,7 @@ def add(lab: Lab, actor: Actor, request: NewImage) -> ImageView:
         name=request.name,
         description=request.description,
         state=ImageState.READY,
-        origin=Origin(reference=request.reference),
+        origin=request.origin(),
         created_at=lab.now(),
     )
     with change(lab, actor) as session:
@@ -51,6 +67,8 @@ def save(
     settings = lab.settings.images
     with change(lab, actor) as session:
         record = environments.find(lab, session, actor, name, owner).must_allow("save")
+        if record.environment.spec.kind == "vm":
+            raise Conflict("Only a container can be saved as an image.", "not_a_container")
         if not settings.folder and not settings.registry:
             raise Conflict(
                 "This lab has no place for saved images. An admin names one in [images].",
@@ -60,9 +78,9 @@ def save(
             raise Conflict(
                 f"{record.environment.name} is saved while it runs. Start it first.", "not_running"
             )
-        images = list(records.visible(session, actor))
-        _must_be_free(request.name, images)
-        if sum(bool(image.owner_id) for image in images) >= settings.most_saved:
+        theirs = list(records.visible(session, actor))
+        _must_be_free(request.name, theirs)
+        if sum(bool(image.owner_id) for image in theirs) >= settings.most_saved:
             raise Conflict(
                 f"You may keep {settings.most_saved} images. Remove one first.", "too_many_images"
             )
@@ -105,8 +123,8 @@ def remove(lab: Lab, actor: Actor, name: str) -> None:
         audit.record(lab, session, actor, "image.remove", whose + image.name)
 
 
-def _must_be_free(name: str, images: list[Image]) -> None:
-    if any(image.name == name for image in images):
+def _must_be_free(name: str, others: list[Image]) -> None:
+    if any(image.name == name for image in others):
         raise Conflict(
             f"The name {name} is taken by an image. Choose another, or remove that one.",
             "name_taken",

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from pathlib import PurePosixPath
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 from sqlmodel import Session, col, or_, select
@@ -9,6 +11,7 @@ from sqlmodel import Session, col, or_, select
 from backend.protocol.images import Origin
 from backend.protocol.names import folded
 from backend.protocol.quantities import quoted
+from backend.protocol.spec import Kind
 from backend.services.actors import Actor
 from backend.services.errors import Invalid, NotFound
 from backend.services.lab import Lab
@@ -20,7 +23,9 @@ class ImageView(BaseModel):
     description: str
     private: bool
     """The caller saved it. The others are the catalogue's."""
+    kind: Kind
     reference: str | None
+    """Of a VM's image, only its file's name: an address may hold a secret."""
     state: ImageState
     detail: str
     size_bytes: int | None
@@ -28,8 +33,14 @@ class ImageView(BaseModel):
 
     @classmethod
     def of(cls, image: Image) -> "ImageView":
-        reference = image.origin.reference if image.origin and not image.owner_id else None
-        return cls(**image.model_dump(), private=bool(image.owner_id), reference=reference)
+        origin = image.origin if image.origin and not image.owner_id else Origin()
+        reference = origin.disk and PurePosixPath(urlsplit(origin.disk).path).name
+        return cls(
+            **image.model_dump(),
+            private=bool(image.owner_id),
+            kind="vm" if origin.disk else "container",
+            reference=reference or origin.reference,
+        )
 
 
 def listing(lab: Lab, actor: Actor) -> list[ImageView]:
@@ -61,9 +72,16 @@ def may_name_others(lab: Lab, actor: Actor) -> bool:
     return actor.is_admin or (lab.settings.images.others and lab.settings.environments.root)
 
 
-def origin_of(lab: Lab, session: Session, actor: Actor, name: str) -> Origin | None:
+def is_for_vms(session: Session, name: str) -> bool:
+    in_catalogue = select(Image).where(col(Image.owner_id).is_(None), Image.name == name)
+    return any(image.origin and image.origin.disk for image in session.exec(in_catalogue))
+
+
+def origin_of(lab: Lab, session: Session, actor: Actor, name: str, kind: Kind) -> Origin | None:
     """None if the name is to be handed to Docker as it is."""
-    images = visible(session, actor)
+    if kind == "container" and is_for_vms(session, name):
+        raise Invalid(f'image {name} is one for VMs, so kind must be "vm".', field="image")
+    images = [one for one in visible(session, actor) if ImageView.of(one).kind == kind]
     for image in images:
         if image.name == name or (
             not image.owner_id and image.origin and image.origin.reference == name
@@ -76,7 +94,8 @@ def origin_of(lab: Lab, session: Session, actor: Actor, name: str) -> Origin | N
         raise Invalid(
             "image is in the place of people's saved images. Name your own.", field="image"
         )
-    if not may_name_others(lab, actor):
+    if kind == "vm" or not may_name_others(lab, actor):
         names = ", ".join(image.name for image in images) or "it has none"
-        raise Invalid(f"image must be left out, or be one of the lab's: {names}.", field="image")
+        which = "the lab's for VMs" if kind == "vm" else "the lab's"
+        raise Invalid(f"image must be left out, or be one of {which}: {names}.", field="image")
     return None

@@ -11,6 +11,7 @@ from backend.allocator.holds import Leaving
 from backend.allocator.model import Room
 from backend.protocol.cards import Card
 from backend.protocol.messages import Surroundings
+from backend.protocol.vms import Accelerator, Vms
 from backend.services import capacity
 from backend.services.actors import Actor
 from backend.services.datasets.access import all_datasets
@@ -48,6 +49,10 @@ class MachineView(BaseModel):
     """Free, or only borrowed."""
     labels: list[str]
     shares_cards: bool
+    vms: Accelerator | None
+    """How it runs them: with KVM, or emulated. None if it runs none."""
+    vms_reason: str
+    """Why it runs none, or only emulated ones."""
     drained: str | None
     """The admin's reason, which may be empty."""
     cards: list[Card]
@@ -59,6 +64,12 @@ class MachineView(BaseModel):
     """For admins alone."""
     processor: Processor | None
     seen_at: datetime | None
+
+    @property
+    def on_vms(self) -> str:
+        """As a sentence."""
+        how = {"kvm": "runs VMs with KVM", "tcg": "emulates VMs, slowly", None: "runs no VMs"}
+        return f"{self.name} {how[self.vms]}{self.vms_reason and ', since '}{self.vms_reason}."
 
 
 def listing(lab: Lab, actor: Actor) -> list[MachineView]:
@@ -93,6 +104,7 @@ def _view(
     if state != "online" or machine.drained is not None:
         free = unpromised = _NOTHING
     around = machine.surroundings or Surroundings()
+    vms = around.vms or Vms()
     hidden: dict[str, object] = {} if actor.is_admin else {"outsiders": ()}
     return MachineView(
         name=machine.name,
@@ -111,6 +123,8 @@ def _view(
         unpromised_gpus=len(unpromised.cards),
         labels=machine.labels,
         shares_cards=machine.shares_cards,
+        vms=vms.accelerator,
+        vms_reason=vms.reason,
         drained=machine.drained,
         cards=[card.model_copy(update=hidden) for card in around.cards.found],
         outside_cpus=around.outside.cpu_millis / 1000,
@@ -131,6 +145,8 @@ def _view(
 
 def _warnings(lab: Lab, found: Surroundings, harmless: set[str]) -> list[str]:
     warnings = list(found.lacks)
+    if found.vms and found.vms.problem:
+        warnings.append(f"No VM can start: {found.vms.problem}")
     for check in found.checks:
         warnings += [f"{check.location} cannot be used: {check.problem}."] if check.problem else []
         if lab.settings.environments.root and check.source_id not in harmless:

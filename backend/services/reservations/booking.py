@@ -87,8 +87,11 @@ def _requests(
 
 def _is_within(part: Spec | Lease, whole: Spec | Lease) -> bool:
     def amounts(one: Spec | Lease) -> tuple[int, ...]:
-        gpus = one.gpus if isinstance(one, Spec) else len(one.cards)
-        return one.cpu_millis, one.memory_bytes, gpus, one.card_millis * bool(gpus)
+        if isinstance(one, Spec):
+            memory, gpus = one.leased_memory_bytes, one.gpus
+        else:
+            memory, gpus = one.memory_bytes, len(one.cards)
+        return one.cpu_millis, memory, gpus, one.card_millis * bool(gpus)
 
     return all(a <= b for a, b in zip(amounts(part), amounts(whole), strict=True))
 

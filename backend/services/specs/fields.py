@@ -6,8 +6,10 @@ from pydantic import BeforeValidator, Field
 
 from backend.protocol import hardware
 from backend.protocol.amounts import CpuMillis, DiskSize, Memory, Whole
-from backend.protocol.names import DatasetName, ImageName, Label
-from backend.protocol.spec import WHOLE_CARD, Hardware, Kind, Spec
+from backend.protocol.images import is_a_disk
+from backend.protocol.names import DatasetName, ImageName, Label, any_case
+from backend.protocol.quantities import MIB, show_size
+from backend.protocol.spec import LEAST_VM_MEMORY, WHOLE_CARD, Hardware, Kind, Spec
 from backend.services.errors import Invalid
 from backend.services.requests import Request
 
@@ -21,7 +23,22 @@ _OF_CARDS = ("gpu_share", "gpu_memory", "gpu_models", "gpu_capability")
 
 def _as_people_type_it(name: object) -> object:
     """The lab's own names ignore letter case. Docker's have none before a tag."""
+    if isinstance(name, str) and is_a_disk(name):
+        raise ValueError("must be a name. An admin adds a URL or a path to the catalogue first")
     return name.lower() if isinstance(name, str) and not set(name) & set(":/@") else name
+
+
+def _as_a_vm_has_it(spec: Spec) -> Spec:
+    """With whole CPUs, whole megabytes and whole cards."""
+    if spec.card_millis < WHOLE_CARD:
+        raise Invalid("gpu_share is for containers. A VM has whole cards.", field="gpu_share")
+    if spec.memory_bytes < LEAST_VM_MEMORY:
+        least, asked = show_size(LEAST_VM_MEMORY), show_size(spec.memory_bytes)
+        raise Invalid(f"memory must be {least} or more for a VM, not {asked}.", field="memory")
+    units = {"cpu_millis": 1000, "memory_bytes": MIB, "disk_bytes": MIB}
+    return spec.model_copy(
+        update={name: -(-getattr(spec, name) // unit) * unit for name, unit in units.items()}
+    )
 
 
 class SizeFields(Request):
@@ -57,7 +74,7 @@ class SizeFields(Request):
         )
         if spec.gpus > 1 and spec.card_millis < WHOLE_CARD:
             raise Invalid("gpu_share is a share of one card, so gpus must be 1.", field="gpu_share")
-        return spec
+        return _as_a_vm_has_it(spec) if spec.kind == "vm" else spec
 
 
 class SpecFields(SizeFields):
@@ -69,6 +86,6 @@ class SpecFields(SizeFields):
     cpu_level: hardware.Level | None = None
     labels: hardware.Labels | None = None
     machine: Label | None = None
-    kind: Kind | None = None
+    kind: Annotated[Kind, BeforeValidator(any_case)] | None = None
     image: Annotated[ImageName, BeforeValidator(_as_people_type_it)] | None = None
     datasets: list[DatasetName] | None = Field(default=None, max_length=100)

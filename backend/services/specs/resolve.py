@@ -19,6 +19,8 @@ from backend.store.tables import Person, Preset
 
 def spec_of(lab: Lab, session: Session, fields: SpecFields, base: Spec | None = None) -> Spec:
     """What is left out comes from the preset, from `base`, or from the lab's defaults."""
+    if fields.image and not fields.kind and images.is_for_vms(session, fields.image):
+        fields = fields.model_copy(update={"kind": "vm"})
     if preset := _preset(session, fields):
         base = preset.spec
     if base:
@@ -48,7 +50,7 @@ def with_names_looked_up(lab: Lab, session: Session, actor: Actor, spec: Spec) -
                 f"are: {', '.join(readable) or 'none'}.",
                 field="datasets",
             )
-    origin = images.origin_of(lab, session, actor, spec.image) if spec.image else None
+    origin = images.origin_of(lab, session, actor, spec.image, spec.kind) if spec.image else None
     return spec.model_copy(update={"origin": origin})
 
 

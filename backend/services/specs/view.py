@@ -11,6 +11,8 @@ class SpecView(BaseModel):
     image: str | None
     cpus: float
     memory_bytes: int
+    overhead_bytes: int
+    """Of memory, which a VM's lease holds beside what it sees."""
     disk_bytes: int
     gpus: int
     gpu_share: float | None
@@ -22,16 +24,18 @@ class SpecView(BaseModel):
 
 def view_of(spec: Spec) -> SpecView:
     room = show_room(spec.cpu_millis, spec.memory_bytes, spec.gpu_millis)
+    size = f"{room.replace(' and ', ', ')} and {show_size(spec.disk_bytes)} of disk"
     return SpecView(
         kind=spec.kind,
         image=spec.image,
         cpus=spec.cpu_millis / 1000,
         memory_bytes=spec.memory_bytes,
+        overhead_bytes=spec.leased_memory_bytes - spec.memory_bytes,
         disk_bytes=spec.disk_bytes,
         gpus=spec.gpus,
         gpu_share=spec.card_millis / WHOLE_CARD if spec.card_millis < WHOLE_CARD else None,
         needs=_needs(spec),
-        size=f"{room.replace(' and ', ', ')} and {show_size(spec.disk_bytes)} of disk",
+        size=f"a VM with {size}" if spec.kind == "vm" else size,
     )
 
 

@@ -2,7 +2,7 @@
 
 from backend.store.tables.base import Fact, Table, Topic
 from backend.store.tables.datasets import Circle, Dataset
-from backend.store.tables.environments import Disk, Environment, Share, Start
+from backend.store.tables.environments import BootLog, Disk, Environment, Share, Start
 from backend.store.tables.images import Image, ImageState
 from backend.store.tables.leases import Lease, Maintenance, QueueEntry, Reservation
 from backend.store.tables.machines import Enrolment, Machine
@@ -23,6 +23,7 @@ from backend.store.tables.rules import Limits, Preset, Quota
 
 __all__ = [
     "AuditEntry",
+    "BootLog",
     "Circle",
     "Credential",
     "CredentialKind",

@@ -96,3 +96,10 @@ class Start(Table, table=True):
     active_at: datetime | None = None
     ran_at: datetime | None = None
     ended_at: datetime | None = None
+
+
+class BootLog(Table, table=True):
+    """The end of what a VM's console showed in its latest start."""
+
+    environment_id: str = Field(primary_key=True, foreign_key="environment.id")
+    text: str

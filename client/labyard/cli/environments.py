@@ -87,6 +87,16 @@ def show(name: str, owner: Owner = None, as_json: Json = False) -> None:
 
 
 @app.command()
+def boot_log(name: str, owner: Owner = None) -> None:
+    """Show the end of what a VM's console has shown."""
+    with Client() as client:
+        if text := client.boot_log(name, owner=owner):
+            print(text.rstrip("\n"))
+        else:
+            say("Its console has shown nothing yet.")
+
+
+@app.command()
 def stop(name: str, owner: Owner = None, no_wait: NoWait = False, as_json: Json = False) -> None:
     """Stop an environment. Its files are kept, and its room is given back."""
     with Client() as client:

@@ -21,13 +21,14 @@ def list_them(as_json: Json = False) -> None:
         rows = (
             (
                 one.name,
+                one.kind,
                 one.reference or f"yours, {size(one.size_bytes or 0)}",
                 one.state,
                 one.detail or one.description,
             )
             for one in found
         )
-        show_table([("NAME", "FROM", "STATE", ""), *rows])
+        show_table([("NAME", "KIND", "FROM", "STATE", ""), *rows])
     else:
         say("There are none but the default image.")
 
@@ -48,12 +49,15 @@ def save(environment: str, name: str, no_wait: NoWait = False, as_json: Json = F
 @app.command()
 def add(
     name: str,
-    reference: Annotated[str, typer.Argument(help="Such as ubuntu:24.04.")],
+    reference: Annotated[
+        str, typer.Argument(help="Such as ubuntu:24.04. For VMs, a cloud image's URL or path.")
+    ],
     description: str = "",
+    checksum: Annotated[str | None, typer.Option(help="That file's SHA-256 or SHA-512.")] = None,
 ) -> None:
     """Add an image to the catalogue. For admins."""
     with Client() as client:
-        say(f"{client.add_image(name, reference, description).name} is in the catalogue.")
+        say(f"{client.add_image(name, reference, description, checksum).name} is in the catalogue.")
 
 
 @app.command()

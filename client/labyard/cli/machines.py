@@ -25,13 +25,14 @@ def machines(as_json: Json = False) -> None:
                 size(m.free_disk_bytes),
                 f"{m.free_gpus} of {m.gpus}" if m.gpus else "",
                 f"{m.outside_cpus:.1f} CPUs, {size(m.outside_memory_bytes)}",
+                {"kvm": "KVM", "tcg": "emulated"}.get(m.vms or "", "no"),
                 ",".join(m.labels),
                 m.detail or m.drained or "",
             )
             for m in found
         ]
         free = ("FREE CPUS", "FREE MEMORY", "FREE DISK", "FREE GPUS")
-        show_table([("NAME", "STATE", *free, "USED OUTSIDE", "LABELS", ""), *rows])
+        show_table([("NAME", "STATE", *free, "USED OUTSIDE", "VMS", "LABELS", ""), *rows])
         for machine in found:
             for warning in machine.warnings:
                 say(f"{machine.name}: {warning}")

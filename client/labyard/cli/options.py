@@ -22,6 +22,7 @@ SIZE = {
 }
 SPEC = {
     "preset": "Stands for what is left out. See: labyard presets.",
+    "kind": "container, or vm for a kernel of your own.",
     **SIZE,
     "disk": "Such as 50G. Kept when it stops.",
     "image": "See: labyard images list.",

@@ -34,6 +34,7 @@ def stand_in(pynvml, machine):
         "nvmlDeviceGetUUID": lambda card: card["uuid"],
         "nvmlDeviceGetName": lambda card: told(card["model"]),
         "nvmlDeviceGetMinorNumber": lambda card: machine["cards"].index(card),
+        "nvmlDeviceGetPciInfo": lambda card: pynvml.nvmlPciInfo_t(bus=told(card.get("bus"))),
         "nvmlDeviceGetCudaComputeCapability": lambda card: (8, 6),
         "nvmlDeviceGetMemoryInfo": lambda card: pynvml.c_nvmlMemory_t(
             total=card["mib"] << 20, used=sum(one["mib"] for one in card.get("processes", ())) << 20

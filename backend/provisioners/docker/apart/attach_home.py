@@ -3,7 +3,6 @@
 Root makes and changes nothing in the home. What has to be done there is done as the person.
 """
 
-import errno
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -21,19 +20,9 @@ def main(pid: int, home: str, account: dict[str, Any]) -> str:
     """Return why the machine has no such home of theirs, or nothing once it is mounted."""
     person, namespace = sources.Account(**account), kernel.namespace_of(pid)
     try:
-        folder = sources.open_folder(home, person)
-        with person.acting():
-            owner = os.fstat(folder).st_uid
-    except (FileNotFoundError, NotADirectoryError):
-        return "the machine has no such folder"
-    except OSError as error:
-        if error.errno == errno.EKEYEXPIRED or error.errno in sources.DENIED:
-            raise sources.Unusable("its server refuses you, as without a Kerberos ticket") from None
-        raise
-    # People may be able to edit their own entry, and so to name any folder.
-    if owner != person.uid:
-        return f"it belongs to the UID {owner}"
-    tree = kernel.detached_copy(folder, kernel.NO_SETUID | kernel.NO_DEVICES, with_submounts=True)
+        tree = sources.copy_of_home(home, person)
+    except sources.Absent as reason:
+        return str(reason)
     kernel.enter(namespace)
     make_mount_point(Path(home), is_folder=True)
     kernel.attach(tree, kernel.place(home))

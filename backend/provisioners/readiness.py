@@ -1,18 +1,20 @@
-"""Waits until a container that has been woken lets people in, or says why it will not."""
+"""Waits until an environment lets people in, or says why it will not."""
 
 import socket
 import threading
 import time
 from collections.abc import Callable
 
-from backend.provisioners.docker.start_files import SSH_PORT
+from backend.provisioners.inside.files import SSH_PORT
 from backend.provisioners.interface import Cancelled, ProvisionError
-
-_SECONDS = 60
 
 
 def wait_for_sshd(
-    address: str, check_alive: Callable[[], None], log: Callable[[], str], cancel: threading.Event
+    address: str,
+    seconds: float,
+    check_alive: Callable[[], None],
+    log: Callable[[], str],
+    cancel: threading.Event,
 ) -> None:
     began, pause = time.monotonic(), 0.005
     while not _answers(address):
@@ -21,8 +23,8 @@ def wait_for_sshd(
         pause = min(pause * 1.3, 0.5)
         if pause > 0.05:
             check_alive()
-        if time.monotonic() - began > _SECONDS:
-            raise ProvisionError(f"sshd did not answer within {_SECONDS} s: {log()}")
+        if time.monotonic() - began > seconds:
+            raise ProvisionError(f"It did not come up within {seconds:g} s: {log()}")
 
 
 def _answers(address: str) -> bool:

@@ -1,4 +1,4 @@
-"""Mounts a dataset in a container, running or not. The container cannot change how."""
+"""Mounts a dataset in a container or for a VM, running or not. Neither can change how."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from backend.protocol.messages import StartOrder
-from backend.provisioners.docker import cards
 
 _USUAL = {"LANG": "C.UTF-8", "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 # These libraries count the machine's cores, and not those that they may use.
@@ -16,7 +15,7 @@ def for_start(
     order: StartOrder, cores: int, of_image: Mapping[str, str], of_lab: Mapping[str, str]
 ) -> dict[str, str]:
     given = {**_USUAL, **dict.fromkeys(_THREADS, str(cores)), **of_image}
-    given |= {**of_lab, **cards.variables(order.cards, given), "LABYARD_ENVIRONMENT": order.name}
+    given |= {**of_lab, "LABYARD_ENVIRONMENT": order.name}
     return {
         name: value
         for name, value in given.items()

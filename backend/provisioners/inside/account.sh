@@ -1,4 +1,4 @@
-# Part of the first process. It makes the owner's account as the variables in `owner` describe it.
+# Runs at each start. It makes the owner's account as the variables in `owner` describe it.
 kept=/var/lib/labyard
 
 # A file is rewritten only when it differs, so that an environment with a full disk still starts.
@@ -66,3 +66,14 @@ if [ -n "$old_uid" ] && [ "$old_uid" != "$UID" ]; then
     find "$old_home" /scratch -xdev -user "$old_uid" -exec chown -h "$UID:$GID" {} +
 fi
 put $kept/passwd 644 "$entry"
+
+mkdir -p /etc/sudoers.d /etc/profile.d
+if [ "$MAY_BE_ROOT" = 1 ]; then
+    # sudo skips a file with a dot in its name, and the owner's name may have one.
+    put /etc/sudoers.d/labyard 440 "#$UID ALL=(ALL:ALL) NOPASSWD: ALL"
+else
+    rm -f /etc/sudoers.d/labyard
+fi
+
+# /etc/profile sets a PATH of its own for login shells.
+put /etc/profile.d/00-labyard.sh 644 "[ ! -r $start/profile ] || . $start/profile"

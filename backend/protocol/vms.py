@@ -1,0 +1,30 @@
+"""Whether a machine runs VMs, and what their consoles show."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+from backend.protocol.message import Message, Text
+from backend.protocol.quantities import KIB
+
+Accelerator = Literal["kvm", "tcg"]
+
+NO_LIBVIRT = "it has no libvirt"
+LONGEST_BOOT_LOG = 48 * KIB
+
+
+def _plain_end(text: str) -> str:
+    """A guest writes it, and it is shown on terminals."""
+    return "".join(c for c in text[-LONGEST_BOOT_LOG:] if c.isprintable() or c in "\n\t")
+
+
+BootLog = Annotated[str, AfterValidator(_plain_end)]
+
+
+class Vms(Message):
+    accelerator: Accelerator | None = None
+    """None where the machine runs no VMs."""
+    reason: Text = NO_LIBVIRT
+    """Why it runs none, or only emulated ones, as the end of a sentence."""
+    problem: Text = ""
+    """Why none can start just now."""

@@ -1,0 +1,68 @@
+"""Makes a system of the host's own distribution and release, from the host's apt mirror."""
+
+import platform
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from backend.provisioners.interface import ProvisionError
+from backend.provisioners.programs import run
+
+FOR_PEOPLE = (
+    "ca-certificates curl git iproute2 less nano openssh-client procps python-is-python3 python3 "
+    "python3-pip python3-venv rsync sudo tmux"
+)
+# Keys that every environment would share, and logs that grow with the size of a UID.
+CLEAN_UP = "rm -f /etc/ssh/ssh_host_* /var/log/lastlog /var/log/faillog"
+
+
+def suite() -> str:
+    release = platform.freedesktop_os_release()
+    return release.get("UBUNTU_CODENAME") or release.get("VERSION_CODENAME", "")
+
+
+def bootstrap(target: Path, packages: Sequence[str], finish: str, *options: str) -> None:
+    """`target` is a folder or a .tar file. `finish` is a script that runs in the new system."""
+    listing = "$(ORIGIN)|$(REPO_URI)|$(RELEASE)|$(COMPONENT)"
+    targets = run("apt-get", "indextargets", "--format", listing, "Identifier: Packages")
+    run(
+        # However it ends, it leaves no mount and no process behind.
+        *("setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--mount-proc", "--kill-child"),
+        *("mmdebstrap", "--variant=minbase", f"--include={','.join(packages)}", *options),
+        f'--customize-hook=chroot "$1" sh -ec {shlex.quote(finish)}',
+        *(suite(), str(target), *sources(targets, suite())),
+        timeout=3600,
+        # The kernel's package would make an initrd before `finish` has said what goes into it.
+        variables={**_proxies(), "INITRD": "No"},
+    )
+
+
+def sources(targets: str, suite: str) -> list[str]:
+    """The distribution's own sources among the host's, without those of third parties."""
+    components: dict[tuple[str, str], dict[str, None]] = {}
+    for line in targets.splitlines():
+        origin, uri, release, component = line.split("|")
+        if origin in ("Debian", "Ubuntu") and not release.endswith(("-backports", "-proposed")):
+            components.setdefault((_resolved(uri), release), {})[component] = None
+    if not components:
+        raise ProvisionError(
+            f"apt knows no mirror of {suite or 'this system'} to build the default image from. "
+            "Run apt-get update on the machine."
+        )
+    return [
+        f"deb {uri} {release} {' '.join(found)}" for (uri, release), found in components.items()
+    ]
+
+
+def _resolved(uri: str) -> str:
+    """Debian's cloud images name a file that lists mirrors, and the image will not have it."""
+    if not uri.startswith("mirror+file:"):
+        return uri
+    lines = Path(uri.removeprefix("mirror+file:").rstrip("/")).read_text().splitlines()
+    return next(line.split()[0] for line in lines if line.strip() and not line.startswith("#"))
+
+
+def _proxies() -> dict[str, str]:
+    settings = ("http_proxy", "Acquire::http::Proxy", "https_proxy", "Acquire::https::Proxy")
+    assignments = shlex.split(run("apt-config", "shell", *settings))
+    return dict(pair.split("=", 1) for pair in assignments if "://" in pair)

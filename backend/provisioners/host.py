@@ -1,0 +1,25 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address
+
+from backend.settings import MachineSettings
+
+
+@dataclass(frozen=True)
+class Host:
+    """What all environments on this machine have in common."""
+
+    machine_id: str
+    address: IPv4Address | IPv6Address
+    """Where the gateway reaches this machine."""
+    settings: MachineSettings
+    minors: Mapping[str, int]
+    """The number in /dev/nvidiaN, by card. The agent keeps it up to date."""
+
+    @property
+    def stop_grace_seconds(self) -> int:
+        return int(self.settings.stop_grace.total_seconds())
+
+    @property
+    def mount_seconds(self) -> float:
+        return self.settings.mount_timeout.total_seconds()

@@ -1,0 +1,85 @@
+"""The files that describe the owner's account, and an sshd that lets in the gateway alone."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from backend.protocol.messages import Owner, StartOrder
+from backend.protocol.names import one_line
+
+SSH_PORT = 22
+# sshd reads the principals as the owner.
+FOR_THE_OWNER = ("principals", "profile")
+
+_ACCOUNT = Path(__file__).with_name("account.sh").read_text()
+_OF_THE_CLIENT = ("LANG",)
+
+
+def for_start(
+    order: StartOrder, inside: str, variables: Mapping[str, str], sshd_lines: Sequence[str]
+) -> dict[str, str]:
+    """By name. `inside` is the folder in which the environment finds them."""
+    return {
+        "account": _ACCOUNT,
+        "owner": _variables_of(order.owner) + f"MAY_BE_ROOT={int(order.may_be_root)}\n",
+        "profile": "".join(
+            f"export {k}={shlex.quote(v)}\n"
+            for k, v in variables.items()
+            if k not in _OF_THE_CLIENT
+        ),
+        "host_key": order.host_key,
+        "authority": order.authority + "\n",
+        "principals": order.environment_id + "\n",
+        "sshd_config": _sshd_config(inside, variables, sshd_lines),
+    }
+
+
+def _variables_of(owner: Owner) -> str:
+    groups = {owner.gid: owner.name} | {one.gid: _group_name(one.name) for one in owner.groups}
+    variables = {
+        "NAME": owner.name,
+        "UID": owner.uid,
+        "GID": owner.gid,
+        "OWN_HOME": owner.home_path,
+        "OWN_SHELL": owner.shell or "",
+        "OWN_GROUPS": "\n".join(f"{name}:x:{gid}:{owner.name}" for gid, name in groups.items()),
+    }
+    return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in variables.items())
+
+
+def _group_name(name: str) -> str:
+    """A directory allows names that would break a line of /etc/group, or make it a comment."""
+    return re.sub(r"^[-+#]|[:,]", "_", one_line(name)) or "_"
+
+
+def _sshd_config(inside: str, variables: Mapping[str, str], more: Sequence[str]) -> str:
+    lines = [
+        f"Port {SSH_PORT}",
+        f"HostKey {inside}/host_key",
+        "PidFile none",
+        # The only way in is the gateway's certificate for this one environment.
+        f"TrustedUserCAKeys {inside}/authority",
+        f"AuthorizedPrincipalsFile {inside}/principals",
+        "AuthorizedKeysFile none",
+        "AuthenticationMethods publickey",
+        "PermitRootLogin no",
+        # A slip such as `chmod 777 /` must not lock the owner out. These files are read-only.
+        "StrictModes no",
+        "PrintMotd no",
+        "PrintLastLog no",
+        "LogLevel ERROR",
+        # All connections come from the gateway, often many at once.
+        "MaxStartups 200",
+        "MaxSessions 200",
+        "AcceptEnv LANG LC_* COLORTERM",
+        "Subsystem sftp internal-sftp",
+        *more,
+    ]
+    pairs = [
+        '"{}"'.format(re.sub(r'(["\\])', r"\\\1", f"{name}={value}"))
+        for name, value in variables.items()
+        # sshd's settings have no way to write a line break.
+        if value.isprintable()
+    ]
+    return "\n".join([*lines, f"SetEnv {' '.join(pairs)}" if pairs else "", ""])

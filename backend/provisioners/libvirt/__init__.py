@@ -1,0 +1,1 @@
+"""Runs VMs through libvirt."""

@@ -1,0 +1,48 @@
+"""VMs' disks: one qcow2 file each, which holds all changes to a base."""
+
+import fcntl
+import os
+import struct
+from pathlib import Path
+
+from backend.protocol.quantities import MIB, show_size
+from backend.provisioners.disks import DiskFolder
+from backend.provisioners.folders import remove_whole
+from backend.provisioners.interface import ProvisionError
+from backend.provisioners.libvirt.bases import Base
+from backend.provisioners.programs import run
+
+
+class Disk(DiskFolder):
+    @property
+    def file(self) -> Path:
+        return self.folder / "changes.qcow2"
+
+    def create(self, size: int, base: Base) -> None:
+        header = base.header
+        if size < header.size_bytes:
+            least = -(-header.size_bytes // (512 * MIB)) * 512 * MIB
+            raise ProvisionError(
+                f"The image does not fit on a disk of {show_size(size)}. Make the environment "
+                f"anew with {show_size(least)} or more."
+            )
+        with self._draft(base.id) as draft:
+            draft.file.touch(mode=0o600)
+            # Relative, so that the agent's folder may move. With -u the base is not opened.
+            backing = ("-u", "-b", os.path.relpath(base.file, self.folder), "-F", header.format)
+            run("qemu-img", "create", "-q", "-f", "qcow2", *backing, draft.file, str(size))
+
+    def is_in_use(self) -> bool:
+        """QEMU locks bytes of a file for as long as it has it open."""
+        whole_file = struct.pack("hhqqi", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+        try:
+            with self.file.open("rb") as opened:
+                answer = fcntl.fcntl(opened, fcntl.F_OFD_GETLK, whole_file)
+        except FileNotFoundError:
+            return False
+        return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
+
+    def delete(self) -> None:
+        if self.is_in_use():
+            raise ProvisionError("The disk is still in use on the machine.")
+        remove_whole(self.folder)

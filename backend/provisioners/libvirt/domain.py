@@ -1,0 +1,168 @@
+"""How a start is described to libvirt."""
+
+import math
+import uuid
+import xml.etree.ElementTree as ET
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from backend.protocol.messages import StartOrder
+from backend.protocol.names import one_line
+from backend.protocol.quantities import MIB
+from backend.protocol.vms import Accelerator
+from backend.provisioners.libvirt.start_folder import StartFolder
+from backend.provisioners.libvirt.tree import node, text_of
+from backend.provisioners.walls.rules import Guest
+
+TYPES: dict[Accelerator, str] = {"kvm": "kvm", "tcg": "qemu"}
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What the machine gives one start."""
+
+    accelerator: Accelerator
+    cores: Sequence[int]
+    base_format: str
+    bridge: str
+    guest: Guest
+    shares: Sequence[str]
+    devices: Sequence[str] = ()
+    """To pass through, by their PCI addresses."""
+
+
+def describe(order: StartOrder, folder: StartFolder, parts: Parts) -> str:
+    cpus, cores = math.ceil(order.spec.cpu_millis / 1000), parts.cores
+    cpuset, is_emulated = ",".join(map(str, cores)), parts.accelerator == "tcg"
+    topology = node("topology", sockets=1, cores=cpus, threads=1)
+    return text_of(
+        node(
+            "domain",
+            node("name", folder.domain_name),
+            node("uuid", str(uuid.UUID(order.id))),
+            node("title", one_line(f"{order.owner.name}/{order.name}")),
+            node("memory", order.spec.memory_bytes // MIB, unit="MiB"),
+            # The file servers read and write the guest's memory.
+            node("memoryBacking", node("source", type="memfd"), node("access", mode="shared")),
+            node("vcpu", cpus, placement="static", cpuset=cpuset),
+            node(
+                "cputune",
+                *(node("vcpupin", vcpu=n, cpuset=cores[n % len(cores)]) for n in range(cpus)),
+                node("emulatorpin", cpuset=cpuset),
+            ),
+            node("os", node("type", "hvm", arch="x86_64", machine="q35"), node("boot", dev="hd")),
+            node(
+                "features",
+                node("acpi"),
+                node("apic"),
+                # Left alone, translated code would take up to 1G that no lease counts.
+                node("tcg", node("tb-cache", 128, unit="MiB")) if is_emulated else None,
+            ),
+            _emulated_cpu(topology)
+            if is_emulated
+            else node("cpu", topology, mode="host-passthrough", migratable="off"),
+            node("clock", offset="utc"),
+            node("on_poweroff", "destroy"),
+            node("on_reboot", "restart"),
+            node("on_crash", "destroy"),
+            # One that slept would hold its room and answer nobody.
+            node("pm", node("suspend-to-mem", enabled="no"), node("suspend-to-disk", enabled="no")),
+            node("devices", *_disks(folder, parts.base_format), *_other_devices(folder, parts)),
+            type=TYPES[parts.accelerator],
+        )
+    )
+
+
+def console(file: Path) -> ET.Element:
+    return node("serial", node("source", path=file, append="on"), type="file")
+
+
+def _emulated_cpu(topology: ET.Element) -> ET.Element:
+    """x86-64-v2, which today's programs expect. Wider vectors are slower when emulated, and so
+    is an Intel model, on which Linux flushes its tables at each system call."""
+    names = ("ssse3", "sse4.1", "sse4.2", "popcnt", "aes", "pclmuldq", "rdrand")
+    features = [node("feature", policy="require", name=name) for name in names]
+    features.append(node("feature", policy="disable", name="svm"))
+    return node("cpu", node("model", "qemu64"), topology, *features, mode="custom", check="none")
+
+
+def _disks(folder: StartFolder, base_format: str) -> list[ET.Element]:
+    """Each format and the whole chain are stated, so nothing is guessed from a file's content."""
+    shared_with_others = node("seclabel", model="dac", relabel="no")
+    base = node(
+        "backingStore",
+        node("format", type=base_format),
+        node("source", shared_with_others, file=folder.base),
+        node("backingStore"),
+        type="file",
+    )
+    return [
+        node(
+            "disk",
+            node("driver", name="qemu", type="qcow2", discard="unmap"),
+            node("source", file=folder.disk),
+            base,
+            node("target", dev="vda", bus="virtio"),
+            type="file",
+            device="disk",
+        ),
+        # Cloud kernels have no driver for a CD drive.
+        node(
+            "disk",
+            node("driver", name="qemu", type="raw"),
+            node("source", file=folder.seed),
+            node("target", dev="vdb", bus="virtio"),
+            node("readonly"),
+            type="file",
+            device="disk",
+        ),
+    ]
+
+
+def _other_devices(folder: StartFolder, parts: Parts) -> list[ET.Element]:
+    shares = [
+        node(
+            "filesystem",
+            node("driver", type="virtiofs", queue=1024),
+            node("source", socket=folder.socket_of(tag)),
+            node("target", dir=tag),
+            type="mount",
+        )
+        for tag in parts.shares
+    ]
+    return [
+        *shares,
+        node(
+            "interface",
+            node("mac", address=parts.guest.mac),
+            node("source", bridge=parts.bridge),
+            node("target", dev=parts.guest.link),
+            node("model", type="virtio"),
+            node("rom", enabled="no"),
+            type="bridge",
+        ),
+        console(folder.console),
+        node(
+            "channel",
+            node("source", mode="bind", path=folder.channel),
+            node("target", type="virtio", name="labyard"),
+            type="unix",
+        ),
+        node("rng", node("backend", "/dev/urandom", model="random"), model="virtio"),
+        node("panic", model="isa"),
+        # Nobody sees it, but the boot loader of Debian's images wants one.
+        node("video", node("model", type="vga")),
+        node("controller", type="usb", model="none"),
+        node("memballoon", model="none"),
+        *map(_passed_through, parts.devices),
+    ]
+
+
+def _passed_through(address: str) -> ET.Element:
+    """libvirt takes it from the machine's driver, and hands it back when the domain ends."""
+    numbers = (f"0x{part}" for part in address.replace(".", ":").split(":"))
+    place = dict(zip(("domain", "bus", "slot", "function"), numbers, strict=True))
+    source = node("source", node("address", **place))
+    driver = node("driver", name="vfio")
+    return node("hostdev", driver, source, mode="subsystem", type="pci", managed="yes")

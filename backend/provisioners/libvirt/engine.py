@@ -1,0 +1,166 @@
+"""The connection to the machine's libvirt. No other file needs its library."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+import threading
+import time
+import xml.etree.ElementTree as ET
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from backend.protocol.vms import NO_LIBVIRT
+from backend.provisioners.interface import ProvisionError
+from backend.provisioners.waiting import in_thread
+
+RUN_FOLDER = Path("/run/libvirt")
+Happening = Literal["rebooted", "shut down", "crashed", "killed"]
+
+_OLDEST = 8_000_000
+_SECONDS_TO_CONNECT = 15
+
+
+def why_absent() -> str:
+    """As the end of a sentence. Empty where libvirt can be asked."""
+    if not any((RUN_FOLDER / name).exists() for name in ("libvirt-sock", "virtqemud-sock")):
+        return NO_LIBVIRT
+    if not importlib.util.find_spec("libvirt"):
+        return (
+            "its agent lacks the library libvirt-python. Run there: sudo apt install gcc "
+            f"python3-dev pkg-config libvirt-dev && {sys.executable} -m pip install libvirt-python"
+        )
+    return ""
+
+
+class Engine:
+    """Connects at first use, and again after libvirt's restart. Domains go by their UUID's hex."""
+
+    def __init__(self, noticed: Callable[[str, Happening], None]) -> None:
+        self._noticed = noticed
+        self._turn = threading.Lock()
+        self._opening: Future[Any] | None = None
+        self._deadline = 0.0
+
+    def running(self) -> set[str]:
+        """Paused ones too."""
+        with self._asking() as connection:
+            found = connection.listAllDomains(_library().VIR_CONNECT_LIST_DOMAINS_ACTIVE)
+            return {domain.UUID().hex() for domain in found}
+
+    def create(self, xml: str, for_as_long_as_we_run: bool = False) -> None:
+        """Domains are transient, so neither libvirt nor an admin can start one again."""
+        with self._asking() as connection:
+            flags = _library().VIR_DOMAIN_START_AUTODESTROY if for_as_long_as_we_run else 0
+            connection.createXML(xml, flags)
+
+    def press_power_button(self, uuid: str) -> None:
+        self._unless_ended(uuid, lambda domain: domain.shutdown())
+
+    def destroy(self, uuid: str) -> None:
+        self._unless_ended(uuid, lambda domain: domain.destroy())
+
+    def cpu_seconds(self, uuid: str) -> float:
+        with self._asking() as connection:
+            return float(connection.lookupByUUID(bytes.fromhex(uuid)).info()[4] / 1e9)
+
+    def network(self, name: str) -> ET.Element | None:
+        with self._asking() as connection:
+            for network in connection.listAllNetworks():
+                if network.name() == name:
+                    return ET.fromstring(network.XMLDesc())
+        return None
+
+    def create_network(self, xml: str) -> None:
+        with self._asking() as connection:
+            connection.networkCreateXML(xml)
+
+    def capabilities(self) -> ET.Element:
+        with self._asking() as connection:
+            return ET.fromstring(connection.getCapabilities())
+
+    def _unless_ended(self, uuid: str, act: Callable[[Any], None]) -> None:
+        try:
+            with self._asking() as connection:
+                act(connection.lookupByUUID(bytes.fromhex(uuid)))
+        except ProvisionError:
+            if uuid in self.running():
+                raise
+
+    @contextmanager
+    def _asking(self) -> Iterator[Any]:
+        connection = self._connection()
+        try:
+            yield connection
+        except _library().libvirtError as error:
+            raise ProvisionError(f"libvirt refused: {error}") from error
+
+    def _connection(self) -> Any:
+        """A libvirt that hangs is waited for once, and holds one thread."""
+        with self._turn:
+            last = self._opening
+            if not last or (last.done() and (last.exception() or not last.result().isAlive())):
+                last = self._opening = in_thread(self._open)
+                self._deadline = time.monotonic() + _SECONDS_TO_CONNECT
+        if not wait([last], max(0, self._deadline - time.monotonic())).done:
+            raise ProvisionError("libvirt does not answer on the machine.")
+        return last.result()
+
+    def _open(self) -> Any:
+        try:
+            libvirt = _library()
+        except ImportError as error:
+            raise ProvisionError(f"libvirt's library cannot be loaded: {error}") from None
+        try:
+            connection = libvirt.open("qemu:///system")
+            if connection.getLibVersion() < _OLDEST:
+                raise ProvisionError("The machine's libvirt is older than 8.0. Upgrade it.")
+            connection.setKeepAlive(5, 3)
+            for event, callback in (
+                (libvirt.VIR_DOMAIN_EVENT_ID_LIFECYCLE, self._on_lifecycle),
+                (libvirt.VIR_DOMAIN_EVENT_ID_REBOOT, self._on_reboot),
+            ):
+                connection.domainEventRegisterAny(None, event, callback, None)
+        except libvirt.libvirtError as error:
+            raise ProvisionError(f"libvirt does not answer on the machine: {error}") from None
+        return connection
+
+    def _on_reboot(self, _connection: object, domain: Any, _opaque: object) -> None:
+        self._noticed(domain.UUID().hex(), "rebooted")
+
+    def _on_lifecycle(
+        self, _: object, domain: Any, event: int, detail: int, _opaque: object
+    ) -> None:
+        libvirt = _library()
+        endings: dict[int, Happening] = {
+            libvirt.VIR_DOMAIN_EVENT_STOPPED_SHUTDOWN: "shut down",
+            libvirt.VIR_DOMAIN_EVENT_STOPPED_CRASHED: "crashed",
+        }
+        if event == libvirt.VIR_DOMAIN_EVENT_STOPPED:
+            self._noticed(domain.UUID().hex(), endings.get(detail, "killed"))
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ProvisionError(f"The machine could not do its part: {error}") from error
+
+
+@functools.cache
+def _library() -> Any:
+    """It is an extra, and costs memory that a machine without VMs need not give."""
+    libvirt = importlib.import_module("libvirt")
+    libvirt.registerErrorHandler(lambda *_: None, None)  # They are raised too.
+    libvirt.virEventRegisterDefaultImpl()
+
+    def deliver_events() -> None:
+        while True:
+            libvirt.virEventRunDefaultImpl()
+
+    in_thread(deliver_events)
+    return libvirt

@@ -1,0 +1,150 @@
+"""Starts virtiofsd as a VM's owner, where it sees nothing of the machine but one share.
+
+libvirt's own would run as root, whom NFS squashes. This one is the person, with their groups, for
+whatever the guest asks. It runs apart (see `mounting`).
+"""
+
+import ctypes
+import json
+import os
+import resource
+import socket
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from backend.provisioners.mounting import kernel, sources
+
+HOME, SOCKET = "/share", 100
+
+_TO_RUN_A_PROGRAM = ("usr", "bin", "lib", "lib64")
+_MOST_FILES = 1_000_000
+_KEEP_CAPS, _SET_SECCOMP, _NO_NEW_PRIVILEGES, _AMBIENT, _RAISE = 8, 22, 38, 47, 2
+_CAP_SETPCAP, _CAP_SYS_CHROOT = 8, 18
+_SETGROUPS, _SETRESUID, _SETRESGID = 116, 117, 119
+
+
+def main(
+    command: list[str],
+    may_chroot: bool,
+    home: str | None,
+    datasets: str,
+    account: dict[str, Any],
+    cores: Sequence[int],
+    listen_at: str,
+    listen_for: int,
+    log: str,
+    pid_file: str,
+) -> str:
+    """Serves the home if one is named. Returns why the machine has no such home, if so."""
+    person = sources.Account(**account)
+    try:
+        share = sources.copy_of_home(home, person) if home else _copy_of(datasets)
+    except sources.Absent as reason:
+        return str(reason)
+    _listen(listen_at, listen_for)
+    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    record = os.open(pid_file, os.O_WRONLY | os.O_CREAT, 0o600)
+    os.sched_setaffinity(0, cores)
+    _allow_many_files()
+    # The child's end closes when it has become virtiofsd, and says why if it cannot.
+    hear, say = os.pipe()
+    kernel.call("unshare", kernel.PROCESSES)
+    if not (pid := os.fork()):
+        try:
+            os.setsid()
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            _confine(share, HOME if home else "/datasets")
+            _become(person, (_CAP_SETPCAP, _CAP_SYS_CHROOT) if may_chroot else ())
+            os.execve(command[0], command, {})
+        except Exception as error:
+            os.write(say, f"virtiofsd cannot start: {error}".encode())
+        finally:
+            os._exit(1)
+    os.write(record, json.dumps([pid, began_at(pid)]).encode())
+    os.close(say)
+    if problem := os.read(hear, 2000):
+        raise sources.Unusable(problem.decode(errors="replace"))
+    return ""
+
+
+def began_at(pid: int) -> str:
+    """Tells it from a later process with that number, whatever is done to the clock."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]
+
+
+def _copy_of(folder: str) -> int:
+    limits = kernel.READ_ONLY | kernel.NO_SETUID | kernel.NO_DEVICES
+    return kernel.detached_copy(kernel.place(folder), limits, with_submounts=True)
+
+
+def _listen(path: str, uid: int) -> None:
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(path)
+        Path(path).chmod(0o600)
+        os.chown(path, uid, -1)
+        listener.listen(1)
+        os.dup2(listener.fileno(), SOCKET)
+
+
+def _allow_many_files() -> None:
+    """It holds one open for each that the guest remembers."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    for limit in (most, max(most, _MOST_FILES)):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+
+
+def _confine(share: int, inside: str) -> None:
+    kernel.own_namespace(kernel.NETWORK | kernel.IPC)
+    present = [Path("/", name) for name in _TO_RUN_A_PROGRAM if Path("/", name).exists()]
+    links = {path.name: path.readlink() for path in present if path.is_symlink()}
+    trees = {path.name: _copy_of(str(path)) for path in present if path.name not in links}
+    # Any folder will do in a namespace of our own, and every machine has this one.
+    kernel.mount("tmpfs", "/sys/fs", "tmpfs", kernel.MS_NOSUID | kernel.MS_NODEV, "mode=755")
+    os.chdir("/sys/fs")
+    for name, target in links.items():
+        Path(name).symlink_to(target)
+    for name, tree in (trees | {inside[1:]: share}).items():
+        Path(name).mkdir()
+        kernel.attach(tree, kernel.place(name))
+    Path("proc").mkdir()
+    kernel.mount("proc", "proc", "proc", kernel.MS_NOSUID | kernel.MS_NODEV)
+    kernel.swap_root()
+
+
+def _become(person: sources.Account, powers: Sequence[int]) -> None:
+    """The older virtiofsd needs two powers to set itself up, and then gives them up."""
+    os.setgroups([person.gid, *person.gids])
+    os.setresgid(person.gid, person.gid, person.gid)
+    _prctl(_KEEP_CAPS, 1)
+    os.setresuid(person.uid, person.uid, person.uid)
+    mask = sum(1 << power for power in powers)
+    version_3_of_this_process = struct.pack("Ii", 0x20080522, 0)
+    kernel.call("capset", version_3_of_this_process, struct.pack("6I", mask, mask, mask, 0, 0, 0))
+    for power in powers:
+        _prctl(_AMBIENT, _RAISE, power)
+    _prctl(_NO_NEW_PRIVILEGES, 1)
+    _stay_the_same_person()
+
+
+def _stay_the_same_person() -> None:
+    """virtiofsd drops its groups, and takes on each caller's UID. Those calls now succeed, and
+    do nothing."""
+    load_number, skip_if_equal, answer = 0x20, 0x15, 0x06
+    allowed, done = 0x7FFF0000, 0x00050000
+    calls = (_SETGROUPS, _SETRESUID, _SETRESGID)
+    steps = [(load_number, 0, 0, 0)]
+    steps += [(skip_if_equal, len(calls) - n, 0, call) for n, call in enumerate(calls)]
+    steps += [(answer, 0, 0, allowed), (answer, 0, 0, done)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program = ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(code)))
+    _prctl(_SET_SECCOMP, 2, ctypes.addressof(program))
+
+
+def _prctl(option: int, *arguments: int) -> None:
+    kernel.call("prctl", option, *map(ctypes.c_ulong, (*arguments, 0, 0, 0)[:4]))

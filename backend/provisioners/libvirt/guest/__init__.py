@@ -1,0 +1,1 @@
+"""What runs inside a VM. It is copied there, and never imported."""

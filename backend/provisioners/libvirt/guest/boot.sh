@@ -1,0 +1,60 @@
+# cloud-init runs this at each boot. It mounts the lab's files, makes the owner's account, and
+# starts sshd. The machine reads the console.
+start=/run/labyard
+exec >/dev/console 2>&1
+umask 022
+trap '[ $? = 0 ] || echo "labyard: failed: $step"' EXIT
+. $start/owner
+read -r HOME_IS <$start/home
+read -r name <$start/hostname
+
+step="the lab's files cannot be mounted. The guest's kernel must have virtiofs."
+mkdir -p /datasets && mount -t virtiofs -o nosuid,nodev datasets /datasets || exit 1
+if [ "$HOME_IS" = lab ]; then
+    mkdir -p "$OWN_HOME" && mount -t virtiofs -o nosuid,nodev home "$OWN_HOME" || exit 1
+fi
+
+step="the owner's account cannot be made."
+. $start/account
+
+# Two environments that ran VS Code's server from one folder would break each other's.
+server=$OWN_HOME/.vscode-server
+if [ "$HOME_IS" = lab ] && [ ! -L "$server" ] && { [ -d "$server" ] || mkdir -m 700 "$server"; }; then
+    mkdir -p $kept/vscode-server && chown "$UID:$GID" $kept/vscode-server
+    mount --bind $kept/vscode-server "$server"
+fi
+
+echo "$name" >/proc/sys/kernel/hostname
+put /etc/hostname 644 "$name"
+grep -qxF "127.0.1.1 $name" /etc/hosts || echo "127.0.1.1 $name" >>/etc/hosts
+# A link means that a resolver of the guest's own has it from cloud-init.
+[ -L /etc/resolv.conf ] || put /etc/resolv.conf 644 "$(cat $start/resolv.conf)"
+
+step="sshd cannot start. The image must have OpenSSH's server."
+# Debian's and Ubuntu's own sshd then stays off, and its settings cannot lock the owner out.
+[ -e /etc/ssh/sshd_not_to_be_run ] || echo "Labyard runs its own." >/etc/ssh/sshd_not_to_be_run
+/usr/sbin/sshd -t -f $start/sshd_config || exit 1
+cat >/run/systemd/system/labyard-sshd.service <<END
+[Unit]
+Description=Labyard's sshd
+After=network.target systemd-user-sessions.service
+StartLimitIntervalSec=0
+[Service]
+ExecStartPre=/bin/mkdir -p /run/sshd
+ExecStart=/usr/sbin/sshd -D -f $start/sshd_config
+KillMode=process
+Restart=always
+END
+# It stays to the very end, to have the files written out if the shutdown takes too long.
+cat >/run/systemd/system/labyard-reporter.service <<END
+[Unit]
+Description=Labyard's figures and notices
+DefaultDependencies=no
+StartLimitIntervalSec=0
+[Service]
+ExecStart=/usr/bin/python3 -IS $start/reporter
+OOMScoreAdjust=-900
+Restart=always
+RestartSec=2
+END
+systemctl start --no-block labyard-sshd.service labyard-reporter.service

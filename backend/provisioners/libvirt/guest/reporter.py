@@ -1,0 +1,69 @@
+"""Sends a guest's figures to its machine, and writes the machine's notices on its terminals.
+
+It runs in any Python 3 that cloud-init does. Each message is one line.
+"""
+
+import os
+import threading
+import time
+from contextlib import suppress
+
+
+def terminals() -> "list[str]":
+    return ["/dev/pts/" + name for name in os.listdir("/dev/pts") if name.isdigit()]
+
+
+def numbers(path: str) -> "dict[str, int]":
+    with open(path) as file:
+        return {words[0]: int(words[1]) for words in map(str.split, file)}
+
+
+def figures() -> "list[int]":
+    """In the order of `channel.Figures`."""
+    memory, disk, typed_at = numbers("/proc/meminfo"), os.statvfs("/"), 0
+    for terminal in terminals():
+        with suppress(OSError):
+            typed_at = max(typed_at, int(os.stat(terminal).st_atime))
+    return [
+        (memory["MemTotal:"] - memory["MemAvailable:"]) * 1024,
+        numbers("/proc/vmstat").get("oom_kill", 0),
+        (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
+        disk.f_bavail * disk.f_frsize,
+        typed_at,
+    ]
+
+
+def obey(port: int, line: bytes) -> None:
+    verb, _, text = line.partition(b" ")
+    if verb == b"sync":
+        os.sync()
+        os.write(port, b"synced\n")
+    elif verb == b"tell":
+        for terminal in terminals():
+            with suppress(OSError):
+                opened = os.open(terminal, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+                with open(opened, "wb", buffering=0) as file:
+                    file.write(b"\r\nlabyard: " + text + b"\r\n")
+
+
+def listen(port: int) -> None:
+    rest = b""
+    while True:
+        data = os.read(port, 4096)
+        if not data:
+            time.sleep(0.5)  # No agent is connected.
+        *lines, rest = (rest + data).split(b"\n")
+        for line in lines:
+            obey(port, line)
+
+
+def main() -> None:
+    port = os.open("/dev/virtio-ports/labyard", os.O_RDWR)
+    threading.Thread(target=listen, args=[port], daemon=True).start()
+    while True:
+        os.write(port, " ".join(map(str, figures())).encode() + b"\n")
+        time.sleep(2)
+
+
+if __name__ == "__main__":
+    main()

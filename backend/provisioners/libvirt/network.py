@@ -1,0 +1,72 @@
+"""The bridge that this machine's VMs are on, and each one's place there."""
+
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv4Network
+
+from backend.protocol.messages import Endpoint
+from backend.provisioners import routes
+from backend.provisioners.host import Host
+from backend.provisioners.inside.files import SSH_PORT
+from backend.provisioners.interface import ProvisionError
+from backend.provisioners.libvirt.engine import Engine
+from backend.provisioners.libvirt.tree import node, text_of
+from backend.provisioners.walls.rules import Bridge, Guest, Guests
+
+SLOTS = range(2, 255)
+
+_USUAL = [IPv4Network(f"192.168.{third}.0/24") for third in range(240, 256)]
+# Above those that Linux and Docker give out.
+_FIRST_PORT = 61000
+
+
+class Network:
+    def __init__(self, engine: Engine, host: Host) -> None:
+        """Makes it, if it is not there. It lasts until the machine restarts."""
+        if not isinstance(host.address, IPv4Address):
+            raise ProvisionError("VMs need an IPv4 address in [machine] address.")
+        self._reached_at = None if host.address.is_loopback else host.address
+        self.name, self._links = f"labyardv{host.machine_id[:7]}", f"lyv{host.machine_id[:7]}-"
+        found = engine.network(self.name)
+        if found is not None and (ip := found.find("ip")) is not None:
+            self.subnet = IPv4Network(f"{ip.attrib['address']}/24", strict=False)
+        else:
+            self.subnet = host.settings.vm_network or _free_subnet()
+            engine.create_network(self._described())
+
+    def guest(self, slot: int) -> Guest:
+        third = self.subnet.network_address.packed[2]
+        port = _FIRST_PORT + third % len(_USUAL) * 256 + slot
+        mac = f"52:54:00:00:{third:02x}:{slot:02x}"
+        return Guest(f"{self._links}{slot}", mac, self.subnet[slot], port)
+
+    def endpoint(self, slot: int) -> Endpoint:
+        if self._reached_at:
+            return Endpoint(address=self._reached_at, port=self.guest(slot).port)
+        return Endpoint(address=self.guest(slot).address, port=SSH_PORT)
+
+    def bridge(self, slots: Iterable[int] = ()) -> Bridge:
+        guests = Guests(f"{self._links}*", frozenset(map(self.guest, slots)), self._reached_at)
+        return Bridge(self.name, self.subnet, self.subnet[1], guests)
+
+    def _described(self) -> str:
+        """libvirt answers DNS there. Its own NAT would let no gateway in, so the walls do that."""
+        return text_of(
+            node(
+                "network",
+                node("name", self.name),
+                node("forward", mode="route"),
+                node("bridge", name=self.name, stp="off", delay=0),
+                node("mtu", size=routes.uplink_mtu()),
+                node("ip", address=self.subnet[1], prefix=24),
+            )
+        )
+
+
+def _free_subnet() -> IPv4Network:
+    for subnet in _USUAL:
+        if not routes.is_taken(subnet):
+            return subnet
+    raise ProvisionError(
+        f"The machine has routes to all of {_USUAL[0]} to {_USUAL[-1]}. Name a free /24 in "
+        "[machine] vm_network."
+    )

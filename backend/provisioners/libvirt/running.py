@@ -1,0 +1,68 @@
+"""What can be asked of a running VM. It takes no libvirt, so it works while that is away."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from backend.protocol.spec import Spec
+from backend.provisioners.interface import ProvisionError, Reading, Work
+from backend.provisioners.libvirt import shares
+from backend.provisioners.libvirt.channel import Channel
+from backend.provisioners.libvirt.engine import RUN_FOLDER
+from backend.provisioners.libvirt.start_folder import StartFolder
+
+_NOT_RUNNING = "The environment is not running."
+
+
+def qemu_of(folder: StartFolder) -> psutil.Process:
+    with suppress(OSError, ValueError, psutil.Error):
+        pid = int(Path(RUN_FOLDER, "qemu", f"{folder.domain_name}.pid").read_text())
+        if folder.domain_name in " ".join((process := psutil.Process(pid)).cmdline()):
+            return process
+    raise ProvisionError(_NOT_RUNNING)
+
+
+def read(folder: StartFolder, channel: Channel, spec: Spec) -> Reading:
+    """The guest's own figures, or else what the machine sees of it."""
+    qemu, figures = qemu_of(folder), channel.figures()
+    try:
+        cpu_seconds, held = _cpu_seconds(qemu), qemu.memory_info().rss
+    except psutil.Error:
+        raise ProvisionError(_NOT_RUNNING) from None
+    stored = folder.disk.stat().st_blocks * 512
+    disk = min(figures.disk_bytes if figures else stored, spec.disk_bytes)
+    return Reading(
+        cpu_seconds=cpu_seconds,
+        memory_bytes=min(figures.memory_bytes if figures else held, spec.memory_bytes),
+        killed_for_memory=channel.last.killed_for_memory if channel.last else 0,
+        disk_bytes=disk,
+        free_disk_bytes=figures.free_disk_bytes if figures else spec.disk_bytes - disk,
+        stored_bytes=stored,
+        held_memory_bytes=held,
+    )
+
+
+def work(folder: StartFolder, channel: Channel, link: str) -> Work:
+    if not (figures := channel.figures()):
+        raise ProvisionError("The guest does not say whether someone types in it.")
+    qemu = qemu_of(folder)
+    try:
+        counts = [one.io_counters() for one in (qemu, *shares.servers_of(folder).values())]
+        sent = psutil.net_io_counters(pernic=True, nowrap=False)[link]
+        return Work(
+            _cpu_seconds(qemu),
+            # A file server copies into the guest's memory, so what comes from a cache counts too.
+            counts[0].read_bytes
+            + counts[0].write_bytes
+            + sum(one.read_chars + one.write_chars for one in counts[1:]),
+            sent.bytes_sent + sent.bytes_recv,
+            figures.typed_at,
+        )
+    except (psutil.Error, KeyError):
+        raise ProvisionError(_NOT_RUNNING) from None
+
+
+def _cpu_seconds(qemu: psutil.Process) -> float:
+    times = qemu.cpu_times()
+    return times.user + times.system

@@ -1,0 +1,73 @@
+"""The small disk from which cloud-init sets a guest up, at each start."""
+
+import io
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from backend.protocol.messages import StartOrder
+from backend.provisioners import routes
+from backend.provisioners.inside import files
+from backend.provisioners.walls.rules import Bridge, Guest
+
+FAILED = "labyard: failed:"
+"""What the guest writes on its console when it gives up."""
+
+_INSIDE = "/run/labyard"
+_OURS = Path(__file__).with_name("guest")
+_USER_DATA = {
+    # Each start is a new instance to cloud-init, so that it takes the new address. Its other
+    # modules would then undo what the owner has changed.
+    "cloud_init_modules": ["bootcmd", "growpart", "resizefs"],
+    "cloud_config_modules": [],
+    "cloud_final_modules": [],
+    "bootcmd": [
+        f"mkdir -p {_INSIDE} && mount -t iso9660 -o ro -L cidata {_INSIDE} && sh {_INSIDE}/boot"
+    ],
+}
+
+
+def contents(
+    order: StartOrder, home: str, bridge: Bridge, guest: Guest, variables: Mapping[str, str]
+) -> dict[str, str]:
+    """JSON is YAML too, and nobody's text can break out of it."""
+    subnet = {"type": "static", "address": f"{guest.address}/24", "gateway": str(bridge.address)}
+    dns = {"dns_nameservers": [str(bridge.address)], "dns_search": _search_domains()}
+    link = {"type": "physical", "name": "eth0", "mac_address": guest.mac}
+    config = [link | {"mtu": routes.uplink_mtu(), "subnets": [subnet | dns]}]
+    search = f"search {' '.join(dns['dns_search'])}\n" if dns["dns_search"] else ""
+    return {
+        "meta-data": json.dumps({"instance-id": order.id, "local-hostname": order.name}),
+        "user-data": f"#cloud-config\n{json.dumps(_USER_DATA)}\n",
+        "network-config": json.dumps({"version": 1, "config": config}),
+        "resolv.conf": f"nameserver {bridge.address}\n{search}",
+        "hostname": f"{order.name}\n",
+        "home": f"{home}\n",
+        "boot": (_OURS / "boot.sh").read_text(),
+        "reporter": (_OURS / "reporter.py").read_text(),
+        **files.for_start(order, _INSIDE, variables, ["UsePAM yes"]),
+    }
+
+
+def write(file: Path, texts: Mapping[str, str]) -> None:
+    import pycdlib  # A machine without VMs spares its memory.
+
+    image = pycdlib.PyCdlib()
+    image.new(vol_ident="cidata", rock_ridge="1.09")
+    for number, (name, text) in enumerate(texts.items()):
+        data, mode = text.encode(), 0o100444 if name in files.FOR_THE_OWNER else 0o100400
+        image.add_fp(io.BytesIO(data), len(data), f"/F{number}.;1", rr_name=name, file_mode=mode)
+    file.touch(mode=0o600)
+    image.write(str(file))
+    image.close()
+
+
+def _search_domains() -> list[str]:
+    """The machine's, so that the lab's short names work."""
+    with suppress(OSError):
+        lines = Path("/etc/resolv.conf").read_text(errors="replace").splitlines()
+        for words in map(str.split, reversed(lines)):
+            if words[:1] in (["search"], ["domain"]):
+                return [name for name in words[1:] if name != "."]
+    return []

@@ -1,0 +1,37 @@
+"""What a VM's console shows, for those who may enter it."""
+
+from collections.abc import Mapping
+
+from pydantic import BaseModel
+from sqlmodel import Session, col, select
+
+from backend.services.actors import Actor
+from backend.services.environments import records
+from backend.services.errors import Conflict
+from backend.services.lab import Lab
+from backend.store.tables import BootLog
+
+
+class BootLogView(BaseModel):
+    text: str
+    """Of its latest start that got as far as booting."""
+
+
+def show(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> BootLogView:
+    with lab.database.read() as session:
+        environment = records.find(lab, session, actor, name, owner).must_allow("enter").environment
+        if environment.spec.kind != "vm":
+            raise Conflict(f"{environment.name} is a container, and does not boot.", "not_a_vm")
+        log = session.get(BootLog, environment.id)
+        return BootLogView(text=log.text if log else "")
+
+
+def record(session: Session, texts: Mapping[str, str]) -> None:
+    """By environment."""
+    if texts:
+        kept = session.exec(select(BootLog).where(col(BootLog.environment_id).in_(texts)))
+        logs = {log.environment_id: log for log in kept}
+        for environment_id, text in texts.items():
+            log = logs.get(environment_id) or BootLog(environment_id=environment_id, text="")
+            log.text = text
+            session.add(log)

@@ -1,0 +1,72 @@
+"""A lab of one machine that runs both kinds, and one person with a home and datasets there."""
+
+import os
+
+from labyard import Refused
+from tests.lab.lab import SIZES, Lab
+from tests.lab.members import Member
+from tests.lab.waiting import until
+
+SIZE = {"cpus": 1, "memory": "512M", "disk": "2G"}
+TEAM = 4242
+
+
+class Workshop:
+    """A boot takes long, so each kind has one environment, of its own name, that tests share."""
+
+    def __init__(self, ground):
+        self.lab = lab = Lab(ground, {"medium": SIZES["medium"]})
+        self.machine = lab.machines["medium"]
+        self.machine.add_libvirt(stop_grace="60s")
+        self.until_vms()
+        self.home = self.folder("home", 0o700)
+        self.ada = Member(lab, "ada", in_directory=True, homeDirectory=str(self.home))
+        os.chown(self.home, self.ada.uid, self.ada.uid)
+        self.gid = lab.office.directory.add_group("vision", "ada")
+        lab.admin.sync()
+        (self.folder("corpus", 0o777) / "readme").write_text("hello")
+        lab.admin.add_dataset("corpus", str(lab.hub.shared / "corpus"))
+        os.chown(self.folder("results", 0o770), TEAM, self.gid)
+        lab.admin.add_dataset("results", str(lab.hub.shared / "results"), writers=["ada"])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.ada.client.close()
+        self.lab.admin.close()
+
+    def folder(self, name, mode):
+        (folder := self.lab.hub.shared / name).mkdir()
+        folder.chmod(mode)
+        return folder
+
+    def until_vms(self):
+        until(lambda: self.lab.admin.machines()[0].vms, what=self.lab.admin.machines)
+        self.lab.until_online()
+
+    def running(self, kind):
+        try:
+            return self.ada.settle(self.ada.client.start(kind))
+        except Refused:
+            return self.ada.create(kind, kind=kind, **SIZE)
+
+    def instances(self, kind):
+        if kind == "vm":
+            return self.machine.libvirtd.domains()
+        return self.machine.dockerd.containers()
+
+    def traces(self):
+        """All that the machine holds for environments."""
+        host = self.machine.host
+        return {
+            "instances": self.instances("vm") + self.instances("container"),
+            "disks": self.machine.disks(),
+            # Without the counters of libvirt's and Docker's own.
+            "rules": host.run("nft", "--stateless", "list", "ruleset").stdout,
+            "links": [
+                line.split()[0] for line in host.run("ip", "-br", "link").stdout.splitlines()
+            ],
+            "mounts": [one for one in host.run("mount").stdout.splitlines() if "/labyard-" in one],
+            "servers": host.run("pgrep", "virtiofsd", check=False).stdout,
+        }
