@@ -28,6 +28,14 @@ def reference(typed: str) -> str:
     return typed
 
 
+def without_secrets(location: str) -> str:
+    """An address may hold a password or a key."""
+    if "://" not in location:
+        return location
+    parts = urlsplit(location)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
 def checksum(typed: str) -> str:
     """Bare, with its name before it, or as a line of a file such as SHA256SUMS."""
     found = re.findall(r"\b(?:[0-9a-f]{128}|[0-9a-f]{64})\b", typed[:1000].lower())

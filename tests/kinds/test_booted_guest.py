@@ -20,7 +20,8 @@ pytestmark = pytest.mark.timeout(600)
 AS_ANOTHER = """
 set -e
 knock() {{ timeout 3 bash -c '</dev/tcp/{outside}/7000' 2>/dev/null && echo through || echo shut; }}
-own=$(ip -br -4 address show eth0 | awk '{{ print $3 }}') door=$(ip route show default | cut -d' ' -f3)
+own=$(ip -br -4 address show eth0 | awk '{{ print $3 }}')
+door=$(ip route show default | cut -d' ' -f3)
 knock
 ip address add ${{own%.*}}.77/24 dev eth0
 ip route add {outside} via $door src ${{own%.*}}.77
@@ -118,7 +119,7 @@ _TRIAL = """
 import json, pathlib
 from backend.provisioners.libvirt import engine, trial
 def why_not():
-    return trial.why_not(engine.Engine(print), "tcg", pathlib.Path("/run/libvirt"))
+    return trial.why_not(engine.Engine(lambda *_: None), "tcg", pathlib.Path("/run/libvirt"))
 works = why_not()
 trial._BOOT_SECTOR, trial._MOST_CPU_SECONDS = b"\\xeb\\xfe", 1
 print(json.dumps([works, why_not()]))
@@ -128,7 +129,6 @@ print(json.dumps([works, why_not()]))
 def test_the_trial_tells_a_guest_that_boots_from_one_that_only_burns_time(shop):
     """With emulation, which works everywhere, in KVM's place."""
     before = shop.instances("vm")
-    said = shop.machine.host.run(sys.executable, "-c", _TRIAL).stdout
-    [verdicts] = [json.loads(line) for line in said.splitlines() if line.startswith("[")]
+    verdicts = json.loads(shop.machine.host.run(sys.executable, "-c", _TRIAL).stdout)
     assert verdicts == ["", "it is offered, but a trial guest did not get through its boot"]
     until(lambda: shop.instances("vm") == before)

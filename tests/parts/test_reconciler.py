@@ -14,7 +14,8 @@ from tests.lab.waiting import until
 
 
 class ObedientProvisioner:
-    def __init__(self):
+    def __init__(self, kind="container"):
+        self.kind = kind
         self.running, self.stored, self.starts = {}, set(), 0
 
     def prepare(self, progress):
@@ -31,6 +32,9 @@ class ObedientProvisioner:
     def stop(self, order):
         if order.id in self.running:
             self.running[order.id] = replace(self.running[order.id], alive=False)
+        return ""
+
+    def boot_log(self, start_id):
         return ""
 
     def forget(self, start_id):
@@ -67,26 +71,30 @@ class StubbornProvisioner(ObedientProvisioner):
 
 
 class BlindProvisioner(ObedientProvisioner):
+    sees = False
+
     def instances(self):
+        if self.sees:
+            return super().instances()
         raise ProvisionError("Docker does not answer.")
 
 
-def order(number, **changes):
+def order(number, kind="container", **changes):
     key = f"{number:032}"
     fields = {"id": key, "environment_id": key, "disk_id": key, "name": f"e{number}"}
     fields |= {"wanted": "running", "has_run": False, "disk_is_new": True}
-    spec = Spec(cpu_millis=1000, memory_bytes=1, disk_bytes=1)
+    spec = Spec(cpu_millis=1000, memory_bytes=1, disk_bytes=1, kind=kind)
     owner = Owner(name="ada", uid=1000, gid=1000)
     return StartOrder(**fields | changes, spec=spec, owner=owner, host_key="", authority="")
 
 
 class Machine:
-    def __init__(self, provisioner):
-        self.provisioner = provisioner
+    def __init__(self, provisioner, *others):
+        self.provisioner, self._others = provisioner, others
         self.restart_agent()
 
     def restart_agent(self):
-        self.reconciler = Reconciler(self.provisioner, range(4), lambda: None)
+        self.reconciler = Reconciler([self.provisioner, *self._others], range(4), lambda: None)
 
     def until(self, holds, *orders, delete=()):
         def one_pass():
@@ -169,3 +177,33 @@ def test_an_agent_that_cannot_see_says_unknown_and_does_nothing():
     machine.settles(order(1), order(2, has_run=True))
     assert [start.observed for start in machine.picture.starts] == ["unknown", "unknown"]
     assert (machine.picture.condition, machine.provisioner.starts) == ("broken", 0)
+
+
+def test_one_kinds_absent_engine_keeps_its_cores_and_disks_and_holds_up_no_other():
+    vms, vm = BlindProvisioner("vm"), order(1, "vm")
+    machine, vms.sees = Machine(ObedientProvisioner(), vms), True
+    machine.reaches(["running"], vm)
+    machine.restart_agent()
+    machine.reaches(["running"], vm := order(1, "vm", has_run=True))
+    vms.sees = False
+    machine.reaches(["unknown", "running"], vm, order(2))
+    assert machine.picture.condition == "ready"
+    assert [one.cores for one in machine.provisioner.instances()] == [(1,)]
+
+    machine.restart_agent()
+    machine.settles(order(2, wanted="stopped"), delete=(vm.disk_id, order(2).disk_id))
+    assert machine.picture.disks == (vm.disk_id,)
+    assert machine.picture.deleted_disks == (order(2).disk_id,)
+
+
+def test_a_reboot_from_inside_is_a_start_again_until_sshd_answers():
+    machine, running = Machine(HangingProvisioner("vm")), order(1, "vm", has_run=True)
+    instance = Instance(running.id, running.disk_id, True, 1000, (0,))
+    machine.provisioner.running[running.id] = instance
+    machine.reaches(["running"], running)
+    machine.provisioner.running[running.id] = replace(instance, is_rebooting=True)
+    for _ in range(2):
+        for _ in range(3):
+            machine.reaches(["starting"], running)
+        machine.restart_agent()
+    machine.reaches(["stopped"], order(1, "vm", has_run=True, wanted="stopped"))

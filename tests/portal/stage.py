@@ -133,11 +133,11 @@ class Stage(ExitStack):
     def link(self, name):
         return httpx.URL(browsers.make_link(self.lab, OPERATOR, name)).raw_path.decode()
 
-    def machine(self, name="m1", cpus=4, memory=8 * GIB, cards=(), **facts):
+    def machine(self, name="m1", cpus=4, memory=8 * GIB, cards=(), vms=None, **facts):
         token = self.admin.post("/enrolments", json={"machine": name}).json()["token"]
         enrolled = self.nobody.post("/agent/enrol", json={"token": token}).json()
         http = self.caller(enrolled["credential"])
-        self.agents.append(PlayedAgent(http, enrolled, cpus, memory, cards, facts))
+        self.agents.append(PlayedAgent(http, enrolled, cpus, memory, cards, vms, facts))
         return self.agents[-1]
 
     def dump(self):
@@ -152,10 +152,10 @@ class Stage(ExitStack):
 
 
 class PlayedAgent:
-    def __init__(self, http, enrolled, cpus, memory, cards, facts):
+    def __init__(self, http, enrolled, cpus, memory, cards, vms, facts):
         self.http = http
         self.cards, self.insides, self.is_silent, self._seen = list(cards), {}, False, {}
-        self.enrolled = enrolled
+        self.enrolled, self.vms = enrolled, vms
         self.inventory = {
             **{"architecture": "x86_64", "cpu_vendor": "amd", "cpu_model": "x", "cpu_flags": []},
             **{"found_cpus": cpus, "found_memory_bytes": memory},
@@ -179,7 +179,7 @@ class PlayedAgent:
 
     def heartbeat(self):
         order = {"epoch": self.epoch, "sequence": next(self.sequence)}
-        order["surroundings"] = {"cards": {"found": self.cards}}
+        order["surroundings"] = {"cards": {"found": self.cards}, "vms": self.vms}
         return order | {"condition": "ready", "free_disk_bytes": 90 * GIB}
 
     def report(self, **said):
@@ -204,9 +204,10 @@ class PlayedAgent:
         activity = {"quiet_seconds": quiet_minutes * 60, "was_active": was_active}
         self.insides[name] = {"activity": activity}
 
-    def saw(self, start, observed, detail="", **said):
+    def saw(self, start, observed, detail="", boot_log="", **said):
         endpoint = {"address": "127.0.0.1", "port": 9} if observed == "running" else None
         seen = {"id": start["id"], "observed": observed, "detail": detail, "endpoint": endpoint}
+        seen["boot_log"] = boot_log
         return self.report(**{"starts": [seen], "disks": [start["disk_id"]]} | said)
 
 

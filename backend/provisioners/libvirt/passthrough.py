@@ -10,9 +10,10 @@ from backend.protocol.cards import Card, Cards
 from backend.provisioners.folders import write_whole
 from backend.provisioners.interface import ProvisionError
 
-PCI = Path("/sys/bus/pci/devices")
+PCI, DEVICES = Path("/sys/bus/pci/devices"), Path("/dev")
 NOT_BACK = "the machine has not got it back from a VM"
 
+_PAUSES = [0.5] * 10
 _A_BRIDGE = "0x0604"
 _OF_THE_MOMENT = {"problem", "use_percent", "used_memory_bytes", "outsiders"}
 
@@ -112,10 +113,10 @@ def _driver_of(card: Card) -> str | None:
 
 def _why_held(card: Card) -> str:
     """The kernel would wait for good to take it from its driver. The agent's own look is brief."""
-    for _ in range(10):
-        if not (holders := _holders(f"/dev/nvidia{card.minor}")):
+    for pause in _PAUSES:
+        if not (holders := _holders(f"{DEVICES}/nvidia{card.minor}")):
             return ""
-        time.sleep(0.5)
+        time.sleep(pause)
     return f"{' and '.join(sorted(holders))} on the machine has it open"
 
 

@@ -7,21 +7,18 @@ from sqlmodel import Session, col, select
 
 from backend.services.actors import Actor
 from backend.services.environments import records
-from backend.services.errors import Conflict
 from backend.services.lab import Lab
 from backend.store.tables import BootLog
 
 
 class BootLogView(BaseModel):
     text: str
-    """Of its latest start that got as far as booting."""
+    """Of its latest start that got as far as booting. A container's is empty."""
 
 
 def show(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> BootLogView:
     with lab.database.read() as session:
         environment = records.find(lab, session, actor, name, owner).must_allow("enter").environment
-        if environment.spec.kind != "vm":
-            raise Conflict(f"{environment.name} is a container, and does not boot.", "not_a_vm")
         log = session.get(BootLog, environment.id)
         return BootLogView(text=log.text if log else "")
 

@@ -56,7 +56,9 @@ def add(lab: Lab, actor: Actor, request: NewImage) -> ImageView:
     with change(lab, actor) as session:
         _must_be_free(request.name, list(records.visible(session, actor)))
         session.add(image)
-        audit.record(lab, session, actor, "image.add", image.name, request.reference)
+        audit.record(
+            lab, session, actor, "image.add", image.name, images.without_secrets(request.reference)
+        )
     return ImageView.of(image)
 
 

@@ -93,7 +93,7 @@ def boot_log(name: str, owner: Owner = None) -> None:
         if text := client.boot_log(name, owner=owner):
             print(text.rstrip("\n"))
         else:
-            say("Its console has shown nothing yet.")
+            say("It has none. Only a VM that has begun to boot has a boot log.")
 
 
 @app.command()

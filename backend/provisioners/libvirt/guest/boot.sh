@@ -57,4 +57,7 @@ OOMScoreAdjust=-900
 Restart=always
 RestartSec=2
 END
+# A program that saves its work on SIGTERM must not be cut off by the SIGHUP that would follow.
+mkdir -p /run/systemd/system/session-.scope.d
+printf '[Scope]\nSendSIGHUP=no\n' >/run/systemd/system/session-.scope.d/labyard.conf
 systemctl start --no-block labyard-sshd.service labyard-reporter.service
