@@ -23,4 +23,5 @@ def pytest_collection_modifyitems(items):
     """A test lab takes long to start, so one worker has all that use it."""
     for item in items:
         if item.path.parent.name in ("on_lab", "kinds", "installed", "slow"):
-            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+            folder = item.path.parent.name
+            item.add_marker(pytest.mark.xdist_group(item.path.name if folder == "slow" else folder))

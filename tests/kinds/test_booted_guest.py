@@ -6,7 +6,6 @@ import os
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from labyard import DidNotStart
@@ -38,14 +37,9 @@ ip link del other
 TALKER = bytes.fromhex("31c08ed8 be147c baf803 ac 84c0 7403 ee ebf8 ebfe")
 
 
-def processes(shop, name):
-    everything = psutil.Process(shop.machine.host.pid).children(recursive=True)
-    return [one for one in everything if one.name().startswith(name)]
-
-
 def test_it_runs_on_its_leased_core_and_nothing_of_it_as_root(shop):
     shop.running("vm")
-    [qemu], servers = processes(shop, "qemu-system"), processes(shop, "virtiofsd")
+    [qemu], servers = shop.processes("qemu-system"), shop.processes("virtiofsd")
     threads = [thread.id for one in (qemu, *servers) for thread in one.threads()]
     [cores] = {frozenset(os.sched_getaffinity(thread)) for thread in threads}
     assert len(cores) == 1

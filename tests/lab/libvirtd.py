@@ -11,7 +11,7 @@ from tests.lab.cache import cached
 
 # QEMU's own account, its mount namespace and virtlogd stay as Debian has them. AppArmor's profiles
 # and libvirt's cgroups would be the real machine's.
-_QEMU_CONF = 'security_driver = "none"\ncgroup_controllers = []\nmax_core = 0\n'
+QEMU_CONF = 'security_driver = "none"\ncgroup_controllers = []\nmax_core = 0\n'
 # While QEMU's account cannot open /dev/kvm, libvirt examines QEMU anew at every call.
 _AS_UDEV_WOULD = """
 [ -c /dev/kvm ] || exit 0
@@ -37,7 +37,7 @@ def supply_vm_image(state_folder):
 
 
 def configure(host):
-    (host.folder / "etc/libvirt/qemu.conf").write_text(_QEMU_CONF)
+    (host.folder / "etc/libvirt/qemu.conf").write_text(QEMU_CONF)
     host.run("sh", "-ec", _AS_UDEV_WOULD)
 
 

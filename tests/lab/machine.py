@@ -29,6 +29,7 @@ class Machine:
         stock.supply_docker(host)
         stock.supply_agent(self.state_folder)
         self.dockerd = Dockerd(host, **{"live-restore": True})
+        self.libvirtd = None
 
     def add_libvirt(self, **settings):
         """From now on it runs VMs, emulated."""
@@ -63,6 +64,7 @@ class Machine:
         self.host.power_on()
         self._hub.plug_in(self.host, self._number)
         self.dockerd.start()
+        self.libvirtd = self.libvirtd and Libvirtd(self.host)
         self.start_agent()
 
     def disks(self):

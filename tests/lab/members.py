@@ -63,8 +63,8 @@ class Member:
         user = f"{self.name}+{name}" if name else self.name
         return ["ssh", *self.ssh_options, *flags, f"{user}@127.0.0.1"]
 
-    def ssh(self, name, command, *flags, stdin=""):
-        return run(*self.ssh_line(name, *flags), command, stdin=stdin)
+    def ssh(self, name, command, *flags, stdin="", timeout=120):
+        return run(*self.ssh_line(name, *flags), command, stdin=stdin, timeout=timeout)
 
     def shell(self, name):
         return Shell(self.ssh_line(name, "-tt"))
@@ -109,12 +109,12 @@ def new_key(file):
     return file.with_suffix(".pub").read_text()
 
 
-def run(*command, stdin="", **variables):
+def run(*command, stdin="", timeout=120, **variables):
     return subprocess.run(
         command,
         input=stdin,
         capture_output=True,
         text=isinstance(stdin, str),
-        timeout=120,
+        timeout=timeout,
         env=clean_variables(**variables),
     )

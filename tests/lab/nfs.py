@@ -1,6 +1,7 @@
 """The lab's file server: a real nfs-ganesha, which speaks NFS version 4 only."""
 
 import os
+import re
 
 from tests.lab.hosts import Host
 from tests.lab.kdc import REALM
@@ -13,7 +14,9 @@ _EXPORTS = {
     "secure": ("krb5", "root_squash"),
 }
 _SETTINGS = """
-NFS_CORE_PARAM {{ Protocols = 4; Enable_NLM = false; Enable_RQUOTA = false; Enable_UDP = false; }}
+NFS_CORE_PARAM {{
+    Protocols = 4; Enable_NLM = false; Enable_RQUOTA = false; Enable_UDP = false; {more}
+}}
 NFSv4 {{
     # It never restarts, so no client has anything to reclaim.
     Graceless = true;
@@ -51,7 +54,10 @@ class Nfs:
         self.address = hub.plug_in(host, number)
         self.name = hub.names()[self.address]
         self.folder = host.folder / "exports"
-        settings = _SETTINGS.format(folder=host.folder, name=self.name)
+        # From version 6 on it asks for a power that root in a sandbox may lack.
+        version = int(re.search(r"V(\d+)", host.run("ganesha.nfsd", "-v").stdout)[1])
+        more = "allow_set_io_flusher_fail = true;" if version >= 6 else ""
+        settings = _SETTINGS.format(folder=host.folder, name=self.name, more=more)
         for export, (name, (security, squash)) in enumerate(_EXPORTS.items(), 1):
             (folder := self.folder / name).mkdir(parents=True)
             folder.chmod(0o755)

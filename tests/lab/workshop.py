@@ -2,6 +2,8 @@
 
 import os
 
+import psutil
+
 from labyard import Refused
 from tests.lab.lab import SIZES, Lab
 from tests.lab.members import Member
@@ -56,13 +58,16 @@ class Workshop:
             return self.machine.libvirtd.domains()
         return self.machine.dockerd.containers()
 
+    def processes(self, name):
+        everything = psutil.Process(self.machine.host.pid).children(recursive=True)
+        return [one for one in everything if one.name().startswith(name)]
+
     def traces(self):
         """All that the machine holds for environments."""
         host = self.machine.host
         return {
             "instances": self.instances("vm") + self.instances("container"),
             "disks": self.machine.disks(),
-            # Without the counters of libvirt's and Docker's own.
             "rules": host.run("nft", "--stateless", "list", "ruleset").stdout,
             "links": [
                 line.split()[0] for line in host.run("ip", "-br", "link").stdout.splitlines()

@@ -66,7 +66,7 @@ def test_a_quota_counts_the_overhead_before_and_after_the_start(stage, host, ada
 
 
 def test_a_reservation_for_a_vm_has_room_for_it(stage, host, ada):
-    reserve(ada, "r", "9:00", "12:00", kind="vm", memory="7G", cpus=4, environment="x")
+    reserve(ada, "r", "9:00", "12:00", kind="vm", memory="7G", cpus=4, new_environment="x")
     stage.reach("9:00")
     assert (look(ada, "x")["state"], look(ada, "x")["reservation"]) == ("running", "r")
     ok(ada.patch("/reservations/r", json={"duration": "4h"}))

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from tests.lab.hosts import Host
+from tests.lab.libvirtd import QEMU_CONF
 from tests.lab.machine import PROGRAMS
 from tests.lab.waiting import until
 from tests.slow.emulator import Emulator
@@ -65,6 +66,11 @@ class Guest:
             return any(m.name == name and m.state == "online" for m in lab.admin.machines())
 
         until(is_online, seconds=240, what=lambda: f"{lab.admin.machines()}\n{self.log()}")
+
+    def start_libvirt(self):
+        """Its VMs are emulated inside an emulation, and take minutes to boot."""
+        self.write("/etc/libvirt/qemu.conf", QEMU_CONF)
+        self.run("modprobe tun && rm -rf /etc/libvirt/qemu/networks && virtlogd -d && libvirtd -d")
 
     def run(self, command, check=True, stdin="", timeout=240):
         """As root, in `sh`. What it leaves running must have its output redirected."""

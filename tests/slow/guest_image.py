@@ -10,6 +10,7 @@ from tests.lab.cache import cached
 from tests.lab.dockerd import default_image_archive
 from tests.lab.ground import Ground
 from tests.lab.hosts import Host
+from tests.lab.libvirtd import default_vm_image, supply_vm_image
 from tests.slow.emulator import Emulator
 
 STATE_FOLDER = "/var/lib/labyard-agent"
@@ -17,7 +18,8 @@ STATE_FOLDER = "/var/lib/labyard-agent"
 # The cloud kernel has no 9p. Docker's client is a package of its own from Debian 13 on.
 _PACKAGES = (
     "linux-image-amd64 busybox-static kmod docker.io ?exact-name(docker-cli) iptables nftables "
-    "iproute2 lxcfs autofs nfs-common krb5-user e2fsprogs openssh-server procps python3"
+    "iproute2 lxcfs autofs nfs-common krb5-user e2fsprogs openssh-server procps python3 "
+    "libvirt-daemon-system qemu-system-x86 qemu-utils dnsmasq-base ?exact-name(virtiofsd)"
 )
 _LEFT_OUT = ["/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*"]
 _LEFT_OUT += [
@@ -105,7 +107,8 @@ def guest_image():
     """Return a folder with a kernel, an initrd and a disk."""
     archive = default_image_archive()
     suite = apt.suite()
-    recipe = [suite, archive.name, _PACKAGES, _LEFT_OUT, _INIT, _FIRST_INIT, _FINISH, _WARM_UP]
+    names = [archive.name, default_vm_image().name]
+    recipe = [suite, names, _PACKAGES, _LEFT_OUT, _INIT, _FIRST_INIT, _FINISH, _WARM_UP]
 
     def build(draft):
         draft.mkdir()
@@ -120,6 +123,7 @@ def _bootstrap(ground, draft):
     root = ground.folder / "root"
     left_out = [f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT]
     apt.bootstrap(root, _PACKAGES.split(), "true", *left_out)
+    supply_vm_image(root / STATE_FOLDER.lstrip("/"))
     (root / "init").write_text(_INIT)
     (root / "first-init").write_text(_FIRST_INIT)
     host = Host(ground, "builder")

@@ -15,6 +15,8 @@ from tests.slow.guest import Guest
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
+_SETTINGS = 'mount_timeout = "20s"\naccelerator = "tcg"\nboot_timeout = "50m"\n'
+
 
 @pytest.fixture(scope="module")
 def lab():
@@ -27,7 +29,7 @@ def lab():
 
 @pytest.fixture(scope="module")
 def guest(lab):
-    guest, server = Guest(lab, "guest", 20, 'mount_timeout = "20s"\n'), lab.files.name
+    guest, server = Guest(lab, "guest", 20, _SETTINGS), lab.files.name
     guest.write("/etc/auto.master", "/homes /etc/auto.homes\n/auto /etc/auto.data\n")
     guest.write("/etc/auto.homes", f"* -fstype=nfs4,nosuid {server}:/homes/&\n")
     guest.write("/etc/auto.data", f"* -fstype=nfs4 {server}:/&\n")
@@ -173,3 +175,31 @@ def test_a_home_that_autofs_cannot_mount_is_not_replaced_by_an_empty_one(with_ho
     home.rename(home.with_name("away"))
     with pytest.raises(DidNotStart, match="autofs could not mount it"):
         eve.create("x")
+
+
+@pytest.mark.timeout(3600)
+def test_a_vm_has_a_private_home_that_its_machines_root_cannot_open(lab, guest, with_home):
+    guest.start_libvirt()
+    vi, home = with_home("vi", "/homes")
+    gid = lab.office.directory.add_group("robots", "vi")
+    lab.admin.sync()
+    (team := lab.files.folder / "data/robots").mkdir()
+    os.chown(team, 4242, gid)
+    team.chmod(0o770)
+    lab.admin.add_dataset("export", f"{lab.files.name}:/data", writers=["vi"])
+    lab.admin.add_dataset("auto", "/auto/data")
+    until(lambda: lab.admin.machines()[0].vms, seconds=600, what=lab.admin.machines)
+
+    vi.patience = 3000
+    assert vi.create("x", kind="vm", memory="512M", disk="2G").state == "running"
+    assert "Permission denied" in guest.run("cat /homes/vi/thesis", check=False).stderr
+    script = f"""
+        stat -c %a .; cat thesis; echo; echo new >notes; mkdir -p a/b; mv notes a/b; sudo touch root
+        touch /datasets/export/robots/mine; touch /datasets/auto/robots/x 2>&1
+        {{ echo >/dev/tcp/{lab.files.address}/2049; }} 2>&1
+    """
+    said = vi.ssh("x", script, timeout=900).stdout
+    assert said.split()[:2] == ["700", "draft"]
+    assert ("Read-only" in said, "refused" in said) == (True, True)
+    assert (owners(home), (home / "a/b/notes").read_text()) == ({vi.uid}, "new\n")
+    assert [path.stat().st_uid for path in (home / "root", team / "mine")] == [vi.uid] * 2

@@ -1,0 +1,81 @@
+"""The turns in a VM's life that each cost a boot."""
+
+import pytest
+
+from tests.lab.ground import Ground
+from tests.lab.libvirtd import default_vm_image
+from tests.lab.waiting import until
+from tests.lab.workshop import SIZE, Workshop
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+
+
+@pytest.fixture(scope="module")
+def shop():
+    """Its VM is from the catalogue, by path."""
+    with Ground() as ground, Workshop(ground) as shop:
+        shop.lab.admin.add_image("built", str(default_vm_image()))
+        shop.ada.create("vm", image="built", **SIZE)
+        yield shop
+        shop.lab.must_have_logged_no_fault()
+
+
+def test_an_open_shell_is_idle_and_typing_in_it_is_not(shop):
+    ada, _ = shop.ada, shop.running("vm")
+
+    def is_idle():
+        return ada.client.environment("vm").raw["idle"]
+
+    with shop.lab.hub.with_settings(leases={"idle_after": "30s"}), ada.shell("vm") as shell:
+        until(is_idle, seconds=180)
+        until(lambda: shell.answers() and not is_idle())
+
+
+def test_a_reboot_from_inside_is_shown_and_keeps_the_labs_files(shop):
+    ada, _ = shop.ada, shop.running("vm")
+    before = ada.output("vm", BOOT_ID)
+    ada.ssh("vm", "sudo reboot")
+    assert ada.until_state("vm", "starting")
+    ada.until_state("vm", "running")
+    assert ada.output("vm", BOOT_ID) != before
+    assert ada.output("vm", "touch ~/again; cat /datasets/corpus/readme") == "hello"
+    assert (shop.home / "again").exists()
+
+
+def test_one_that_will_not_shut_down_is_switched_off_with_its_files_written(shop):
+    ada, _ = shop.ada, shop.running("vm")
+    deaf = "sudo systemctl mask --runtime poweroff.target"
+    slow_to_write = "sudo sysctl vm.dirty_writeback_centisecs=0"
+    with shop.machine.with_settings(stop_grace="3s"):
+        ada.output("vm", f"{deaf}; {slow_to_write}; echo unsaved >/scratch/late")
+        assert "after 3 s, and was switched off" in ada.settle(ada.client.stop("vm")).detail
+    shop.until_vms()
+    shop.running("vm")
+    assert ada.output("vm", "cat /scratch/late") == "unsaved"
+
+
+def test_the_loss_of_a_file_server_is_told_and_a_crash_of_the_kernel_too(shop):
+    ada, _ = shop.ada, shop.running("vm")
+    with ada.shell("vm") as shell:
+        print("cd /; sudo -i", file=shell.stdin, flush=True)
+        assert shell.answers()
+        for server in shop.processes("virtiofsd"):
+            server.kill()
+        assert "Stop and start" in ada.until_notice("vm", "Your home is not there")
+        print("echo c >/proc/sysrq-trigger", file=shell.stdin, flush=True)
+        assert "kernel crashed" in ada.until_state("vm", "stopped").detail
+    assert "Kernel panic" in ada.client.boot_log("vm")
+
+
+def test_after_a_power_cut_it_is_stopped_and_starts_with_its_files(shop):
+    ada, machine, _ = shop.ada, shop.machine, shop.running("vm")
+    ada.output("vm", "echo thesis >/scratch/mine; sync")
+    machine.host.power_off()
+    machine.power_on()
+    assert "machine has restarted" in ada.until_state("vm", "stopped").detail
+    shop.until_vms()
+    assert shop.instances("vm") == []
+    shop.running("vm")
+    assert ada.output("vm", "cat /scratch/mine") == "thesis"
