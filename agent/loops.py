@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NoReturn, TypeVar
 
+from agent.boot_logs import BootLogs
 from agent.portal import Portal, PortalError
 from agent.reconciler import Picture, Reconciler
 from agent.rounds.all import Rounds
@@ -67,6 +68,7 @@ class Agent:
         self._orders: Orders | None = None
         self._picture: Picture | None = None
         self._sequence = itertools.count(1)
+        self._boot_logs = BootLogs()
 
     def run(self) -> NoReturn:
         # Before the first orders are read, so that no word of an earlier run can outdate them.
@@ -144,6 +146,7 @@ class Agent:
             return
         if picture.condition is Condition.READY and (problem := self._rounds.walls.problem):
             picture = replace(picture, condition=Condition.BROKEN, detail=problem)
+        picture = replace(picture, starts=self._boot_logs.trimmed(picture.starts))
         report = Report(
             epoch=self._welcome.epoch,
             sequence=next(self._sequence),
@@ -157,3 +160,4 @@ class Agent:
             if error.code == "outdated":  # As after the portal's database was restored.
                 self._welcome = self._say_hello()
             raise
+        self._boot_logs.have_arrived(report.starts)

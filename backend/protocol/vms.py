@@ -15,7 +15,9 @@ LONGEST_BOOT_LOG = 48 * KIB
 
 def _plain_end(text: str) -> str:
     """A guest writes it, and it is shown on terminals."""
-    return "".join(c for c in text[-LONGEST_BOOT_LOG:] if c.isprintable() or c in "\n\t")
+    end = text[-LONGEST_BOOT_LOG:]
+    unprintable = {ord(c): None for c in set(end) if not c.isprintable() and c not in "\n\t"}
+    return end.translate(unprintable) if unprintable else end
 
 
 BootLog = Annotated[str, AfterValidator(_plain_end)]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -76,6 +77,23 @@ def test_it_cannot_pass_for_another_and_only_its_sshd_is_reached(shop):
     outside.host.run("ip", "route", "replace", "192.168.240.0/24", "via", machine.address)
     places = [f"{machine.address}:61002", "192.168.240.2:22"]
     assert outside.host.run(sys.executable, "-", *places, stdin=KNOCK).stdout.split() == places[:1]
+
+
+def test_an_agent_that_starts_while_libvirt_is_away_keeps_the_walls(shop):
+    machine, rules = shop.machine, shop.running("vm") and shop.traces()["rules"]
+    [table] = re.findall(r"table (bridge labyardv\w+)", rules)
+    machine.agent.end()
+    machine.libvirtd.process.end()
+    machine.host.run("nft", f"delete table {table}")
+    machine.start_agent()
+    until(
+        lambda: (
+            "192.168.240.2 " in machine.host.run("nft", f"list table {table}", check=False).stdout
+        )
+    )
+    machine.libvirtd.start()
+    shop.until_vms()
+    shop.ada.until_state("vm", "running")
 
 
 def test_its_owner_reads_the_boot_log(shop):

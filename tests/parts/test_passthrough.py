@@ -78,6 +78,14 @@ def test_one_that_would_take_another_device_along_stays(machine, tmp_path):
         machine.cards.devices(["GPU-a"])
 
 
+def test_one_that_the_kernel_holds_for_a_display_stays(machine, tmp_path, monkeypatch):
+    monkeypatch.setattr(passthrough, "MODESET", tmp_path / "modeset")
+    (tmp_path / GPU / "drm").mkdir()
+    for value, may_go in (("N", True), ("Y", False)):
+        (tmp_path / "modeset").write_text(f"{value}\n")
+        assert machine.reports(A) == {"GPU-a": (may_go, "")}
+
+
 def test_a_lent_card_is_not_missing_and_is_offered_again_only_once_it_is_back(machine):
     machine.reports(A)
     machine.lent.add("GPU-a")

@@ -56,6 +56,16 @@ def test_one_that_will_not_shut_down_is_switched_off_with_its_files_written(shop
     assert ada.output("vm", "cat /scratch/late") == "unsaved"
 
 
+def test_it_starts_with_a_disk_that_root_has_filled_and_with_bash_for_sh(shop):
+    ada, _ = shop.ada, shop.running("vm")
+    # The journal would give room back as it closes.
+    fill = "rm -r /var/log/journal; systemctl restart systemd-journald; ln -sf bash /bin/sh; "
+    fill += "fallocate -l 9G /scratch/a; cat /dev/zero >/scratch/b; sync; cat /dev/zero >/scratch/c"
+    assert "No space left" in ada.ssh("vm", f"sudo sh -c '{fill}'").stderr
+    assert ada.restart("vm").state == "running"
+    assert ada.output("vm", "ls /var/lib/labyard/room; sudo rm /scratch/[abc]").split() == [*"234"]
+
+
 def test_the_loss_of_a_file_server_is_told_and_a_crash_of_the_kernel_too(shop):
     ada, _ = shop.ada, shop.running("vm")
     with ada.shell("vm") as shell:

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import xml.etree.ElementTree as ET
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +21,7 @@ RUN_FOLDER = Path("/run/libvirt")
 Happening = Literal["rebooted", "shut down", "crashed", "killed"]
 
 _OLDEST = 8_000_000
-_SECONDS_TO_CONNECT = 15
+_SECONDS_TO_ANSWER = 15
 
 
 def why_absent() -> str:
@@ -44,9 +44,27 @@ class Engine:
         self._turn = threading.Lock()
         self._opening: Future[Any] | None = None
         self._deadline = 0.0
+        self._overdue: list[Future[set[str]]] = []
 
     def running(self) -> set[str]:
-        """Paused ones too."""
+        """Paused ones too. A domain that hangs as it starts, as on a card, holds up this call."""
+        if all(one.done() for one in self._overdue):
+            listing = in_thread(self._running)
+            if wait([listing], _SECONDS_TO_ANSWER).done:
+                return listing.result()
+            self._overdue = [listing]
+        raise ProvisionError("libvirt does not answer on the machine.")
+
+    def resume_after_a_full_disk(self, uuids: Collection[str]) -> None:
+        """QEMU pauses a VM that cannot write, and again if it still cannot."""
+        libvirt = _library()
+        with self._asking() as connection:
+            for domain in connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_PAUSED):
+                is_ours = domain.UUID().hex() in uuids
+                if is_ours and domain.state()[1] == libvirt.VIR_DOMAIN_PAUSED_IOERROR:
+                    domain.resume()
+
+    def _running(self) -> set[str]:
         with self._asking() as connection:
             found = connection.listAllDomains(_library().VIR_CONNECT_LIST_DOMAINS_ACTIVE)
             return {domain.UUID().hex() for domain in found}
@@ -67,12 +85,9 @@ class Engine:
         with self._asking() as connection:
             return float(connection.lookupByUUID(bytes.fromhex(uuid)).info()[4] / 1e9)
 
-    def network(self, name: str) -> ET.Element | None:
+    def has_network(self, name: str) -> bool:
         with self._asking() as connection:
-            for network in connection.listAllNetworks():
-                if network.name() == name:
-                    return ET.fromstring(network.XMLDesc())
-        return None
+            return name in connection.listNetworks()
 
     def create_network(self, xml: str) -> None:
         with self._asking() as connection:
@@ -104,7 +119,7 @@ class Engine:
             last = self._opening
             if not last or (last.done() and (last.exception() or not last.result().isAlive())):
                 last = self._opening = in_thread(self._open)
-                self._deadline = time.monotonic() + _SECONDS_TO_CONNECT
+                self._deadline = time.monotonic() + _SECONDS_TO_ANSWER
         if not wait([last], max(0, self._deadline - time.monotonic())).done:
             raise ProvisionError("libvirt does not answer on the machine.")
         return last.result()

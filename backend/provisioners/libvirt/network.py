@@ -1,7 +1,11 @@
 """The bridge that this machine's VMs are on, and each one's place there."""
 
+import socket
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network
+from typing import Self
+
+import psutil
 
 from backend.protocol.messages import Endpoint
 from backend.provisioners import routes
@@ -20,18 +24,29 @@ _FIRST_PORT = 61000
 
 
 class Network:
-    def __init__(self, engine: Engine, host: Host) -> None:
-        """Makes it, if it is not there. It lasts until the machine restarts."""
+    def __init__(self, host: Host, subnet: IPv4Network) -> None:
         if not isinstance(host.address, IPv4Address):
             raise ProvisionError("VMs need an IPv4 address in [machine] address.")
         self._reached_at = None if host.address.is_loopback else host.address
-        self.name, self._links = f"labyardv{host.machine_id[:7]}", f"lyv{host.machine_id[:7]}-"
-        found = engine.network(self.name)
-        if found is not None and (ip := found.find("ip")) is not None:
-            self.subnet = IPv4Network(f"{ip.attrib['address']}/24", strict=False)
-        else:
-            self.subnet = host.settings.vm_network or _free_subnet()
-            engine.create_network(self._described())
+        self.name, self._links = _name(host), f"lyv{host.machine_id[:7]}-"
+        self.subnet = subnet
+
+    @classmethod
+    def standing(cls, host: Host) -> Self | None:
+        """As the kernel has it, so that the walls are kept while libvirt is away."""
+        for one in psutil.net_if_addrs().get(_name(host), ()):
+            if one.family == socket.AF_INET:
+                return cls(host, IPv4Network(f"{one.address}/24", strict=False))
+        return None
+
+    @classmethod
+    def ensure(cls, engine: Engine, host: Host) -> Self:
+        """It lasts until the machine restarts."""
+        if engine.has_network(_name(host)) and (found := cls.standing(host)):
+            return found
+        new = cls(host, host.settings.vm_network or _free_subnet())
+        engine.create_network(new._described())
+        return new
 
     def guest(self, slot: int) -> Guest:
         third = self.subnet.network_address.packed[2]
@@ -60,6 +75,10 @@ class Network:
                 node("ip", address=self.subnet[1], prefix=24),
             )
         )
+
+
+def _name(host: Host) -> str:
+    return f"labyardv{host.machine_id[:7]}"
 
 
 def _free_subnet() -> IPv4Network:

@@ -3,6 +3,7 @@
 import platform
 import shutil
 import threading
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -24,9 +25,11 @@ class Offer:
         self._verdict: Vms | None = None
         self.vms: Vms | None = None
         self.network: Network | None = None
+        with suppress(ProvisionError):
+            self.network = Network.standing(host)
 
     def look(self, progress: Progress = lambda _: None) -> Vms:
-        """KVM is tried once in each run of the agent. All else may come and go."""
+        """KVM is tried at each start of the agent, until it has passed in this boot."""
         with self._turn:
             try:
                 with explained():
@@ -60,14 +63,17 @@ class Offer:
             self._folder.mkdir(mode=0o711, exist_ok=True)
             self._verdict = self._find_accelerator(progress)
         if self._verdict.accelerator:
-            self.network = Network(self._engine, self._host)
+            self.network = Network.ensure(self._engine, self._host)
+            self._engine.resume_after_a_full_disk({one.name for one in self._folder.iterdir()})
         return self._verdict
 
     def _find_accelerator(self, progress: Progress) -> Vms:
         if self._host.settings.accelerator == "tcg":
             return Vms(accelerator="tcg", reason="its settings say so")
         progress("Finding out whether KVM boots a guest")
-        if not (problem := trial.why_not(self._engine, "kvm", self._folder)):
+        passed = self._folder / "kvm-works"
+        if passed.exists() or not (problem := trial.why_not(self._engine, "kvm", self._folder)):
+            passed.touch()
             return Vms(accelerator="kvm", reason="")
         reason = f"KVM does not work there ({problem})"
         if self._may_emulate:

@@ -11,6 +11,7 @@ from backend.provisioners.folders import write_whole
 from backend.provisioners.interface import ProvisionError
 
 PCI, DEVICES = Path("/sys/bus/pci/devices"), Path("/dev")
+MODESET = Path("/sys/module/nvidia_drm/parameters/modeset")
 NOT_BACK = "the machine has not got it back from a VM"
 
 _PAUSES = [0.5] * 10
@@ -90,6 +91,10 @@ def _functions(card: Card) -> list[str]:
 def _why_not(card: Card) -> str:
     if card.is_split:
         return "it is split by MIG"
+    # The kernel would wait for good to take it from the driver.
+    with suppress(OSError):
+        if (PCI / str(card.pci_address) / "drm").exists() and MODESET.read_text().strip() == "Y":
+            return "nvidia_drm holds it for a display. Boot with nvidia_drm.modeset=0"
     own = _functions(card)
     groups = [PCI / function / "iommu_group/devices" for function in own]
     if not groups or not all(group.exists() for group in groups):

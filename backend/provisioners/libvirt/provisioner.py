@@ -28,6 +28,7 @@ from backend.provisioners.programs import last_lines
 from backend.provisioners.readiness import wait_for_sshd
 from backend.provisioners.waiting import unless_cancelled
 from backend.provisioners.walls.keeper import Walls
+from backend.provisioners.walls.rules import Guest
 
 _SECONDS_TO_BOOT = {"kvm": 300, "tcg": 900}
 _SECONDS_FOR_CARDS_TO_RETURN = 20
@@ -81,20 +82,23 @@ class LibvirtProvisioner:
     def start(
         self, order: StartOrder, cores: Sequence[int], progress: Progress, cancel: threading.Event
     ) -> None:
-        folder, (accelerator, network) = self._folder(order.id), self.offer.for_start()
+        folder = self._folder(order.id)
         if order.id not in self._engine.running():
             if order.has_run:
                 raise ProvisionError(f"The VM ended while it restarted: {_last_lines(folder)}")
+            self.offer.for_start()  # Before an image is built for nothing.
             self.forget(order.id)
             base = self._provide_disk(order, progress, cancel)
             progress("Starting the VM")
             self._create(order, cores, base, folder)
         shares.join(folder, running.qemu_of(folder))
         progress("Restarting, as asked from inside" if order.has_run else "Booting")
-        limit = self._host.settings.boot_timeout
+        limit, vms = self._host.settings.boot_timeout, self.offer.vms
         wait_for_sshd(
-            str(network.guest(self._labels(order).slot).address),
-            limit.total_seconds() if limit else _SECONDS_TO_BOOT[accelerator],
+            str(self._guest(order).address),
+            limit.total_seconds()
+            if limit
+            else _SECONDS_TO_BOOT[(vms and vms.accelerator) or "tcg"],
             partial(_check_booting, folder),
             partial(_last_lines, folder),
             cancel,
@@ -165,9 +169,7 @@ class LibvirtProvisioner:
 
     @explained()
     def work(self, order: StartOrder) -> Work:
-        if not (network := self.offer.network):
-            raise ProvisionError("The VMs' network is not known yet.")
-        link = network.guest(self._labels(order).slot).link
+        link = self._guest(order).link
         return running.work(self._folder(order.id), self._channel(order.id), link)
 
     @explained()
@@ -255,10 +257,10 @@ class LibvirtProvisioner:
     def _folders(self) -> list[StartFolder]:
         return [StartFolder(path) for path in self._starts.glob("?" * 32)]
 
-    def _labels(self, order: StartOrder) -> Labels:
-        if not (labels := self._folder(order.id).labels):
+    def _guest(self, order: StartOrder) -> Guest:
+        if not ((labels := self._folder(order.id).labels) and self.offer.network):
             raise ProvisionError("The environment is not running.")
-        return labels
+        return self.offer.network.guest(labels.slot)
 
     def _taken_slots(self) -> set[int]:
         return {labels.slot for folder in self._folders() if (labels := folder.labels)}

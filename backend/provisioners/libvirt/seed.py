@@ -23,7 +23,9 @@ _USER_DATA = {
     "cloud_config_modules": [],
     "cloud_final_modules": [],
     "bootcmd": [
-        f"mkdir -p {_INSIDE} && mount -t iso9660 -o ro -L cidata {_INSIDE} && sh {_INSIDE}/boot"
+        f"mkdir -p {_INSIDE} && mount -t iso9660 -o ro -L cidata {_INSIDE}",
+        # Some owners make /bin/sh a bash, which keeps the variable UID to itself.
+        f"$(command -v dash || echo sh) {_INSIDE}/boot",
     ],
 }
 
@@ -45,6 +47,7 @@ def contents(
         "hostname": f"{order.name}\n",
         "home": f"{home}\n",
         "boot": (_OURS / "boot.sh").read_text(),
+        "make-room": (_OURS / "make-room.sh").read_text(),
         "reporter": (_OURS / "reporter.py").read_text(),
         **files.for_start(order, _INSIDE, variables, ["UsePAM yes"]),
     }

@@ -14,7 +14,9 @@ from backend.protocol.vms import LONGEST_BOOT_LOG
 from backend.provisioners.folders import write_whole
 from backend.provisioners.mounting import kernel
 
-_STEERS_A_TERMINAL = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[]P].*?(?:\x07|\x1b\\)|.)|\r")
+_STEERS_A_TERMINAL = re.compile(
+    r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|[]P][^\x07\x1b]*+(?:\x07|\x1b\\)|.)|\r"
+)
 
 
 @dataclass(frozen=True)

@@ -90,14 +90,14 @@ def script(plan: Plan) -> str:
         f"ip saddr != {bridge.subnet} drop",
         f"{to} 127.0.0.0/8 drop",
         f"{port} {_set(plan.nfs_ports)} goto refuse",
-        f'oifname "{bridge.name}" goto refuse',
+        'oifname "labyard*" goto refuse',
         *holes,
         *(f"{to} {one} {port} 53 accept" for one in sorted(plan.resolvers)),
         f"{to} {_LINK_LOCAL} goto refuse",
         f"{port} {_FOR_EVERYONE} accept",
         # The machine's other containers and VMs are among its services.
         "ct status dnat goto refuse",
-        *(f'oifname "{prefix}*" goto refuse' for prefix in ("docker", "labyard", "virbr")),
+        *(f'oifname "{prefix}*" goto refuse' for prefix in ("docker", "virbr")),
         *([f"{to} {shut} goto refuse"] if plan.machines or plan.closed else []),
     ]
     turned = [

@@ -30,6 +30,25 @@ grep -qxF "127.0.1.1 $name" /etc/hosts || echo "127.0.1.1 $name" >>/etc/hosts
 # A link means that a resolver of the guest's own has it from cloud-init.
 [ -L /etc/resolv.conf ] || put /etc/resolv.conf 644 "$(cat $start/resolv.conf)"
 
+mkdir -p $kept/room /etc/systemd/system/sysinit.target.wants
+put $kept/make-room 644 "$(cat $start/make-room)"
+put /etc/systemd/system/labyard-room.service 644 "[Unit]
+Description=Room for Labyard on a full disk
+DefaultDependencies=no
+After=systemd-remount-fs.service
+Before=cloud-init-main.service cloud-init-local.service
+[Service]
+Type=oneshot
+ExecStart=/bin/sh $kept/make-room"
+ln -s ../labyard-room.service /etc/systemd/system/sysinit.target.wants/ 2>/dev/null
+for piece in 1 2 3 4; do
+    [ -e $kept/room/$piece ] || [ $(($(stat -fc '%f * %S' /))) -lt 50000000 ] ||
+        fallocate -l 6M $kept/room/$piece
+done
+# Each start leaves one.
+find /var/lib/cloud/instances -mindepth 1 -maxdepth 1 ! -samefile /var/lib/cloud/instance/. \
+    -exec rm -rf {} +
+
 step="sshd cannot start. The image must have OpenSSH's server."
 # Debian's and Ubuntu's own sshd then stays off, and its settings cannot lock the owner out.
 [ -e /etc/ssh/sshd_not_to_be_run ] || echo "Labyard runs its own." >/etc/ssh/sshd_not_to_be_run
