@@ -14,6 +14,7 @@ from agent import inventory, membership
 from agent.by_kind import ByKind
 from agent.loops import Agent, patiently
 from agent.membership import Membership
+from agent.moving.sending import Sender
 from agent.portal import Portal, PortalError
 from agent.rounds.all import Rounds
 from agent.rounds.cards import CardWatch
@@ -130,11 +131,14 @@ def _run(arguments: argparse.Namespace) -> None:
     provisioners: list[Provisioner] = [DockerProvisioner(folder, host, walls), vms]
     both, found = ByKind(provisioners), inventory.take(machine, folder)
     tickets = Tickets(member.machine_id, folder, machine.tickets_folder)
+    depots = {one.kind: one.depot for one in provisioners}
+    sender = Sender(depots, host, folder, inventory.own_addresses)
     Agent(
         portal,
         provisioners,
         Hello(lab_id=member.lab_id, inventory=found),
         inventory.offered_cores(found, os.sched_getaffinity(0)),
+        machine,
         partial(inventory.free_disk_bytes, machine, folder),
-        Rounds(both, walls, tickets, CardWatch(both, minors), vms, folder, machine, found),
+        Rounds(both, walls, tickets, CardWatch(both, minors), vms, sender, folder, machine, found),
     ).run()

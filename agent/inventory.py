@@ -1,9 +1,11 @@
 """What this machine has, and how much of it goes to the lab."""
 
+import ipaddress
 import math
 import os
 import platform
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -53,3 +55,14 @@ def read_processor(cpuinfo: str) -> tuple[str, str, tuple[str, ...]]:
     vendor = values("vendor_id", "CPU implementer")[0]
     flags = set.intersection(*(set(line.split()) for line in values("flags", "Features")))
     return _VENDORS.get(vendor, vendor), values("model name", "CPU part")[0], tuple(sorted(flags))
+
+
+def own_addresses() -> tuple[ipaddress.IPv4Address, ...]:
+    found = set()
+    for link, addresses in psutil.net_if_addrs().items():
+        # Every machine has the same ones on Docker's bridges, and they lead nowhere from another.
+        if not link.startswith(("labyard", "docker", "virbr")):
+            for one in addresses:
+                with suppress(ValueError):
+                    found.add(ipaddress.IPv4Address(one.address))
+    return tuple(sorted(one for one in found if not one.is_loopback))

@@ -18,6 +18,7 @@ from agent.rounds.all import Rounds
 from backend.protocol.messages import Condition, Hello, Observed, Orders, Report, Welcome
 from backend.provisioners.interface import Provisioner, ProvisionError
 from backend.provisioners.waiting import in_thread
+from backend.settings import MachineSettings
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class Agent:
         provisioners: Sequence[Provisioner],
         hello: Hello,
         offered_cores: Sequence[int],
+        settings: MachineSettings,
         free_disk_bytes: Callable[[], int],
         rounds: Rounds,
     ) -> None:
@@ -61,7 +63,7 @@ class Agent:
         self._free_disk_bytes = free_disk_bytes
         self._pass_due = threading.Event()
         self._report_due = threading.Event()
-        self._reconciler = Reconciler(provisioners, offered_cores, self._pass_due.set)
+        self._reconciler = Reconciler(provisioners, offered_cores, settings, self._pass_due.set)
         self._rounds = rounds
         rounds.changed = self._report_due.set
         self._has_orders = threading.Event()

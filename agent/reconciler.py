@@ -6,10 +6,12 @@ from functools import partial
 
 from agent import cores
 from agent.chores import Chore
+from agent.moving.arrivals import Arrivals
 from agent.starts import Start
 from backend.protocol.messages import Condition, Observed, Orders, StartOrder, StartReport
 from backend.protocol.spec import Kind
 from backend.provisioners.interface import Instance, Provisioner, ProvisionError
+from backend.settings import MachineSettings
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Reconciler:
         self,
         provisioners: Sequence[Provisioner],
         offered_cores: Sequence[int],
+        settings: MachineSettings,
         wake: Callable[[], None],
     ) -> None:
         """The machine is as well as the first of them. `wake` is called when a pass is due."""
@@ -38,6 +41,7 @@ class Reconciler:
         self._preparations = {kind: Chore(wake) for kind in self._provisioners}
         self._preparing: dict[Kind, str] = {}
         self._last_seen: dict[Kind, list[Instance]] = {}
+        self._arrivals = Arrivals({one.kind: one.depot for one in provisioners}, settings, wake)
         self._starts: dict[str, Start] = {}
         self._deletions: dict[str, Chore] = {}
         self._leftovers: dict[str, tuple[Chore, Provisioner]] = {}
@@ -48,10 +52,15 @@ class Reconciler:
             start.collect()
         blind = {kind: why for kind in self._provisioners if (why := self._look(kind))}
         instances = {one.start_id: one for found in self._last_seen.values() for one in found}
+        # A preparation clears away what is half made, which an arrival's image would be.
+        self._arrivals.advance(
+            [one for one in orders.copies if self._preparations[one.kind].is_done]
+        )
+        coming = {one.disk_id for one in orders.copies}
         reports = [
             StartReport(id=order.id, observed=Observed.UNKNOWN, detail=blind[order.spec.kind])
             if order.spec.kind in blind
-            else self._advance(order, instances)
+            else self._advance(order, instances, order.disk_id in coming)
             for order in orders.starts
         ]
         self._clear_leftovers(orders, instances, blind)
@@ -76,13 +85,17 @@ class Reconciler:
             return str(error)
         return ""
 
-    def _advance(self, order: StartOrder, instances: dict[str, Instance]) -> StartReport:
+    def _advance(
+        self, order: StartOrder, instances: dict[str, Instance], is_coming: bool
+    ) -> StartReport:
         kind, instance = order.spec.kind, instances.get(order.id)
         start = self._starts.setdefault(order.id, Start(self._provisioners[kind], self._wake))
-        is_prepared = self._preparations[kind].is_done
-        start.advance(
-            order, instance, partial(self._pick_cores, instances) if is_prepared else None
-        )
+        arrival = self._arrivals.awaited(order.disk_id) if is_coming else None
+        if arrival:
+            start.wait_for_its_disk(arrival.step, arrival.failure)
+        can_start = self._preparations[kind].is_done and not arrival
+        picking = partial(self._pick_cores, instances, order.id) if can_start else None
+        start.advance(order, instance, picking)
         return start.report(order.id, instance)
 
     def _picture(self, condition: Condition, detail: str, starts: list[StartReport]) -> Picture:
@@ -94,13 +107,18 @@ class Reconciler:
         self._preparing[kind] = step
         self._wake()
 
-    def _pick_cores(self, instances: dict[str, Instance], cpu_millis: int) -> Sequence[int]:
-        taken = {
+    def _pick_cores(
+        self, instances: dict[str, Instance], start_id: str, cpu_millis: int
+    ) -> Sequence[int]:
+        taken: dict[str, tuple[int, Sequence[int]]] = {
+            key: (one.cpu_millis, one.cores) for key, one in instances.items() if one.alive
+        }
+        taken |= {
             key: start.claim
             for key, start in self._starts.items()
             if start.claim and not start.has_ended
         }
-        taken |= {key: (one.cpu_millis, one.cores) for key, one in instances.items() if one.alive}
+        taken.pop(start_id, None)
         return cores.pick(cpu_millis, self._offered_cores, taken.values())
 
     def _clear_leftovers(
@@ -131,11 +149,12 @@ class Reconciler:
         self._deletions = {
             disk: self._deletions.get(disk) or Chore(self._wake)
             for disk in orders.disks_to_delete
-            if disk not in in_use
+            if disk not in in_use and not self._arrivals.awaited(disk)
         }
         for disk, chore in self._deletions.items():
             chore.advance(partial(self._delete, disk))
 
     def _delete(self, disk_id: str) -> None:
+        self._arrivals.discard(disk_id)
         for provisioner in self._provisioners.values():
             provisioner.delete_disk(disk_id)

@@ -54,9 +54,11 @@ class Start:
             elif not isinstance(error, Cancelled):
                 self._failure = sentence_for(error)
         elif error:
-            # It has not ended until we know that it has, so its room stays taken.
+            # It has not ended, or been resized, until we know that it has, so its room stays taken.
             self._detail = sentence_for(error)
             self._retry_at = time.monotonic() + SECONDS_BEFORE_RETRY
+        elif self._observed is Observed.RUNNING:
+            self._detail = ""
         elif self._failure:
             self._observed, self._detail = Observed.FAILED, self._failure
         else:
@@ -83,6 +85,8 @@ class Start:
             or has_died
             or self._observed is Observed.STOPPING
         ):
+            if self._observed is Observed.RUNNING:
+                self._detail, self._retry_at = "", 0  # Of a resize.
             self._observed = Observed.STOPPING
             if time.monotonic() >= self._retry_at:
                 self._begin(lambda: self.provisioner.stop(order))
@@ -91,9 +95,16 @@ class Start:
             cores = instance.cores if instance and instance.alive else pick_cores(amount)
             self.claim = amount, cores
             self._begin(lambda: self.provisioner.start(order, cores, self._progress, self._cancel))
+        elif pick_cores and instance:
+            self._keep_its_size(order, instance, pick_cores)
+
+    def wait_for_its_disk(self, step: str, failure: str) -> None:
+        if self._observed is Observed.STARTING:
+            self._step, self._failure = step, self._failure or failure
 
     def report(self, start_id: str, instance: Instance | None) -> StartReport:
         is_running = self._observed is Observed.RUNNING
+        is_settled = is_running and not self.is_busy
         endpoint = instance.endpoint if instance and is_running else None
         detail = self._step if self._observed is Observed.STARTING else self._detail
         return StartReport(
@@ -101,8 +112,20 @@ class Start:
             observed=self._observed,
             detail=detail,
             endpoint=endpoint,
+            size=(instance.cpu_millis, instance.memory_bytes) if instance and is_settled else None,
             boot_log=self.provisioner.boot_log(start_id),
         )
+
+    def _keep_its_size(
+        self, order: StartOrder, instance: Instance, pick_cores: Callable[[int], Sequence[int]]
+    ) -> None:
+        amount = order.spec.cpu_millis
+        if (instance.cpu_millis, instance.memory_bytes) == (amount, order.spec.memory_bytes):
+            self._detail, self.claim = "", (amount, instance.cores)
+        elif time.monotonic() >= self._retry_at:
+            cores = instance.cores if instance.cpu_millis == amount else pick_cores(amount)
+            self.claim = amount, cores
+            self._begin(lambda: self.provisioner.resize(order, cores))
 
     def _begin(self, work: Callable[[], str | None]) -> None:
         self._work = in_thread(work)

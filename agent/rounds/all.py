@@ -1,6 +1,5 @@
 """All the rounds, and the part of a report that they make together."""
 
-import ipaddress
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -8,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from agent.inventory import own_addresses
+from agent.moving.sending import Sender
 from agent.rounds.activity import ActivityWatch
 from agent.rounds.cards import CardWatch
 from agent.rounds.checks import Checks
@@ -25,6 +24,7 @@ from backend.protocol.cards import Cards
 from backend.protocol.images import Saved
 from backend.protocol.messages import Inventory, Orders, StartOrder, Surroundings
 from backend.protocol.mounts import Check
+from backend.protocol.moves import Dock
 from backend.protocol.usage import Activity, Inside, Notice, Outside
 from backend.protocol.vms import Vms
 from backend.provisioners import lxcfs
@@ -49,13 +49,14 @@ class Rounds:
         tickets: Tickets,
         cards: CardWatch,
         vms: LibvirtProvisioner,
+        sender: Sender,
         folder: Path,
         settings: MachineSettings,
         inventory: Inventory,
     ) -> None:
         self.changed: Callable[[], None] = lambda: None
         self._provisioner, self._walls, self._tickets = provisioner, walls, tickets
-        self._vms = vms
+        self._vms, self._sender = vms, sender
         self._orders = Orders(lab_id="0" * 32)
         self._running: Sequence[StartOrder] = ()
         self._meters, self._terminals = Meters(provisioner), Terminals(provisioner)
@@ -84,6 +85,7 @@ class Rounds:
             2,
         )
         self._fetching = Round(lambda: fetching.advance(self._orders.to_fetch), None, 5)
+        self._dock = Round[Dock | None](sender.keep_dock, None, 10, changed)
         self._cardless = Round[set[str]](self._find_cardless, set(), 15)
         self._images = Round[tuple[tuple[Saved, ...], tuple[str, ...]]](
             lambda: images.advance(self._orders), ((), ()), 5, changed
@@ -92,6 +94,7 @@ class Rounds:
         self._others = (
             self._activity,
             self._fetching,
+            self._dock,
             Round(provisioner.clear_images, None, clearing),
             Round(walls.look_up_names, None, 10),
             Round(lxcfs.ensure, None, 5),
@@ -110,7 +113,8 @@ class Rounds:
         """Before the reconciler sees them: a start needs its walls and its owner's ticket."""
         self._orders, self._walls.order = orders, orders.walls
         self._tickets.hold(orders.tickets)
-        for one in (self.walls, self._checks, self._images, self._fetching):
+        self._sender.shipments = orders.shipments
+        for one in (self.walls, self._checks, self._images, self._fetching, self._dock):
             one.hurry()
         if orders.words:
             self._notices.hurry()
@@ -123,10 +127,11 @@ class Rounds:
 
     def findings(self) -> dict[str, Any]:
         surroundings = Surroundings(
-            addresses=_own_addresses(),
+            addresses=own_addresses(),
             checks=self._checks.finding,
             cards=self._vms.cards.complete(self.cards.finding),
             outside=self._outside,
+            dock=self._dock.finding,
             vms=self._vms.offer.vms,
             lacks=(*([] if lxcfs.running() else [lxcfs.LACKING]), *self._vms.cards.lacks()),
         )
@@ -193,14 +198,3 @@ class Rounds:
             notices[order.id] = tuple(notice for notice in found if notice)
         self._terminals.tell(running, notices, self._orders.words)
         return notices
-
-
-def _own_addresses() -> tuple[ipaddress.IPv4Address, ...]:
-    found = set()
-    for link, addresses in psutil.net_if_addrs().items():
-        # Every machine has the same ones on Docker's bridges, and they lead nowhere from another.
-        if not link.startswith(("labyard", "docker", "virbr")):
-            for one in addresses:
-                with suppress(ValueError):
-                    found.add(ipaddress.IPv4Address(one.address))
-    return tuple(sorted(one for one in found if not one.is_loopback))

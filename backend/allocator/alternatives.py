@@ -45,7 +45,7 @@ def smaller(fleet: Fleet, request: Request) -> Spec | None:
     """The nearest that fits at that time. One with no GPU is the last resort."""
     spec, end = request.spec, request.starts_at + needs(request)
     free = fleet.calendar(Leaving.BORROWERS).room(request.starts_at, end)
-    least_disk = spec.model_copy(update={"disk_bytes": LEAST_DISK})
+    least_disk = spec if request.disk_on else spec.model_copy(update={"disk_bytes": LEAST_DISK})
     cards = fleet.open_cards(spec, free).sum(axis=1).tolist()
     is_vm = spec.kind == "vm"
     least_cpu, least_memory = (1000, LEAST_VM_MEMORY) if is_vm else (LEAST_CPU, LEAST_MEMORY)

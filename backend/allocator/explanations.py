@@ -20,7 +20,7 @@ IN_THE_WAY = {
 
 
 def why_here(request: Request, machine: Machine, room: Room, fitting: int) -> str:
-    if request.disk_on:
+    if request.disk_on == machine.id:
         return f"Its disk is on {machine.name}."
     if request.spec.hardware.machine:
         return f"{machine.name} was asked for by name."
@@ -35,7 +35,7 @@ def why_here(request: Request, machine: Machine, room: Room, fitting: int) -> st
 
 def why_not(fleet: Fleet, request: Request) -> Refusal:
     """Of a request that has been refused for this time."""
-    rows = [n for n, machine in enumerate(fleet.machines) if request.disk_on in (None, machine.id)]
+    rows = [n for n, machine in enumerate(fleet.machines) if request.can_be_on(machine)]
     if not rows:
         return Refusal(False, "The lab has no machines yet. Ask an admin to add one.", {})
     when_empty = [_misfit(request, m, m.offered) for m in (fleet.machines[n] for n in rows)]
@@ -53,7 +53,7 @@ def why_not(fleet: Fleet, request: Request) -> Refusal:
             reasons[machine.name] = _reasons(misfit, "free") + _cause(request, misfit)
     nearest = sorted(misfits, key=lambda misfit: -_share_that_fits(misfit))[:_MACHINES_NAMED]
     named = "; ".join(f"{one.machine.name} {reasons[one.machine.name]}" for one in nearest)
-    who = "The machine with its disk has no" if request.disk_on else "No machine has"
+    who = "The machine with its disk has no" if _is_tied(request) else "No machine has"
     when = "now" if request.starts_at <= fleet.now else "then"
     spec = request.spec
     size = show_room(spec.cpu_millis, spec.memory_bytes, spec.gpu_millis)
@@ -62,9 +62,13 @@ def why_not(fleet: Fleet, request: Request) -> Refusal:
     return Refusal(False, f"{who} room for {size} {when}{named and ': '}{named}.", reasons)
 
 
+def _is_tied(request: Request) -> bool:
+    return bool(request.disk_on) and not request.may_move
+
+
 def _misfit(request: Request, machine: Machine, room: Room) -> Misfit:
     hardware = filters.of_hardware(request.spec, machine)
-    found = hardware or filters.of_room(request, room)
+    found = hardware or filters.of_room(request, machine, room)
     has_no_gpu = not hardware and request.spec.gpus and not machine.offered.cards
     return Misfit(machine, tuple(found[:1] if has_no_gpu else found))
 
@@ -75,7 +79,7 @@ def _why_never(request: Request, misfits: Sequence[Misfit]) -> Refusal:
     if name := request.spec.hardware.machine:
         misfits = [misfit for misfit in misfits if misfit.machine.name == name]
         if not misfits:
-            there = "its disk is on" if request.disk_on else "this lab has"
+            there = "its disk is on" if _is_tied(request) else "this lab has"
             sentence = f"machine cannot be {quoted(name)}: {there} {', '.join(list(reasons)[:20])}."
             return Refusal(True, sentence, reasons, "machine")
     with_vms = [one for one in misfits if all(s.what != "kind" for s in one.shortfalls)]
@@ -107,7 +111,7 @@ def _list(misfits: Sequence[Misfit]) -> str:
 
 def _beyond_all(request: Request, shortfall: Shortfall) -> str | None:
     spec = request.spec
-    who = "the machine with its disk" if request.disk_on else spec.hardware.machine
+    who = "the machine with its disk" if _is_tied(request) else spec.hardware.machine
     anyone = "any one machine with VMs" if spec.kind == "vm" else "any one machine"
     more = f"{shortfall.what} is more than {who or anyone} offers"
     match shortfall.what:

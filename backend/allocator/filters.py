@@ -82,12 +82,14 @@ def of_health(request: Request, machine: Machine) -> list[Shortfall]:
     return found
 
 
-def of_room(request: Request, room: Room) -> list[Shortfall]:
+def of_room(request: Request, machine: Machine, room: Room) -> list[Shortfall]:
     spec = request.spec
     amounts = (
         Shortfall("gpus", spec.gpus, sum(cards.is_suitable(spec, card) for card in room.cards)),
         Shortfall("cpus", spec.cpu_millis, room.cpu_millis),
         Shortfall("memory", spec.leased_memory_bytes, room.memory_bytes),
-        Shortfall("disk", 0 if request.disk_on else spec.disk_bytes, room.disk_bytes),
+        Shortfall(
+            "disk", 0 if request.has_disk_on(machine.id) else spec.disk_bytes, room.disk_bytes
+        ),
     )
     return [one for one in amounts if one.free < one.needed]

@@ -90,9 +90,11 @@ class Fleet:
         if (key := (request.spec.datasets, request.spec.kind, request.home)) not in self._well:
             self._well[key] = self._where(lambda machine: not filters.of_health(request, machine))
         able = self.suited(request.spec)[0] & self._well[key]
+        has_room = self.free_disk >= request.spec.disk_bytes
         if request.disk_on:
-            return able & self._where(lambda machine: machine.id == request.disk_on)
-        return able & (self.free_disk >= request.spec.disk_bytes)
+            has_room |= self._where(lambda machine: request.has_disk_on(machine.id))
+            able &= self._where(request.can_be_on)
+        return able & has_room
 
     def open_cards(self, spec: Spec, free: Amounts) -> Mask:
         return self.suited(spec)[1] & (free[:, CARDS] >= spec.card_millis)

@@ -101,6 +101,27 @@ class Request:
     prefers: str | None = None
     """A machine, which it gets if it fits there."""
     prefers_cards: tuple[str, ...] = ()
+    may_move: bool = False
+    """Its disk can be copied to another machine of this `architecture`."""
+    architecture: str = ""
+    copy_on: str | None = None
+    """A machine that has, or is getting, a copy of its disk."""
+
+    def can_be_on(self, machine: Machine) -> bool:
+        """As far as its disk goes."""
+        if not self.disk_on or self.has_disk_on(machine.id):
+            return True
+        return self.may_move and machine.architecture == self.architecture
+
+    def has_disk_on(self, machine_id: str) -> bool:
+        return machine_id in (self.disk_on, self.copy_on)
+
+    def staying(self) -> "Request":
+        return replace(self, may_move=False, copy_on=None)
+
+    def staying_first(self) -> tuple["Request", ...]:
+        """A move costs time, so it is only for what does not fit where it is."""
+        return (self.staying(), self) if self.may_move or self.copy_on else (self,)
 
     @property
     def length(self) -> timedelta:

@@ -44,7 +44,9 @@ def once_borrowers_leave(fleet: Fleet, request: Request, quota: Quota) -> Placem
 
 def offer(fleet: Fleet, request: Request, quota: Quota, can_wait: bool) -> Placement | None:
     """One who cannot wait takes any gap, however short."""
-    found = at_once(fleet, request, quota) or once_borrowers_leave(fleet, request, quota)
+    found = at_once(fleet, request, quota)
+    for way in request.staying_first():
+        found = found or once_borrowers_leave(fleet, way, quota)
     if found or can_wait or not request.is_open:
         return found
     return at_once(fleet, request, quota, least=timedelta(0))
@@ -52,9 +54,10 @@ def offer(fleet: Fleet, request: Request, quota: Quota, can_wait: bool) -> Place
 
 def beginning(fleet: Fleet, request: Request, least: timedelta = SHORTEST) -> Placement | None:
     """At its start: for all of its time or, if it is open, for the longest that there is."""
-    for end in _ends(fleet, request, least):
-        if found := place(fleet, replace(request, ends_at=end)):
-            return found
+    for way in request.staying_first():
+        for end in _ends(fleet, way, least):
+            if found := place(fleet, replace(way, ends_at=end)):
+                return found
     return None
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -16,9 +17,9 @@ GENTLEST_FIRST = (Leaving.NOBODY, Leaving.THE_IDLE, Leaving.BORROWERS)
 
 def place(fleet: Fleet, request: Request, among: Mask | None = None) -> Placement | None:
     """For all of its time. Borrowers must leave only if nothing else fits, idle ones first."""
-    for leaving in GENTLEST_FIRST:
+    for way, leaving in product(request.staying_first(), GENTLEST_FIRST):
         free = fleet.calendar(leaving).room(request.starts_at, request.ends_at)
-        if found := place_in(fleet, request, free, among):
+        if found := place_in(fleet, way, free, among):
             return found
     return None
 
@@ -49,6 +50,9 @@ def place_all(fleet: Fleet, requests: Sequence[Request], apart: bool) -> list[Pl
 
     They get one machine, where the disk of the first will be. Failing that, they may be `apart`.
     """
+    staying = [one.staying() for one in requests]
+    if staying != list(requests) and (at_home := place_all(fleet, staying, apart)):
+        return at_home
     fits = [
         fleet.fitting(one, fleet.calendar(Leaving.BORROWERS).room(one.starts_at, one.ends_at))
         for one in requests
@@ -70,8 +74,9 @@ def place_all(fleet: Fleet, requests: Sequence[Request], apart: bool) -> list[Pl
 
 
 def _best_served(fleet: Fleet, request: Request, fitting: Mask) -> Mask:
-    if request.prefers in fleet.rows and fitting[preferred := fleet.rows[request.prefers]]:
-        return _only(fitting, preferred)
+    for machine_id in (request.disk_on, request.copy_on, request.prefers):
+        if machine_id in fleet.rows and fitting[preferred := fleet.rows[machine_id]]:
+            return _only(fitting, preferred)
     if not request.datasets:
         return fitting
     served = np.array(

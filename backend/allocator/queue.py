@@ -78,7 +78,8 @@ def turns(fleet: Fleet, ordered: Iterable[Waiting], lookahead: timedelta) -> Ite
             planned += not is_due
             is_in_use = found.lease.starts_at <= fleet.now and not found.must_wait
             lease = replace(found.lease, id=waiting.id, in_use=is_in_use)
-            fleet.hold(found.machine.id, lease, 0 if request.disk_on else request.spec.disk_bytes)
+            disk_bytes = 0 if request.has_disk_on(found.machine.id) else request.spec.disk_bytes
+            fleet.hold(found.machine.id, lease, disk_bytes)
             quota.hold(lease)
         yield Turn(waiting, found, is_due)
 

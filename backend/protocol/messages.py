@@ -11,6 +11,7 @@ from backend.protocol.cards import Cards
 from backend.protocol.images import Removal, Saved, SaveOrder
 from backend.protocol.message import Count, Id, Message, Text
 from backend.protocol.mounts import Check, DatasetOrder, HomeRule, Source
+from backend.protocol.moves import CopyOrder, Dock, Shipment
 from backend.protocol.spec import Spec
 from backend.protocol.usage import Inside, Outside
 from backend.protocol.vms import BootLog, Vms
@@ -96,6 +97,7 @@ class StartOrder(Message):
     name: str
     owner: Owner
     spec: Spec
+    """A container's CPUs and memory may change while it runs."""
     disk_id: Id
     disk_is_new: bool
     """Only a new disk may be made. An empty one never stands in for one that is missing."""
@@ -122,6 +124,8 @@ class Orders(Message):
     lab_id: Id
     starts: tuple[StartOrder, ...] = ()
     disks_to_delete: tuple[Id, ...] = ()
+    shipments: tuple[Shipment, ...] = ()
+    copies: tuple[CopyOrder, ...] = ()
     sources: tuple[Source, ...] = ()
     """To check."""
     walls: WallsOrder = WallsOrder()
@@ -161,6 +165,8 @@ class StartReport(Message):
     detail: Text = ""
     endpoint: Endpoint | None = None
     boot_log: BootLog = ""
+    size: tuple[Count, Count] | None = None
+    """The CPU and the memory that it is held to, if it runs."""
 
 
 class Condition(StrEnum):
@@ -176,6 +182,7 @@ class Surroundings(Message):
     checks: tuple[Check, ...] = ()
     cards: Cards = Cards()
     outside: Outside = Outside()
+    dock: Dock | None = None
     vms: Vms | None = None
     """None until the agent has looked."""
     lacks: tuple[Text, ...] = ()

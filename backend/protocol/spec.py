@@ -52,6 +52,8 @@ class Spec(BaseModel):
     """What `image` stood for when it was asked for, if it is the catalogue's or a saved one."""
     datasets: tuple[str, ...] | None = None
     """None is all that the owner may read, also those that come later."""
+    move_scratch: bool = True
+    """Without it, /scratch is empty after a move to another machine."""
 
     @property
     def gpu_millis(self) -> int:

@@ -1,9 +1,10 @@
 """What the agent asks of a provisioner. The docstrings are the contract."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from threading import Event
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from backend.protocol.images import Saved, SaveOrder
 from backend.protocol.messages import Endpoint, StartOrder
@@ -12,6 +13,7 @@ from backend.protocol.spec import Kind, Spec
 
 Progress = Callable[[str], None]
 """Takes a short sentence on what is going on, for the person who waits."""
+Blocks = Generator[bytes, None, None]
 
 
 class ProvisionError(Exception):
@@ -32,6 +34,7 @@ class Instance:
     cpu_millis: int
     cores: tuple[int, ...]
     endpoint: Endpoint | None = None
+    memory_bytes: int = 0
     is_rebooting: bool = False
     """Until a call of `start` has seen its sshd answer again."""
 
@@ -70,6 +73,26 @@ class Mounts:
     is_kerberized: bool
     """One of them opens only with its owner's ticket."""
     problem_of_home: str = ""
+
+
+class Depot(Protocol):
+    """A kind's disks and bases, as a move needs them. Only disks at rest are asked about."""
+
+    def place_of(self, disk_id: str) -> Path:
+        """Of the one file that holds its changes, in the folder that is all of it."""
+
+    def base_facts(self, base_id: str) -> dict[str, Any]: ...
+
+    def base_blocks(self, base_id: str) -> Blocks: ...
+
+    def keep_base(self, base_id: str, facts: dict[str, Any], blocks: Blocks) -> None:
+        """Takes another machine's `base_facts` and `base_blocks`. If it has it, it reads none."""
+
+    def scratch_in(self, file: Path) -> list[range]:
+        """Bytes of a disk that only the files of /scratch need. It writes nothing there."""
+
+    def drop_scratch(self, file: Path) -> None:
+        """No start will see the files of /scratch on this copy, which lacks those bytes."""
 
 
 class Care(Protocol):
@@ -117,6 +140,7 @@ class Provisioner(Care, Protocol):
     """
 
     kind: Kind
+    depot: Depot
 
     def prepare(self, progress: Progress) -> None:
         """Return once it is known whether environments can start, and containers can at once."""
@@ -134,6 +158,9 @@ class Provisioner(Care, Protocol):
 
         Raises Cancelled soon after `cancel` is set. After any error the caller calls `stop`.
         """
+
+    def resize(self, order: StartOrder, cores: Sequence[int]) -> None:
+        """Hold a running start to the order's CPUs and memory. It kills no program for that."""
 
     def stop(self, order: StartOrder) -> str:
         """End this start's processes, by force if need be. Return once its disk is at rest.

@@ -14,6 +14,7 @@ from backend.services.actors import Agent
 from backend.services.datasets import access
 from backend.services.images import saved
 from backend.services.lab import Lab
+from backend.services.moves import ordering
 from backend.services.notices.post import words_for
 from backend.services.reservations import opening
 from backend.settings.values import is_loopback
@@ -45,7 +46,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
                 owner=start.owner,
                 spec=environment.spec,
                 disk_id=disk.id,
-                disk_is_new=disk.made_at is None,
+                disk_is_new=disk.made_at is None and disk.copy_of is None,
                 host_key=environment.host_key,
                 authority=authority,
                 home=settings.home,
@@ -64,10 +65,13 @@ def current(lab: Lab, agent: Agent) -> Orders:
         to_delete = set(unwanted) - {start.disk_id for start in starts}
         owners = {environment.owner_id: start.owner for start, environment, _, _ in rows}
         saves, removals = saved.orders_for(session, machine.id)
+        shipments, copies = ordering.orders_for(session, machine.id)
         return Orders(
             lab_id=lab.id,
             starts=starts,
             disks_to_delete=tuple(sorted(to_delete)),
+            shipments=tuple(shipments),
+            copies=tuple(copies),
             sources=tuple(_source(lab, dataset) for dataset in datasets),
             walls=_walls(lab, session, datasets),
             tickets=tuple(held_tickets.for_machine(lab, session, owners)),

@@ -7,14 +7,16 @@ from sqlmodel import Session, col, select
 from backend.protocol.amounts import LONGEST
 from backend.protocol.messages import Hello, Observed, Report, StartReport, Welcome
 from backend.protocol.usage import Inside
-from backend.services import capacity, surroundings, topics
-from backend.services.actors import Agent
+from backend.services import audit, capacity, surroundings, topics
+from backend.services.actors import THE_PORTAL, Agent
 from backend.services.environments import boot_log, runs
 from backend.services.environments.deletion import finish_deletion
 from backend.services.errors import Conflict
 from backend.services.images import saved
 from backend.services.lab import Lab
+from backend.services.moves import copies
 from backend.services.notices.post import post
+from backend.services.resizing import live, restarting
 from backend.store.changes import announce
 from backend.store.tables import Disk, Environment, Lease, Machine, Start
 
@@ -84,21 +86,47 @@ def _record_start(
 ) -> bool:
     # An agent that cannot see into Docker names no address, and the last one may still serve.
     endpoint = seen.endpoint or start.endpoint
+    is_resized = start.is_resizing and live.has_taken_effect(session, start, seen.size)
     if (start.observed, start.detail, start.endpoint) == (seen.observed, seen.detail, endpoint):
-        return False
+        return is_resized
     if start.is_unattended and not start.ran_at:
         _tell_how_it_went(lab, session, start, seen)
     start.observed, start.detail, start.endpoint = seen.observed, seen.detail, endpoint
-    if seen.observed is Observed.RUNNING:
-        start.ran_at = start.ran_at or now
+    if seen.observed is Observed.RUNNING and not start.ran_at:
+        start.ran_at = now
+        _after_a_move(lab, session, start)
     if seen.observed.has_ended:
         start.ended_at = now
         session.get_one(Lease, start.lease_id).released_at = now
         disk = session.get_one(Disk, start.disk_id)
-        if disk.made_at is None and start.ran_at is None:
+        if disk.copy_of:
+            copies.drop(session, disk, now)
+        elif disk.made_at is None and start.ran_at is None:
             # It never came to be, so it must not hold room or tie the next start to this machine.
             disk.delete_asked_at = disk.delete_asked_at or now
+        if start.next_spec:
+            restarting.start_again(lab, session, start, start.next_spec)
     return True
+
+
+def _after_a_move(lab: Lab, session: Session, start: Start) -> None:
+    if not (disk := session.get_one(Disk, start.disk_id)).copy_of:
+        return
+    [run], now = runs.present(session, Start.id == start.id), lab.now()
+    copies.take_over(session, disk, now)
+    audit.record(
+        lab,
+        session,
+        THE_PORTAL,
+        "environment.move",
+        f"{run.owner.name}/{run.name}",
+        start.placement,
+    )
+    # Its duration counts from now, however long the copy took.
+    if run.lease.asked_until and not run.lease.draws_on:
+        run.lease.asked_until += now - run.lease.starts_at
+    if start.warning:
+        run.tell(lab, session, "moved", "has moved", f"{run.name} has moved. {start.warning}")
 
 
 def _tell_how_it_went(lab: Lab, session: Session, start: Start, seen: StartReport) -> None:
@@ -141,6 +169,8 @@ def _record_disks(session: Session, machine: Machine, report: Report, now: datet
     ).all():
         if disk.id in present and disk.made_at is None:
             disk.made_at = now
+            if disk.copy_of:
+                copies.announce_both(session, disk)
             changed.add(disk.environment_id)
         if disk.id in deleted and disk.delete_asked_at:
             disk.deleted_at = now

@@ -6,6 +6,7 @@ from backend.services import topics
 from backend.services.environments import expiry
 from backend.services.lab import Lab
 from backend.services.leases import displace, held_back, idle, lengthen, queue
+from backend.services.moves import ahead
 from backend.services.notices import outbox
 from backend.services.reservations import lapsing, opening, repair
 
@@ -16,6 +17,7 @@ _SHARE_OF_THE_TIME = 0.25
 _STEPS = (
     lapsing.end_those_over,
     repair.mend,
+    ahead.tend_copies,
     opening.begin_those_due,
     lapsing.release_the_unused,
     idle.borrow_the_idle,

@@ -127,6 +127,8 @@ class MachineSettings(Section):
     keep_images: Annotated[Duration, at_least(5)] = timedelta(days=7)
     largest_image: Size = 50 * GIB
     least_free_disk: Size = GIB
+    move_port: Port = 7433
+    move_timeout: Annotated[Duration, at_least(1)] = timedelta(minutes=5)
     accelerator: Annotated[Accelerator, BeforeValidator(any_case)] | None = None
     boot_timeout: Annotated[Duration, at_least(1)] | None = None
     vm_network: Annotated[ipaddress.IPv4Network, AfterValidator(_one_of_256)] | None = None

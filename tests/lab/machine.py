@@ -1,5 +1,6 @@
 """One machine of the lab: a host on the lab's network, with its own dockerd and agent."""
 
+import json
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,10 +32,11 @@ class Machine:
         self.dockerd = Dockerd(host, **{"live-restore": True})
         self.libvirtd = None
 
-    def add_libvirt(self, **settings):
+    def add_libvirt(self, with_image=True, **settings):
         """From now on it runs VMs, emulated."""
         self.libvirtd = Libvirtd(self.host)
-        supply_vm_image(self.state_folder)
+        if with_image:
+            supply_vm_image(self.state_folder)
         self._settings |= {"accelerator": "tcg", **settings}
         self.agent.end()
         self.start_agent()
@@ -66,6 +68,10 @@ class Machine:
         self.dockerd.start()
         self.libvirtd = self.libvirtd and Libvirtd(self.host)
         self.start_agent()
+
+    def sent_bytes(self):
+        [link] = json.loads(self.host.run("ip", "-json", "-stats", "link", "show", "eth0").stdout)
+        return link["stats64"]["tx"]["bytes"]
 
     def disks(self):
         return sorted(self.state_folder.glob("*disks/*"))

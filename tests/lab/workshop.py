@@ -16,8 +16,8 @@ TEAM = 4242
 class Workshop:
     """A boot takes long, so each kind has one environment, of its own name, that tests share."""
 
-    def __init__(self, ground):
-        self.lab = lab = Lab(ground, {"medium": SIZES["medium"]})
+    def __init__(self, ground, *others):
+        self.lab = lab = Lab(ground, {name: SIZES[name] for name in ("medium", *others)})
         self.machine = lab.machines["medium"]
         self.machine.add_libvirt(stop_grace="60s")
         self.until_vms()

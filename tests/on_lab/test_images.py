@@ -1,46 +1,11 @@
-import io
 import json
-import platform
-import tarfile
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from labyard import DidNotStart, Refused
+from tests.lab.small_image import MUSL, import_small_image
 from tests.lab.waiting import until
-
-MUSL = f"lib/ld-musl-{platform.machine()}.so.1"
-VARIABLES = [
-    "ENV PATH=/opt/tools:/usr/bin:/bin",
-    "ENV ODD=\"a 'b' \\$c\"",
-    "ENV HOME=/root",
-    "USER 5",
-]
-
-
-def import_small_image(machine, name):
-    """Busybox and musl, as Alpine has: no glibc, no sshd, no sudo, not even /etc/passwd."""
-    [kit] = machine.state_folder.glob("kits/*")
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-
-        def add(path, text=b"", **facts):
-            member = tarfile.TarInfo(path).replace(mode=0o755)
-            member.size = len(text)
-            for fact, value in facts.items():
-                setattr(member, fact, value)
-            tar.addfile(member, io.BytesIO(text))
-
-        tar.add(kit / "bin/busybox", "bin/busybox")
-        tar.add(Path("/", MUSL), MUSL)
-        for applet in {path.name for path in (kit / "bin").iterdir()} - {"busybox"}:
-            add(f"bin/{applet}", type=tarfile.SYMTYPE, linkname="busybox")
-        add("opt/tools/tool", b"#!/bin/sh\necho found\n")
-        add("etc/nsswitch.conf", b"passwd: compat\ngroup: compat\nshadow: compat\n")
-        add("etc/profile", b"PATH=/bin\nfor one in /etc/profile.d/*.sh; do . $one; done\n")
-    with closing(machine.dockerd.api()) as api:
-        api.import_image_from_data(archive.getvalue(), *name.split(":"), changes=VARIABLES)
 
 
 def test_an_image_with_only_busybox_and_musl_has_ssh_its_variables_and_root(lab, ada):

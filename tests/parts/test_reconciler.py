@@ -2,6 +2,8 @@
 
 import threading
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,12 +12,16 @@ from agent.reconciler import Reconciler
 from backend.protocol.messages import Orders, Owner, StartOrder
 from backend.protocol.spec import Spec
 from backend.provisioners.interface import Cancelled, Instance, ProvisionError
+from backend.settings import MachineSettings
 from tests.lab.waiting import until
 
 
 class ObedientProvisioner:
     def __init__(self, kind="container"):
-        self.kind = kind
+        self.kind, self.depot = (
+            kind,
+            SimpleNamespace(place_of=lambda key: Path("/nowhere", key, "file")),
+        )
         self.running, self.stored, self.starts = {}, set(), 0
 
     def prepare(self, progress):
@@ -27,7 +33,9 @@ class ObedientProvisioner:
     def start(self, order, cores, progress, cancel):
         self.starts += 1
         self.stored.add(order.disk_id)
-        self.running[order.id] = Instance(order.id, order.disk_id, True, 1000, tuple(cores))
+        self.running[order.id] = Instance(
+            order.id, order.disk_id, True, 1000, tuple(cores), memory_bytes=1
+        )
 
     def stop(self, order):
         if order.id in self.running:
@@ -94,7 +102,9 @@ class Machine:
         self.restart_agent()
 
     def restart_agent(self):
-        self.reconciler = Reconciler([self.provisioner, *self._others], range(4), lambda: None)
+        self.reconciler = Reconciler(
+            [self.provisioner, *self._others], range(4), MachineSettings(), lambda: None
+        )
 
     def until(self, holds, *orders, delete=()):
         def one_pass():
@@ -198,7 +208,7 @@ def test_one_kinds_absent_engine_keeps_its_cores_and_disks_and_holds_up_no_other
 
 def test_a_reboot_from_inside_is_a_start_again_until_sshd_answers():
     machine, running = Machine(HangingProvisioner("vm")), order(1, "vm", has_run=True)
-    instance = Instance(running.id, running.disk_id, True, 1000, (0,))
+    instance = Instance(running.id, running.disk_id, True, 1000, (0,), memory_bytes=1)
     machine.provisioner.running[running.id] = instance
     machine.reaches(["running"], running)
     machine.provisioner.running[running.id] = replace(instance, is_rebooting=True)

@@ -52,6 +52,7 @@ RULES = {
     "POST /api/v1/environments/{name}/hand-over": (ADMIN, {"person": "bob"}),
     "POST /api/v1/environments/{name}/save": (OWNER, {"name": "new"}),
     "POST /api/v1/environments/{name}/extend": (DELETERS, None),
+    "POST /api/v1/environments/{name}/resize": (DELETERS, {"cpus": 0.5}),
     "PUT /api/v1/environments/{name}/priority": (STOPPERS, {"priority": -1}),
     "POST /api/v1/reservations": (PEOPLE, BOOKING | {"name": "new"}),
     "GET /api/v1/reservations": (PEOPLE, None),

@@ -36,11 +36,13 @@ from backend.services.people import standing
 from backend.services.quotas import manage as quotas
 from backend.services.reservations import manage
 from backend.services.reservations.request import NewReservation, ReservationChange
+from backend.services.resizing.resize import NewSize, resize
 from backend.settings import Settings
 from backend.store import tables
 from backend.store.tables import Lease, Machine, Maintenance, Notice, Person, Reservation, Start
 from tests.portal.asking import card
 from tests.portal.stage import GIB, at, empty_database
+from tests.portal.work import Work
 
 MACHINES = {"m1": (4, []), "m2": (6, ["GPU-a", "GPU-b"])}
 GROUP = ("ada", "bob")
@@ -81,6 +83,7 @@ class LabOverTime(RuleBasedStateMachine):
         )
         self.sequence, self.actors, self.idle = itertools.count(1), {}, set()
         self.promised, self.guaranteed, self.stopped_by_hand = {}, {}, set()
+        self.work = Work()
 
     def teardown(self):
         with closing(self.lab.database), self.lab.database.read() as session:
@@ -125,7 +128,7 @@ class LabOverTime(RuleBasedStateMachine):
 
     def on_an_environment(self, number, use_case, *arguments):
         if one := self.one_of(tables.Environment, number, "delete_asked_at"):
-            if use_case in (stop, delete):
+            if use_case in (stop, delete, resize):
                 self.stopped_by_hand.add(one.start_id)
             with suppress(Problem):
                 use_case(self.lab, self.actors[one.owner_id], one.name, *arguments)
@@ -190,6 +193,14 @@ class LabOverTime(RuleBasedStateMachine):
         ]
         self.on_an_environment(number, *ways[kind % 5])
 
+    @rule(number=which, size=sizes, restart=st.booleans())
+    def change_size(self, number, size, restart):
+        self.on_an_environment(
+            number,
+            resize,
+            NewSize(**{k: v for k, v in size.items() if k != "disk"}, restart=restart),
+        )
+
     @rule(machine=st.sampled_from(list(MACHINES)), ahead=minutes)
     def plan_maintenance(self, machine, ahead):
         with suppress(Problem):
@@ -221,8 +232,7 @@ class LabOverTime(RuleBasedStateMachine):
             report = Report(
                 **{"epoch": 0, "sequence": next(self.sequence), "condition": "ready"},
                 free_disk_bytes=100 * GIB,
-                starts=[{"id": one.id, "observed": one.wanted} for one in found.starts],
-                disks=[one.disk_id for one in found.starts],
+                **self.work.obey(name, found),
                 deleted_disks=found.disks_to_delete,
                 surroundings={"cards": {"found": [card(uuid) for uuid in cards]}},
                 insides=[

@@ -100,7 +100,7 @@ def test_a_reservation_follows_the_disk_of_its_environment(stage, agent, ada, bo
 
 
 def test_draining_moves_or_tells_at_once_and_stops_nothing(stage, agent, ada, bob):
-    create(ada, "job")
+    create(ada, "job", machine="m1")
     stage.settle()
     reserve(ada, "tied", "9:00", "12:00", environment="job")
     reserve(bob, "free", "9:00", "12:00")

@@ -68,9 +68,10 @@ class Guest:
         until(is_online, seconds=240, what=lambda: f"{lab.admin.machines()}\n{self.log()}")
 
     def start_libvirt(self):
-        """Its VMs are emulated inside an emulation, and take minutes to boot."""
+        """With KVM, on the emulated processor's own virtualisation."""
         self.write("/etc/libvirt/qemu.conf", QEMU_CONF)
-        self.run("modprobe tun && rm -rf /etc/libvirt/qemu/networks && virtlogd -d && libvirtd -d")
+        self.run("modprobe --all tun kvm_amd && chgrp kvm /dev/kvm && chmod 660 /dev/kvm")
+        self.run("rm -rf /etc/libvirt/qemu/networks && virtlogd -d && libvirtd -d")
 
     def run(self, command, check=True, stdin="", timeout=240):
         """As root, in `sh`. What it leaves running must have its output redirected."""

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from backend.protocol.vms import NO_LIBVIRT
 from labyard import DidNotStart
 from tests.lab.ground import Ground
 from tests.lab.lab import Lab
@@ -15,7 +16,7 @@ from tests.slow.guest import Guest
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
-_SETTINGS = 'mount_timeout = "20s"\naccelerator = "tcg"\nboot_timeout = "50m"\n'
+_SETTINGS = 'mount_timeout = "20s"\nboot_timeout = "20m"\n'
 
 
 @pytest.fixture(scope="module")
@@ -177,7 +178,7 @@ def test_a_home_that_autofs_cannot_mount_is_not_replaced_by_an_empty_one(with_ho
         eve.create("x")
 
 
-@pytest.mark.timeout(3600)
+@pytest.mark.timeout(2400)
 def test_a_vm_has_a_private_home_that_its_machines_root_cannot_open(lab, guest, with_home):
     guest.start_libvirt()
     vi, home = with_home("vi", "/homes")
@@ -188,9 +189,10 @@ def test_a_vm_has_a_private_home_that_its_machines_root_cannot_open(lab, guest, 
     team.chmod(0o770)
     lab.admin.add_dataset("export", f"{lab.files.name}:/data", writers=["vi"])
     lab.admin.add_dataset("auto", "/auto/data")
-    until(lambda: lab.admin.machines()[0].vms, seconds=600, what=lab.admin.machines)
+    until(lambda: lab.admin.machines()[0].vms_reason != NO_LIBVIRT, seconds=600)
+    assert lab.admin.machines()[0].vms == "kvm", lab.admin.machines()[0].vms_reason
 
-    vi.patience = 3000
+    vi.patience = 1500
     assert vi.create("x", kind="vm", memory="512M", disk="2G").state == "running"
     assert "Permission denied" in guest.run("cat /homes/vi/thesis", check=False).stderr
     script = f"""

@@ -15,7 +15,7 @@ BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 @pytest.fixture(scope="module")
 def shop():
     """Its VM is from the catalogue, by path."""
-    with Ground() as ground, Workshop(ground) as shop:
+    with Ground() as ground, Workshop(ground, "small") as shop:
         shop.lab.admin.add_image("built", str(default_vm_image()))
         shop.ada.create("vm", image="built", **SIZE)
         yield shop
@@ -89,3 +89,20 @@ def test_after_a_power_cut_it_is_stopped_and_starts_with_its_files(shop):
     assert shop.instances("vm") == []
     shop.running("vm")
     assert ada.output("vm", "cat /scratch/mine") == "thesis"
+
+
+def test_it_moves_off_a_drained_machine_with_its_image_and_without_scratch(shop):
+    ada, old, new = shop.ada, shop.machine, shop.lab.machines["small"]
+    shop.running("vm")
+    ada.output("vm", "echo mine | sudo tee /opt/mine /scratch/cache")
+    new.add_libvirt(with_image=False)
+    until(lambda: shop.lab.admin.machines()[1].vms)
+    shop.lab.until_online()
+    shop.lab.admin.change_machine(old.name, drained=True)
+    moved = ada.settle(ada.client.resize("vm", memory="640M", move_scratch=False, restart=True))
+    assert (moved.state, moved.machine) == ("running", "small")
+    said = ada.output(
+        "vm", "cat /opt/mine; ls /scratch; free -m | awk '/Mem/ { print ($2 > 550) }'"
+    )
+    assert said.split() == ["mine", "1"]
+    until(lambda: not old.disks())

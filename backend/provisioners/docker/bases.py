@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,11 +23,9 @@ from backend.provisioners.bases import is_due, missing, must_fit
 from backend.provisioners.docker.engine import Engine
 from backend.provisioners.docker.pull import pull
 from backend.provisioners.folders import made_whole, remove_whole, whole_folders
-from backend.provisioners.interface import Progress, ProvisionError
+from backend.provisioners.interface import Blocks, Progress, ProvisionError
 from backend.provisioners.programs import last_lines
 from backend.settings import MachineSettings
-
-Blocks = Generator[bytes, None, None]
 
 _UNPACKING = "labyard.unpacking"
 
@@ -91,6 +89,10 @@ class Bases:
         except ProvisionError:
             self._drop_from_docker(facts)
             raise
+
+    def take(self, base_id: str, facts: dict[str, Any], blocks: Blocks) -> None:
+        """From another machine. Docker here has pulled nothing for it."""
+        self._make(Base(self._folder / base_id), facts | {"pulled": False}, blocks)
 
     def tidy(self) -> None:
         """Removes what an agent left that was killed while it unpacked. Only before any start."""

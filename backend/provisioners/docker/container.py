@@ -9,6 +9,7 @@ import docker
 from docker.types import LogConfig, Mount
 
 from backend.protocol.messages import Endpoint, StartOrder
+from backend.protocol.spec import Spec
 from backend.provisioners import mounts
 from backend.provisioners.docker import cards, kit, network, start_files
 from backend.provisioners.docker.apart.handover import LANDING
@@ -37,9 +38,6 @@ def create(
     start_folder: Path,
 ) -> None:
     spec = order.spec
-    cpuset = ",".join(map(str, cores))
-    # Whole CPUs are held by the cpuset alone, which never throttles.
-    needs_quota = spec.cpu_millis < 1000 * len(cores)
     api.create_container(
         kit.EMPTY_IMAGE,
         name=name_of(order.id),
@@ -53,18 +51,12 @@ def create(
             MACHINE_LABEL: host.machine_id,
             START_LABEL: order.id,
             "labyard.disk": order.disk_id,
-            "labyard.cpu-millis": str(spec.cpu_millis),
-            "labyard.cores": cpuset,
+            **size_labels(spec, cores),
             "labyard.owner": order.owner.name,
             "labyard.environment": order.name,
         },
         host_config=api.create_host_config(
-            cpuset_cpus=cpuset,
-            cpu_period=_CPU_PERIOD if needs_quota else None,
-            cpu_quota=spec.cpu_millis * _CPU_PERIOD // 1000 if needs_quota else None,
-            cpu_shares=min(spec.cpu_millis * 1024 // 1000, 262_144),
-            mem_limit=spec.memory_bytes,
-            memswap_limit=spec.memory_bytes,
+            **limits(spec, cores),
             shm_size=spec.memory_bytes // 2,
             pids_limit=host.settings.pids,
             cap_drop=["NET_RAW", "MKNOD"],
@@ -89,9 +81,30 @@ def create(
     )
 
 
-def instance_of(listed: dict[str, Any]) -> Instance:
-    """Read one row of Docker's list of containers."""
-    labels = listed["Labels"]
+def limits(spec: Spec, cores: Sequence[int]) -> dict[str, Any]:
+    # Whole CPUs are held by the cpuset alone, which never throttles.
+    needs_quota = spec.cpu_millis < 1000 * len(cores)
+    return {
+        "cpuset_cpus": ",".join(map(str, cores)),
+        "cpu_period": _CPU_PERIOD,
+        "cpu_quota": spec.cpu_millis * _CPU_PERIOD // 1000 if needs_quota else -1,
+        "cpu_shares": min(spec.cpu_millis * 1024 // 1000, 262_144),
+        "mem_limit": spec.memory_bytes,
+        "memswap_limit": spec.memory_bytes,
+    }
+
+
+def size_labels(spec: Spec, cores: Sequence[int]) -> dict[str, str]:
+    return {
+        "labyard.cpu-millis": str(spec.cpu_millis),
+        "labyard.memory": str(spec.memory_bytes),
+        "labyard.cores": ",".join(map(str, cores)),
+    }
+
+
+def instance_of(listed: dict[str, Any], newer_labels: dict[str, str]) -> Instance:
+    """Read one row of Docker's list of containers. Docker's own labels cannot change."""
+    labels = listed["Labels"] | newer_labels
     return Instance(
         start_id=labels[START_LABEL],
         disk_id=labels["labyard.disk"],
@@ -99,6 +112,7 @@ def instance_of(listed: dict[str, Any]) -> Instance:
         cpu_millis=int(labels["labyard.cpu-millis"]),
         cores=tuple(map(int, labels["labyard.cores"].split(","))),
         endpoint=_endpoint(listed),
+        memory_bytes=int(labels.get("labyard.memory", 0)),
     )
 
 

@@ -1,5 +1,6 @@
 """The Docker provisioner: the order of the steps. The steps are in the files beside it."""
 
+import json
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -10,8 +11,9 @@ from docker.errors import NotFound
 
 from backend.protocol.images import Origin, Saved, SaveOrder
 from backend.protocol.messages import StartOrder
+from backend.protocol.quantities import show_size
 from backend.protocol.spec import Kind, Spec
-from backend.provisioners import lxcfs
+from backend.provisioners import cgroups, lxcfs
 from backend.provisioners.disks import Disks
 from backend.provisioners.docker import (
     cards,
@@ -26,11 +28,21 @@ from backend.provisioners.docker import (
 )
 from backend.provisioners.docker.apart import handover
 from backend.provisioners.docker.bases import Base, Bases
+from backend.provisioners.docker.depot import ContainerDepot
 from backend.provisioners.docker.disks import Disk
 from backend.provisioners.docker.engine import Engine, explained
+from backend.provisioners.folders import write_whole
 from backend.provisioners.host import Host
 from backend.provisioners.inside import variables
-from backend.provisioners.interface import Instance, Mounts, Progress, ProvisionError, Reading, Work
+from backend.provisioners.interface import (
+    Depot,
+    Instance,
+    Mounts,
+    Progress,
+    ProvisionError,
+    Reading,
+    Work,
+)
 from backend.provisioners.mounts import Datasets, is_kerberized, provide_home
 from backend.provisioners.programs import last_lines, run_apart
 from backend.provisioners.readiness import wait_for_sshd
@@ -52,6 +64,7 @@ class DockerProvisioner:
         self._engine = Engine()
         self._bases = Bases(self._engine, folder / "bases", host.settings)
         self._disks = Disks(folder / "disks", Disk)
+        self.depot: Depot = ContainerDepot(self._disks, self._bases)
         self._ours = f"{container.MACHINE_LABEL}={host.machine_id}"
         self._setting_up = threading.Lock()
         self._prepared: tuple[Base, Path] | None = None
@@ -82,7 +95,8 @@ class DockerProvisioner:
     @explained()
     def instances(self) -> list[Instance]:
         listed = self._engine.api.containers(all=True, filters={"label": self._ours})
-        return [container.instance_of(row) for row in listed]
+        resized = (self._resized(row["Labels"][container.START_LABEL]) for row in listed)
+        return list(map(container.instance_of, listed, resized))
 
     @explained()
     def start(
@@ -115,6 +129,19 @@ class DockerProvisioner:
             lambda: self._log(order.id),
             cancel,
         )
+
+    @explained()
+    def resize(self, order: StartOrder, cores: Sequence[int]) -> None:
+        found, spec = self._container(order), order.spec
+        # With cgroup v2 the kernel would kill a program to get under the limit.
+        if (used := cgroups.counts_of(found.pid).memory_bytes) > spec.memory_bytes:
+            raise ProvisionError(
+                f"It keeps its old size until its programs use less than "
+                f"{show_size(spec.memory_bytes)} of memory. They use {show_size(used)}."
+            )
+        self._engine.api.update_container(found.id, **container.limits(spec, cores))
+        labels = json.dumps(container.size_labels(spec, cores))
+        write_whole(self._start_folder(order.id) / "resized", labels, lasting=False)
 
     @explained()
     def stop(self, order: StartOrder) -> str:
@@ -243,6 +270,11 @@ class DockerProvisioner:
 
     def _start_folder(self, start_id: str) -> Path:
         return self._folder / "starts" / start_id
+
+    def _resized(self, start_id: str) -> dict[str, str]:
+        with suppress(FileNotFoundError, ValueError):  # After a power cut it may be empty.
+            return dict(json.loads((self._start_folder(start_id) / "resized").read_text()))
+        return {}
 
     def _default_base_and_kit(self) -> tuple[Base, Path]:
         assert self._prepared, "prepare comes before start"

@@ -16,7 +16,7 @@ from backend.protocol.quantities import show_size
 from backend.protocol.spec import Spec
 from backend.provisioners.bases import is_due, missing, must_fit
 from backend.provisioners.folders import made_whole, remove_whole, whole_folders, write_whole
-from backend.provisioners.interface import Progress, ProvisionError
+from backend.provisioners.interface import Blocks, Progress, ProvisionError
 from backend.provisioners.libvirt import default_image, fetching
 from backend.provisioners.libvirt.disk_image import Header, header_of
 from backend.settings import MachineSettings
@@ -89,6 +89,23 @@ class Bases:
 
     def provide_default(self, make: Callable[[Path, Progress], None], progress: Progress) -> Base:
         return self._provide(_DEFAULT, make, progress)
+
+    def take(self, base_id: str, blocks: Blocks) -> None:
+        """From another machine."""
+
+        def write(file: Path, _: Progress) -> None:
+            with file.open("wb") as opened:
+                for block in blocks:
+                    must_fit(opened.tell() + len(block), file.parent, self._settings)
+                    fetching.write_sparsely(opened, block)
+                opened.truncate()
+
+        with self._shelf:
+            if (base := Base(self._folder / base_id)).is_intact():
+                base.folder.touch()
+                return
+        if self._provide(f"sha256:{base_id}", write, lambda _: None) != base:
+            raise ProvisionError("Its image was damaged on the way.")
 
     def tidy(self) -> None:
         """Removes what an agent left that was killed while it fetched. Only before any start."""

@@ -18,6 +18,11 @@ class Disk(DiskFolder):
     def file(self) -> Path:
         return self.folder / "changes.qcow2"
 
+    @property
+    def order_to_drop_scratch(self) -> Path:
+        """It is there until the guest has done so."""
+        return self.folder / "drop-scratch"
+
     def create(self, size: int, base: Base) -> None:
         header = base.header
         if size < header.size_bytes:

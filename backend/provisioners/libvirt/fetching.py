@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Generator
 from contextlib import closing
 from pathlib import Path
+from typing import BinaryIO
 
 import httpx
 
@@ -25,16 +26,21 @@ def copy(
         for block, total in blocks:
             seen(opened.tell() + len(block), total)
             found.update(block)
-            if block.count(0) == len(block):
-                opened.seek(len(block), os.SEEK_CUR)
-            else:
-                opened.write(block)
+            write_sparsely(opened, block)
         opened.truncate()
     if wanted and found.hexdigest() != wanted:
         raise ProvisionError(
             f"The image is not the one in the catalogue: its {name} is {found.hexdigest()}. "
             "If it has been renewed, an admin must add it again."
         )
+
+
+def write_sparsely(opened: BinaryIO, block: bytes) -> None:
+    """The caller truncates the file at its end."""
+    if block.count(0) == len(block):
+        opened.seek(len(block), os.SEEK_CUR)
+    else:
+        opened.write(block)
 
 
 def _of_path(path: Path) -> Generator[tuple[bytes, int | None], None, None]:

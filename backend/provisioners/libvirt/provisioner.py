@@ -13,10 +13,19 @@ from backend.protocol.spec import Kind, Spec
 from backend.provisioners.disks import Disks
 from backend.provisioners.host import Host
 from backend.provisioners.inside import variables
-from backend.provisioners.interface import Instance, Mounts, Progress, ProvisionError, Reading, Work
+from backend.provisioners.interface import (
+    Depot,
+    Instance,
+    Mounts,
+    Progress,
+    ProvisionError,
+    Reading,
+    Work,
+)
 from backend.provisioners.libvirt import domain, ending, running, seed, shares
 from backend.provisioners.libvirt.bases import Base, Bases
 from backend.provisioners.libvirt.channel import Channel
+from backend.provisioners.libvirt.depot import VmDepot
 from backend.provisioners.libvirt.disks import Disk
 from backend.provisioners.libvirt.engine import RUN_FOLDER, Engine, Happening, explained
 from backend.provisioners.libvirt.network import SLOTS
@@ -45,6 +54,7 @@ class LibvirtProvisioner:
         self._engine = Engine(self._notice)
         self._bases = Bases(folder / "vm-bases", host.settings)
         self._disks = Disks(folder / "vm-disks", Disk)
+        self.depot: Depot = VmDepot(self._disks, self._bases)
         self._slots = threading.RLock()
         self._changed: Callable[[], None] = lambda: None
         self._datasets: dict[str, Datasets] = {}
@@ -72,10 +82,11 @@ class LibvirtProvisioner:
                 labels.cpu_millis,
                 tuple(labels.cores),
                 network.endpoint(labels.slot) if network and folder.id in alive else None,
+                labels.memory_bytes,
                 is_rebooting=bool(folder.noted("rebooted")),
             )
             for folder in folders
-            for labels in [folder.labels or Labels("", 0, [], 0, [])]
+            for labels in [folder.labels or Labels("", 0, 0, [], 0, [])]
         ]
 
     @explained()
@@ -103,7 +114,11 @@ class LibvirtProvisioner:
             partial(_last_lines, folder),
             cancel,
         )
+        self._disks[order.disk_id].order_to_drop_scratch.unlink(missing_ok=True)
         folder.note("rebooted", "")
+
+    def resize(self, order: StartOrder, cores: Sequence[int]) -> None:
+        raise ProvisionError("A VM gets another size only by a restart.")
 
     @explained()
     def stop(self, order: StartOrder) -> str:
@@ -218,7 +233,16 @@ class LibvirtProvisioner:
             if not (free := sorted(set(SLOTS) - self._taken_slots())):
                 raise ProvisionError(f"The machine runs {len(SLOTS)} VMs, and can run no more.")
             amount = order.spec.cpu_millis
-            folder.make(Labels(order.disk_id, amount, list(cores), free[0], list(order.cards)))
+            folder.make(
+                Labels(
+                    order.disk_id,
+                    amount,
+                    order.spec.memory_bytes,
+                    list(cores),
+                    free[0],
+                    list(order.cards),
+                )
+            )
         folder.show(disk.file, folder.disk)
         folder.show(base.file, folder.base)
 
@@ -234,7 +258,10 @@ class LibvirtProvisioner:
 
         bridge, guest = network.bridge(), network.guest(free[0])
         given = variables.for_start(order, amount // 1000, {}, self._walls.variables(bridge))
-        seed.write(folder.seed, seed.contents(order, home, bridge, guest, given))
+        texts = seed.contents(order, home, bridge, guest, given)
+        if disk.order_to_drop_scratch.exists():
+            texts["drop-scratch"] = order.disk_id
+        seed.write(folder.seed, texts)
         self.keep_walls()  # No code from the disk has run yet, and none runs without the walls.
         parts = domain.Parts(
             accelerator, cores, base.header.format, bridge.name, guest, list(servers), devices

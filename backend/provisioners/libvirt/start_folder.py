@@ -23,6 +23,7 @@ _STEERS_A_TERMINAL = re.compile(
 class Labels:
     disk_id: str
     cpu_millis: int
+    memory_bytes: int
     cores: list[int]
     slot: int
     """Its place in the VMs' network."""

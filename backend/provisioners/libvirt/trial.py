@@ -49,10 +49,10 @@ def why_not(engine: Engine, accelerator: Accelerator, parent: Path) -> str:
 
 
 def _outcome(engine: Engine, key: str, console: Path) -> str:
-    deadline = time.monotonic() + _MOST_SECONDS
+    deadline, most = time.monotonic() + _MOST_SECONDS, engine.cpu_seconds(key) + _MOST_CPU_SECONDS
     while b"!" not in console.read_bytes():
         # By its own time, so that a busy machine does not fail.
-        if engine.cpu_seconds(key) > _MOST_CPU_SECONDS or time.monotonic() > deadline:
+        if engine.cpu_seconds(key) > most or time.monotonic() > deadline:
             return "it is offered, but a trial guest did not get through its boot"
         time.sleep(0.1)
     return ""

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from sqlalchemy.orm import aliased
-from sqlmodel import Session, and_, col, or_, select
+from sqlmodel import Session, and_, col, func, or_, select
 
 from backend.protocol.names import folded
 from backend.protocol.quantities import quoted
+from backend.protocol.spec import Spec
 from backend.services import topics
 from backend.services.actors import Actor
 from backend.services.environments.runs import Run
@@ -17,6 +18,7 @@ from backend.services.lab import Lab
 from backend.services.people.records import name_from
 from backend.store.changes import announce
 from backend.store.tables import (
+    Disk,
     Environment,
     Lease,
     Machine,
@@ -28,11 +30,20 @@ from backend.store.tables import (
     Start,
 )
 
-Right = Literal["enter", "start", "stop", "delete", "share", "save", "extend"]
+Right = Literal["enter", "start", "stop", "delete", "share", "save", "extend", "resize"]
 
 # Whoever is inside acts as the owner, so no role gives that right. Only the owner does.
-_OF_THE_OWNER: set[Right] = {"enter", "start", "stop", "delete", "share", "save", "extend"}
-_OF_AN_ADMIN: set[Right] = {"start", "stop", "delete", "extend"}
+_OF_THE_OWNER: set[Right] = {
+    "enter",
+    "start",
+    "stop",
+    "delete",
+    "share",
+    "save",
+    "extend",
+    "resize",
+}
+_OF_AN_ADMIN: set[Right] = {"start", "stop", "delete", "extend", "resize"}
 _OF_A_MANAGER: set[Right] = {"start", "stop"}
 _OF_A_COLLEAGUE: set[Right] = {"enter"}
 
@@ -65,6 +76,15 @@ class Record:
         if right not in self.rights:
             raise Forbidden(f"You may not {right} {self.environment.name}. {self.owner.name} may.")
         return self
+
+    def must_allow_spec(self, spec: Spec) -> None:
+        self.must_allow("resize")
+        if (
+            self.environment.spec.move_scratch
+            and not spec.move_scratch
+            and "save" not in self.rights
+        ):
+            raise Forbidden(f"Only {self.owner.name} may give up what is in its /scratch.")
 
     def announce(self, session: Session) -> None:
         announce(session, topics.ROOM, topics.environments(self.owner.id))
@@ -104,13 +124,16 @@ def visible(lab: Lab, session: Session, actor: Actor, *conditions: Any) -> list[
     # SQLModel types a select of up to four things.
     selected: tuple[Any, ...] = (Environment, Person, Start, Lease, Machine, QueueEntry)
     selected += (Reservation.name, is_managed)
-    drawn_on = aliased(Lease)
+    drawn_on, source = aliased(Lease), aliased(Disk)
     query = (
         select(*selected)
         .join(Person, col(Person.id) == Environment.owner_id)
         .outerjoin(Start, col(Start.id) == Environment.start_id)
         .outerjoin(Lease, col(Lease.id) == Start.lease_id)
-        .outerjoin(Machine, col(Machine.id) == Start.machine_id)
+        .outerjoin(Disk, col(Disk.id) == Start.disk_id)
+        # After a move that came to nothing, it is where it was.
+        .outerjoin(source, and_(col(source.id) == Disk.copy_of, col(Start.ended_at).is_not(None)))
+        .outerjoin(Machine, col(Machine.id) == func.coalesce(source.machine_id, Start.machine_id))
         .outerjoin(QueueEntry, col(QueueEntry.environment_id) == Environment.id)
         .outerjoin(
             drawn_on, and_(col(drawn_on.id) == Lease.draws_on, col(drawn_on.released_at).is_(None))

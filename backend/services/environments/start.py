@@ -5,7 +5,7 @@ from backend.services.environments import records
 from backend.services.environments.admission import admit
 from backend.services.environments.request import NewStart
 from backend.services.environments.view import EnvironmentView, view_of
-from backend.services.errors import Conflict, Forbidden
+from backend.services.errors import Conflict
 from backend.services.lab import Lab
 from backend.services.people import standing
 
@@ -32,13 +32,11 @@ def start(
             )
         spec = request.over(environment.spec)
         if spec != environment.spec:
-            if record.owner.id != actor.id and not actor.is_admin:
-                raise Forbidden(
-                    f"Only {record.owner.name} may change the size of {environment.name}."
-                )
+            record.must_allow_spec(spec)
             if record.run or record.entry:
                 raise Conflict(
-                    f"To change its size, stop {environment.name} first.", "still_running"
+                    f"To change its size, resize {environment.name}, or stop it first.",
+                    "still_running",
                 )
         if not record.run and not record.entry:
             environment.spec = spec

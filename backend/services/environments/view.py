@@ -49,6 +49,8 @@ class EnvironmentView(InsideView, GuaranteeView, specs.SpecView):
     """None until it has had room."""
     placement: str
     """Why it is on that machine."""
+    resizing: bool
+    """It has yet to get the size that was asked for, as it runs or by a restart."""
     created_at: datetime
     shares: list[ShareView]
     rights: list[Right]
@@ -96,7 +98,8 @@ def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
         state=state_of(lab, record),
         detail=detail_of(lab, actor, record),
         machine=record.machine.name if record.machine else None,
-        placement=record.last.start.placement if record.last else "",
+        placement=_placement_of(record),
+        resizing=bool(record.run and (record.run.start.is_resizing or record.run.start.next_spec)),
         created_at=environment.created_at,
         shares=[ShareView(person=name, until=one.until) for name, one in record.shares.items()],
         rights=sorted(record.rights),
@@ -143,6 +146,13 @@ def queued(lab: Lab, actor: Actor) -> list[EnvironmentView]:
     """Those in the queue that the actor may see, in its order."""
     found = _views(lab, actor, col(QueueEntry.place).is_not(None))
     return sorted(found, key=lambda one: one.queue_place or 0)
+
+
+def _placement_of(record: Record) -> str:
+    if not (record.last and record.machine):
+        return ""
+    is_there = record.last.start.machine_id == record.machine.id
+    return record.last.start.placement if is_there else f"Its disk is on {record.machine.name}."
 
 
 def _is_silent(lab: Lab, record: Record) -> bool:

@@ -22,9 +22,18 @@ class Decision:
     quota: Quota
 
 
-def decide(lab: Lab, session: Session, wish: Wish, can_wait: bool = False) -> Decision:
-    """Its owner's reservations come first, and it delays nobody in the queue."""
-    fleet, quota = capacity.fleet(lab, session, "all"), Quotas(lab, session).of(wish.owner)
+def decide(
+    lab: Lab, session: Session, wish: Wish, can_wait: bool = False, without: str = ""
+) -> Decision:
+    """Its owner's reservations come first, and it delays nobody in the queue.
+
+    `without` is a lease that will have ended.
+    """
+    machines = capacity.machines(lab, session, "all")
+    fleet = capacity.fleet(
+        lab, session, "all", capacity.without(machines, {without}) if without else machines
+    )
+    quota = Quotas(lab, session, {without}).of(wish.owner)
     request = wish.request.at(fleet.now)
     placement = drawing.place(lab, session, fleet.machines, wish)
     return Decision(placement or offer.offer(fleet, request, quota, can_wait), fleet, quota)

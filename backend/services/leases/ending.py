@@ -7,7 +7,7 @@ from backend.services import topics
 from backend.services.environments import runs
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
-from backend.services.leases.wishes import disk_of
+from backend.services.moves.copies import disk_of
 from backend.store.changes import announce
 from backend.store.tables import Disk, Environment, QueueEntry
 
@@ -18,6 +18,7 @@ def stop(lab: Lab, session: Session, environment: Environment, reason: str = "")
     environment.wanted_at = lab.now()
     announce(session, topics.ROOM, topics.environments(environment.owner_id))
     if run := runs.of(session, environment):
+        run.start.next_spec = None
         if run.start.wanted is Wanted.RUNNING:
             run.start.wanted, run.start.stopped_for = Wanted.STOPPED, reason
         if run.start.is_held_back:

@@ -7,16 +7,17 @@ from backend.protocol.quantities import from_seconds, seconds_of
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases import lengthen
-from backend.services.leases.wishes import Wish, disk_of
+from backend.services.leases.wishes import Wish
+from backend.services.moves import copies, processors
 from backend.services.people.records import as_owner
 from backend.services.quotas.rules import Quotas
-from backend.store.tables import Disk, Lease, QueueEntry, Reservation, Start
+from backend.store.tables import Disk, Lease, Machine, QueueEntry, Reservation, Start
 
 
 def grant(
     lab: Lab, session: Session, wish: Wish, placement: Placement, is_unattended: bool = False
 ) -> Run:
-    """A lease and a new start, and a disk if it has none."""
+    """A lease and a new start, and a disk or a copy if it has none on that machine."""
     run = record(lab, session, wish, placement, is_unattended)
     if placement.lease.draws_on and not is_unattended:
         booked = session.get_one(Lease, placement.lease.draws_on)
@@ -33,16 +34,25 @@ def record(
     environment, now, held = wish.environment, lab.now(), placement.lease
     assert environment
     machine_id, spec = placement.machine.id, wish.request.spec
-    if not (disk := disk_of(session, environment)):
+    old, reason, warning = copies.disk_of(session, environment), placement.reason, ""
+    if old:
+        disk = copies.provide(session, old, machine_id, spec.move_scratch, now)
+    else:
         disk = Disk(
             environment_id=environment.id,
             machine_id=machine_id,
             size_bytes=spec.disk_bytes,
             created_at=now,
         )
+    if disk is not old:
         its_own = select(Reservation.id).where(Reservation.environment_id == environment.id)
         holding = or_(col(Lease.id) == held.draws_on, col(Lease.reservation_id).in_(its_own))
         session.exec(update(Lease).where(holding).values(disk_bytes=0))
+    if old and disk is not old:
+        left, reached = (session.get_one(Machine, one.machine_id) for one in (old, disk))
+        without = "" if disk.has_scratch else ", without /scratch"
+        reason = f"It was moved from {left.name}{without}. {reason}"
+        warning = processors.warning(left.inventory, reached.inventory)
     lease = Lease(
         machine_id=machine_id,
         person_id=environment.owner_id,
@@ -63,7 +73,8 @@ def record(
         lease_id=lease.id,
         disk_id=disk.id,
         owner=as_owner(session, wish.owner),
-        placement=placement.reason,
+        placement=reason,
+        warning=warning,
         created_at=now,
         is_held_back=True,
         expected_at=max(now, held.starts_at),

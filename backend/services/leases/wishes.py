@@ -1,15 +1,17 @@
 """An environment that wants room, in the allocator's terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from sqlmodel import Session, col, select
 
 from backend.allocator.model import Request
 from backend.protocol.spec import Spec
+from backend.services import capacity
 from backend.services.datasets import access
 from backend.services.lab import Lab
-from backend.store.tables import Disk, Environment, Lease, Person, Reservation, Start
+from backend.services.moves.copies import copy_of, disk_of
+from backend.store.tables import Disk, Environment, Lease, Machine, Person, Reservation
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ def wish_for(
 ) -> Wish:
     start, settings = start or lab.now(), lab.settings.environments
     disk = disk_of(session, environment) if environment else None
+    if environment:  # That is its owner's choice, and no reservation's.
+        spec = spec.model_copy(update={"move_scratch": environment.spec.move_scratch})
     rights = access.rights_of(lab, session, owner, access.all_datasets(session))
     request = Request(
         spec,
@@ -51,17 +55,24 @@ def wish_for(
         is_open=duration is None,
         prefers=_booked_on(session, environment) if environment and not disk else None,
     )
+    if environment and disk:
+        request = _free_to_move(lab, session, request, disk, copy_of(session, environment))
     return Wish(environment, owner, duration, request)
 
 
-def disk_of(session: Session, environment: Environment) -> Disk | None:
-    """The one that ties it to a machine. That of a start which still waits does not."""
-    ordered = select(Start.disk_id).where(Start.environment_id == environment.id)
-    return session.exec(
-        select(Disk)
-        .where(col(Disk.id).in_(ordered.where(col(Start.is_held_back).is_(False))))
-        .where(col(Disk.delete_asked_at).is_(None))
-    ).first()
+def _free_to_move(
+    lab: Lab, session: Session, request: Request, disk: Disk, copy: Disk | None
+) -> Request:
+    """Only a machine that is heard can send a disk. A copy that is whole needs it no more."""
+    found = session.get_one(Machine, disk.machine_id).inventory
+    may_move = bool(disk.made_at) and capacity.is_heard(lab, session, disk.machine_id)
+    is_enough = copy and (copy.has_scratch or not request.spec.move_scratch)
+    return replace(
+        request,
+        may_move=may_move,
+        architecture=found.architecture if found else "",
+        copy_on=copy.machine_id if copy and is_enough and (may_move or copy.made_at) else None,
+    )
 
 
 def _booked_on(session: Session, environment: Environment) -> str | None:

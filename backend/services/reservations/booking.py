@@ -56,7 +56,7 @@ def book(lab: Lab, session: Session, booking: Booking, spans: placing.Spans) -> 
         _write(lab, session, booking, one, kept if n == 0 else None)
         for n, one in enumerate(placements)
     ]
-    is_disk_to_come = not requests[0].disk_on and not leases[0].used_at
+    is_disk_to_come = not (requests[0].has_disk_on(leases[0].machine_id) or leases[0].used_at)
     leases[0].disk_bytes = reservation.spec.disk_bytes if is_disk_to_come else 0
     if found or inside:
         _keep_inside(lab, session, leases[0], drawing_on_it)
@@ -81,7 +81,7 @@ def _requests(
     for old in booking.leases[:1]:
         requests[0] = replace(requests[0], prefers=old.machine_id, prefers_cards=tuple(old.cards))
     if in_use:
-        requests[0] = replace(requests[0], disk_on=in_use.machine_id)
+        requests[0] = replace(requests[0].staying(), disk_on=in_use.machine_id)
     return requests
 
 

@@ -19,9 +19,9 @@ from backend.services.leases.wishes import wish_for
 from backend.services.notices.post import when
 from backend.services.reservations import records
 from backend.services.reservations.records import Booking
-from backend.store.tables import Environment, Lease, Reservation
+from backend.store.tables import Disk, Environment, Lease, Reservation
 
-_FETCHED_AHEAD = timedelta(days=1)
+MADE_READY_AHEAD = timedelta(days=1)
 
 
 def begin_those_due(lab: Lab, session: Session) -> None:
@@ -46,11 +46,14 @@ def begin_those_due(lab: Lab, session: Session) -> None:
 
 
 def images_needed(lab: Lab, session: Session, machine_id: str) -> list[Spec]:
+    with_a_disk = select(Disk.id).where(col(Disk.made_at).is_not(None))
     specs = session.exec(
         select(col(Reservation.spec))
         .join(Lease, col(Lease.reservation_id) == Reservation.id)
         .where(Lease.machine_id == machine_id, col(Lease.released_at).is_(None))
-        .where(Lease.starts_at <= lab.now() + _FETCHED_AHEAD, Lease.disk_bytes > 0)
+        .where(Lease.starts_at <= lab.now() + MADE_READY_AHEAD, Lease.disk_bytes > 0)
+        # A disk that moves brings its image.
+        .where(~with_a_disk.where(Disk.environment_id == Reservation.environment_id).exists())
         .order_by(col(Lease.starts_at), Lease.id)
     )
     return [spec for spec in specs if spec.image]

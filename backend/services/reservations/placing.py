@@ -77,7 +77,9 @@ def refusal(
     found = advice.on(fleet, failing or requests[0], quota, zone, cause=over_quota)
     if len(requests) > 1 and not found.never and not (over_quota and over_quota.is_timeless):
         # What would do for one week says nothing of the others.
-        apart = "No one machine has room in all of its weeks, and an environment stays on one."
+        apart = (
+            "No one machine has room in all of its weeks, and an environment's weeks stay on one."
+        )
         found.detail = over_quota.words if over_quota else apart
         if failing and not over_quota:
             week, why = show_span(failing.starts_at, failing.ends_at, zone), why_not(fleet, failing)

@@ -1,5 +1,7 @@
 """When a machine or a card cannot keep a reservation, it moves, or its owner is told."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 from zoneinfo import ZoneInfo
@@ -14,9 +16,10 @@ from backend.services import audit, capacity
 from backend.services.actors import THE_PORTAL
 from backend.services.environments import runs
 from backend.services.lab import Lab
+from backend.services.moves import copies
 from backend.services.reservations import placing, records, release
 from backend.services.reservations.records import Booking
-from backend.store.tables import Disk, Lease, Machine, Reservation, Start
+from backend.store.tables import Disk, Environment, Lease, Machine, Reservation, Start
 
 
 def mend(lab: Lab, session: Session, is_by_choice: bool = False) -> None:
@@ -25,6 +28,7 @@ def mend(lab: Lab, session: Session, is_by_choice: bool = False) -> None:
     notes = dict(session.exec(booked.where(col(Lease.released_at).is_(None))).all())
     if not notes:
         return
+    _follow_their_disks(lab, session)
     reasons, unjudged = _reasons(lab, session)
     for lease_id in notes.keys() - reasons.keys() - unjudged:
         if notes[lease_id]:
@@ -35,7 +39,8 @@ def mend(lab: Lab, session: Session, is_by_choice: bool = False) -> None:
         booking = records.with_id(session, reservation_id)
         if not (leases := [one for one in booking.leases if one.id in reasons]):
             continue
-        left = _move(lab, session, booking, leases, reasons[leases[0].id], not is_by_choice)
+        places = _new_places(lab, session, booking, leases, may_be_late=not is_by_choice)
+        left = _move(lab, session, booking, leases, places, reasons[leases[0].id])
         if not is_by_choice and any(lease.note != reasons[lease.id] for lease in left):
             _endanger(lab, session, booking, left, reasons)
         if len(left) < len(leases):
@@ -57,24 +62,51 @@ def _reasons(lab: Lab, session: Session) -> tuple[dict[str, str], set[str]]:
         for lease in machine.leases
     }
     found = {lease.id: why for _, lease, why in promises.broken(Fleet(machines, lab.now()))}
-    away_from_its_disk = session.exec(
-        select(Lease.id)
-        .join(Reservation, col(Reservation.id) == Lease.reservation_id)
-        .join(Disk, col(Disk.environment_id) == Reservation.environment_id)
-        .join(Start, col(Start.disk_id) == Disk.id)
-        .where(col(Lease.released_at).is_(None), Lease.machine_id != Disk.machine_id)
-        .where(col(Disk.delete_asked_at).is_(None), col(Start.is_held_back).is_(False))
-    )
-    found |= dict.fromkeys(away_from_its_disk, "the disk of its environment is on another machine")
+    if not is_early:
+        found |= {
+            lease.id: f"{rows[disk.machine_id].name}, which has its environment's disk, is offline"
+            for lease, disk, copy in _away_from_their_disks(session)
+            if not (copy and copy.made_at) and not capacity.is_heard(lab, session, disk.machine_id)
+        }
     return {key: why for key, why in found.items() if key not in unjudged}, unjudged
 
 
+def _away_from_their_disks(session: Session) -> Iterator[tuple[Lease, Disk, Disk | None]]:
+    """Each with the copy on its own machine, if there is one."""
+    for lease, disk in session.exec(
+        select(Lease, Disk)
+        .join(Reservation, col(Reservation.id) == Lease.reservation_id)
+        .join(Disk, col(Disk.environment_id) == Reservation.environment_id)
+        .where(col(Lease.released_at).is_(None), Lease.machine_id != Disk.machine_id)
+        .where(col(Disk.delete_asked_at).is_(None), col(Disk.copy_of).is_(None))
+        .where(col(Disk.id).in_(select(Start.disk_id).where(col(Start.is_held_back).is_(False))))
+    ).all():
+        copy = copies.copy_of(session, session.get_one(Environment, disk.environment_id))
+        yield lease, disk, copy if copy and copy.machine_id == lease.machine_id else None
+
+
+def _follow_their_disks(lab: Lab, session: Session) -> None:
+    """Where there is room beside the disk, that spares a copy, and lets what runs there go on."""
+    away = defaultdict(list)
+    for lease, _, copy in _away_from_their_disks(session):
+        if not copy:
+            away[lease.reservation_id].append(lease)
+    for reservation_id, leases in away.items():
+        booking = records.with_id(session, reservation_id)
+        places = _new_places(lab, session, booking, leases, may_be_late=False, must_stay=True)
+        _move(lab, session, booking, leases, places, "the disk of its environment is there")
+
+
 def _move(
-    lab: Lab, session: Session, booking: Booking, leases: list[Lease], why: str, may_be_late: bool
+    lab: Lab,
+    session: Session,
+    booking: Booking,
+    leases: list[Lease],
+    places: dict[str, model.Placement],
+    why: str,
 ) -> list[Lease]:
     """Return those that stay."""
     moved = []
-    places = _new_places(lab, session, booking, leases, may_be_late)
     for lease in booking.leases:
         if found := places.get(lease.id):
             booking.announce(session)
@@ -99,7 +131,12 @@ def _move(
 
 
 def _new_places(
-    lab: Lab, session: Session, booking: Booking, troubled: list[Lease], may_be_late: bool
+    lab: Lab,
+    session: Session,
+    booking: Booking,
+    troubled: list[Lease],
+    may_be_late: bool,
+    must_stay: bool = False,
 ) -> dict[str, model.Placement]:
     reservation, machines = booking.reservation, capacity.machines(lab, session)
     spans = [(one.starts_at, one.guaranteed_until) for one in booking.leases]
@@ -112,6 +149,8 @@ def _new_places(
         if lease.starts_at > lab.now()
         or not runs.present(session, Lease.draws_on == lease.id, *runs.AT_WORK)
     }
+    if must_stay:
+        requests = {key: one.staying() for key, one in requests.items()}
     # Its environment's disk will be on one machine, so all its weeks go together.
     is_tied = reservation.environment_id and not any(one.disk_on for one in requests.values())
     if not is_tied:

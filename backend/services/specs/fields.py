@@ -16,7 +16,7 @@ from backend.services.requests import Request
 _IN_A_SPEC = {
     **{"cpus": "cpu_millis", "memory": "memory_bytes", "disk": "disk_bytes"},
     **{"gpu_share": "card_millis", "gpu_memory": "gpu_memory_bytes"},
-    **{name: name for name in ("gpus", "kind", "image", "datasets")},
+    **{name: name for name in ("gpus", "kind", "image", "datasets", "move_scratch")},
 }
 _OF_CARDS = ("gpu_share", "gpu_memory", "gpu_models", "gpu_capability")
 
@@ -52,6 +52,8 @@ class SizeFields(Request):
     gpu_memory: Memory | None = None
     gpu_models: hardware.Models | None = None
     gpu_capability: hardware.Capability | None = None
+    move_scratch: bool | None = None
+    """With false, /scratch is left behind, and so deleted, when it moves to another machine."""
 
     def over(self, base: Spec) -> Spec:
         """`base` stands for what is left out."""

@@ -16,6 +16,7 @@ class SpecView(BaseModel):
     disk_bytes: int
     gpus: int
     gpu_share: float | None
+    move_scratch: bool
     needs: list[str]
     """What else its machine and cards must be, in words."""
     size: str
@@ -34,6 +35,7 @@ def view_of(spec: Spec) -> SpecView:
         disk_bytes=spec.disk_bytes,
         gpus=spec.gpus,
         gpu_share=spec.card_millis / WHOLE_CARD if spec.card_millis < WHOLE_CARD else None,
+        move_scratch=spec.move_scratch,
         needs=_needs(spec),
         size=f"a VM with {size}" if spec.kind == "vm" else size,
     )

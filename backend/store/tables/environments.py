@@ -59,6 +59,11 @@ class Disk(Table, table=True):
     size_bytes: int = big()
     created_at: datetime
     delete_asked_at: datetime | None = None
+    copy_of: str | None = None
+    """Until a start has run on this copy, that disk is the environment's, and this is not."""
+    secret: str | None = Field(default=None, repr=False)
+    """With which its machine fetches it."""
+    has_scratch: bool | None = None
     # Observed.
     made_at: datetime | None = None
     deleted_at: datetime | None = None
@@ -86,6 +91,12 @@ class Start(Table, table=True):
     """Its owner is not watching, so they are told once it runs or fails."""
     stopped_for: str = sentence()
     """Why Labyard has stopped it."""
+    is_resizing: bool = flag()
+    """Its lease holds the larger of two sizes, until it is seen to have the new one."""
+    next_spec: Spec | None = document(Spec, nullable=True, default=None)
+    """With which it starts again once it has stopped."""
+    warning: str = sentence()
+    """Of what the machine that it has moved to lacks."""
     # Observed.
     observed: Observed = word(Observed, default=Observed.UNKNOWN)
     detail: str = ""

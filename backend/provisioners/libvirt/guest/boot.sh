@@ -14,6 +14,12 @@ if [ "$HOME_IS" = lab ]; then
     mkdir -p "$OWN_HOME" && mount -t virtiofs -o nosuid,nodev home "$OWN_HOME" || exit 1
 fi
 
+# Its owner has chosen so for a move. The copy stays, so that a reboot does not do it again.
+if [ -e $start/drop-scratch ] && ! cmp -s $start/drop-scratch /var/lib/labyard/dropped-scratch; then
+    rm -rf --one-file-system /scratch
+    cp $start/drop-scratch /var/lib/labyard/dropped-scratch
+fi
+
 step="the owner's account cannot be made."
 . $start/account
 

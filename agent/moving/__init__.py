@@ -1,0 +1,1 @@
+"""Sends disks to other machines, and fetches them from there, over TLS."""

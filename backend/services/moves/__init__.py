@@ -1,0 +1,1 @@
+"""A stopped environment starts on another machine, with a copy of its disk."""

@@ -1,0 +1,31 @@
+"""What the two machines of each copy are told."""
+
+from sqlalchemy.orm import aliased
+from sqlmodel import Session, col, or_, select
+
+from backend.protocol.moves import CopyOrder, Shipment
+from backend.services.moves.copies import STANDING
+from backend.store.tables import Disk, Environment, Machine
+
+
+def orders_for(session: Session, machine_id: str) -> tuple[list[Shipment], list[CopyOrder]]:
+    source = aliased(Disk)
+    rows = session.exec(
+        select(Disk, Machine, col(Environment.spec))
+        .select_from(Disk)
+        .join(source, col(source.id) == Disk.copy_of)
+        .join(Machine, col(Machine.id) == source.machine_id)
+        .join(Environment, col(Environment.id) == Disk.environment_id)
+        .where(*STANDING, col(Disk.made_at).is_(None))
+        .where(or_(Disk.machine_id == machine_id, Machine.id == machine_id))
+        .order_by(Disk.id)
+    )
+    shipments, copies = [], []
+    for copy, old, spec in rows:
+        both = {"secret": copy.secret, "kind": spec.kind}
+        if old.id == machine_id:
+            shipments.append(Shipment(**both, disk_id=copy.copy_of, with_scratch=copy.has_scratch))
+        else:
+            dock = old.surroundings and old.surroundings.dock
+            copies.append(CopyOrder(**both, disk_id=copy.id, source=old.name, dock=dock))
+    return shipments, copies
