@@ -8,7 +8,9 @@ from weakref import WeakSet
 import asyncssh
 
 from backend.gateway.address import Address
+from backend.gateway.forwards import Forwards
 from backend.gateway.relay import SessionRelay
+from backend.gateway.splice import End
 from backend.gateway.visit import Visit
 from backend.identity.directory.entries import Entry
 from backend.services import held_tickets
@@ -31,7 +33,7 @@ class _Accepted:
 
 
 class Caller(asyncssh.SSHServer):
-    """Port forwards are refused, which is the library's default."""
+    """No request is ever answered with True, by which the library would serve it on this host."""
 
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
@@ -105,6 +107,27 @@ class Caller(asyncssh.SSHServer):
             return False
         self._sessions.add(session := SessionRelay(self._visit))
         return session
+
+    def connection_requested(
+        self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
+    ) -> Awaitable[End]:
+        return self._forwards().to_port(dest_host, dest_port, orig_host, orig_port)
+
+    def unix_connection_requested(self, dest_path: str) -> Awaitable[End]:
+        return self._forwards().to_socket(dest_path)
+
+    async def server_requested(
+        self, listen_host: str, listen_port: int
+    ) -> asyncssh.SSHListener | bool:
+        return await self._forwards().from_port(listen_host, listen_port)
+
+    async def unix_server_requested(self, listen_path: str) -> asyncssh.SSHListener | bool:
+        return await self._forwards().from_socket(listen_path)
+
+    def _forwards(self) -> Forwards:
+        if not self._visit:
+            raise asyncssh.PermissionDenied("Nobody has signed in.")
+        return Forwards(self._connection, self._visit)
 
     async def _accept(self, username: str, signing_in: Awaitable[Actor]) -> bool:
         self._accepted = None

@@ -37,7 +37,7 @@ class Visit:
         self._actor = actor
         self._fingerprint = fingerprint
         self._address = address
-        self._show_out = show_out
+        self.show_out = show_out
         self._turn = asyncio.Lock()
         self._door: Door | None = None
         self._onward: asyncssh.SSHClientConnection | None = None
@@ -83,7 +83,7 @@ class Visit:
                     seconds = await asyncio.to_thread(self._seconds_until_next_look)
                 except Problem as problem:
                     self._close_onward()
-                    self._show_out(problem.detail)
+                    self.show_out(problem.detail)
                     return
                 except Exception:
                     # Shells do not end because the database is away.

@@ -1,7 +1,8 @@
 import hashlib
 import os
 import sys
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -9,6 +10,7 @@ from labyard import saved
 from labyard.cli.options import Owner
 from labyard.client import Client
 from labyard.errors import LabyardError
+from labyard.models import SshAddress
 
 app = typer.Typer()
 
@@ -24,22 +26,40 @@ def ssh(
 ) -> None:
     """Open a shell in an environment, or run a command there."""
     with Client() as client:
-        environment = client.environment(name, owner=owner)
-        if (address := environment.ssh) is None:
-            raise LabyardError(f"{environment.owner} has not shared {environment.name} with you.")
-        takes_tickets = client.takes_tickets()
+        line = command_line(client, name, owner, identity)
+    words = command or []
+    become([*line, *(words[1:] if words[:1] == ["--"] else words)])
+
+
+def command_line(
+    client: Client,
+    name: str,
+    owner: str | None = None,
+    identity: str | None = None,
+    flags: Sequence[str] = (),
+) -> list[str]:
+    """It ends with the host, so a command may follow."""
+    environment = client.environment(name, owner=owner)
+    if (address := environment.ssh) is None:
+        raise LabyardError(f"{environment.owner} has not shared {environment.name} with you.")
+    options = options_for(address, client.takes_tickets())
+    line = ["ssh", "-p", str(address.port), "-l", address.user]
+    line += [word for name, value in options.items() for word in ("-o", f"{name}={value}")]
+    return [*line, *(["-i", identity] if identity else []), *flags, "--", address.host]
+
+
+def options_for(address: SshAddress, takes_tickets: bool) -> dict[str, str]:
     # The portal has told us the gateway's key, so there is nothing to ask the person.
     alias = f"gateway-{hashlib.sha256(address.host_key.encode()).hexdigest()[:16]}"
     known_hosts = str(saved.write(alias, f"{alias} {address.host_key}")).replace("%", "%%")
-    arguments = ["ssh", "-p", str(address.port), "-l", address.user]
-    arguments += ["-o", f"HostKeyAlias={alias}", "-o", f'UserKnownHostsFile="{known_hosts}"']
-    arguments += ["-o", "StrictHostKeyChecking=yes", *(["-i", identity] if identity else [])]
-    if takes_tickets:
-        arguments += ["-o", "GSSAPIAuthentication=yes"]
-    words = command or []
-    arguments += ["--", address.host, *(words[1:] if words[:1] == ["--"] else words)]
+    options = {"HostKeyAlias": alias, "UserKnownHostsFile": f'"{known_hosts}"'}
+    options["StrictHostKeyChecking"] = "yes"
+    return options | ({"GSSAPIAuthentication": "yes"} if takes_tickets else {})
+
+
+def become(line: Sequence[str]) -> NoReturn:
     sys.stdout.flush()
     try:
-        os.execvp("ssh", arguments)
+        os.execvp("ssh", list(line))
     except FileNotFoundError:
         raise LabyardError("This computer has no ssh. Install OpenSSH's client.") from None

@@ -1,0 +1,126 @@
+"""Joins two channels, so that what comes in on one goes out on the other.
+
+Each stops reading while the other cannot write. Its sender then runs out of window, so a slow
+reader costs the gateway one window of memory at most.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import asyncssh
+
+Opener = Callable[[Callable[[], "End"]], Awaitable[object]]
+"""Opens a channel, with the session that the factory gives it."""
+
+
+class End(asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
+    def __init__(self, to_join: "End | None" = None) -> None:
+        self._to_join = to_join
+        self._other: End | None = None
+        self._early: list[tuple[bytes, asyncssh.DataType]] = []
+        self._input_ended = False
+        self._has_no_window = False
+        self.is_lost = False
+
+    @property
+    def is_full(self) -> bool:
+        return self._has_no_window or self._socket.is_full
+
+    def connection_made(self, chan: Any) -> None:
+        self.channel = chan
+        self._socket = _Socket.of(chan.get_connection())
+        self._socket.ends.add(self)
+        if self._to_join:
+            self.join(self._to_join)
+
+    def join(self, other: "End") -> None:
+        self._other, other._other = other, self
+        self._catch_up(other)
+        other._catch_up(self)
+
+    def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
+        if not (other := self._other):
+            self._early.append((data, datatype))
+        elif other.channel.is_closing():
+            return
+        else:
+            other.channel.write(data, datatype)
+        if not other or other.is_full:
+            self.channel.pause_reading()
+
+    def eof_received(self) -> bool:
+        self._input_ended = True
+        if self._other:
+            self._other.channel.write_eof()
+        return True  # The other direction stays open.
+
+    def pause_writing(self) -> None:
+        self._has_no_window = True
+
+    def resume_writing(self) -> None:
+        self._has_no_window = False
+        self.ask_for_more()
+
+    def ask_for_more(self) -> None:
+        if self._other and not self._has_no_window and not self._other.is_lost:
+            self._other.channel.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_lost = True
+        if self._other:
+            self.hang_up_on(self._other)
+
+    def hang_up_on(self, other: "End") -> None:
+        other.channel.close()  # It sends what it still holds first.
+
+    def _catch_up(self, other: "End") -> None:
+        while self._early and not other.channel.is_closing():
+            other.channel.write(*self._early.pop(0))
+        if self._input_ended:
+            other.channel.write_eof()
+        if self.is_lost:
+            self.hang_up_on(other)
+        else:
+            self.channel.resume_reading()
+
+
+async def splice(asker: asyncssh.SSHClientConnection | None, open_far: Opener) -> End:
+    """The end for a channel that is being asked for, once the far one is open.
+
+    `asker` is given when an environment asks, since the person's connection can outlive it.
+    """
+    far = End()
+    await open_far(lambda: far)
+    if asker and asker.is_closed():
+        far.channel.close()
+    return End(far)
+
+
+class _Socket:
+    """Tells when a connection's own buffer is full, which the library does not heed.
+
+    A window alone is no limit: PuTTY and WinSCP offer one of 2 GB.
+    """
+
+    _known: "WeakKeyDictionary[object, _Socket]" = WeakKeyDictionary()
+
+    def __init__(self) -> None:
+        self.is_full = False
+        self.ends: WeakSet[End] = WeakSet()
+
+    @classmethod
+    def of(cls, connection: Any) -> "_Socket":
+        if connection not in cls._known:
+            socket = cls._known[connection] = cls()
+            connection.pause_writing, connection.resume_writing = socket._fill, socket._drain
+        return cls._known[connection]
+
+    def _fill(self) -> None:
+        self.is_full = True
+
+    def _drain(self) -> None:
+        self.is_full = False
+        # Each gets a turn even if the first fills it again, so a copy does not freeze a shell.
+        for end in list(self.ends):
+            end.ask_for_more()
