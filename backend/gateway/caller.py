@@ -105,7 +105,7 @@ class Caller(asyncssh.SSHServer):
     def session_requested(self) -> SessionRelay | bool:
         if not self._visit:
             return False
-        self._sessions.add(session := SessionRelay(self._visit))
+        self._sessions.add(session := SessionRelay(self._connection, self._visit))
         return session
 
     def connection_requested(

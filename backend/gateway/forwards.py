@@ -6,14 +6,13 @@ The environment's own sshd dials and listens. The gateway opens no socket for a 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 
 import asyncssh
 
 from backend.connect.environment import Unreachable
 from backend.gateway.splice import End, splice
-from backend.gateway.visit import Visit
+from backend.gateway.visit import CUT_OFF, OUR_FAULT, Visit
 from backend.services.errors import Problem
 
 log = logging.getLogger(__name__)
@@ -66,9 +65,11 @@ class Forwards:
         try:
             return await self._visit.onward()
         except (Problem, Unreachable) as error:
-            raise asyncssh.ChannelOpenError(
-                asyncssh.OPEN_CONNECT_FAILED, f"labyard: {error}"
-            ) from None
+            reason = str(error)
+        except Exception:  # The library would end all of the connection's shells for it.
+            log.exception("A forward could not be opened")
+            reason = OUR_FAULT
+        raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, f"labyard: {reason}")
 
 
 class _Listener(asyncssh.SSHListener):
@@ -84,8 +85,17 @@ class _Listener(asyncssh.SSHListener):
         self._is_closed = False
 
     async def open(self, may_wait: bool) -> bool:
-        with suppress(Problem, Unreachable, asyncssh.ChannelListenError):
+        try:
             await self._open()
+        except Problem:
+            # At a terminal the environment may yet be chosen, started or made.
+            if may_wait and await self._visit.lobby.put_off(self._open_late):
+                return True
+            await self._open_late()
+        except (Unreachable, asyncssh.ChannelListenError):
+            return False
+        except Exception:
+            log.exception("A listener could not be opened")
         return self._inside is not None
 
     def get_port(self) -> int:
@@ -103,7 +113,15 @@ class _Listener(asyncssh.SSHListener):
         self._inside = await self._listen(onward)
         self._watching = asyncio.create_task(self._end_with(onward))
 
+    async def _open_late(self) -> str | None:
+        try:
+            if not self._is_closed:
+                await self._open()
+        except (Problem, Unreachable, asyncssh.ChannelListenError):
+            return f"The environment cannot listen on {self._name}, so that forward is left out."
+        return None
+
     async def _end_with(self, onward: asyncssh.SSHClientConnection) -> None:
         """SSH cannot say that a listener has gone, and `ssh -N -R` would wait on it for ever."""
         await onward.wait_closed()
-        self._visit.show_out("The connection to the environment has ended. Was it stopped?")
+        self._visit.show_out(CUT_OFF)

@@ -1,36 +1,47 @@
-"""Joins a person's session channel to one in their environment: shell, command or subsystem.
+"""Joins a person's session channel to one in their environment: shell, command or subsystem."""
 
-Each side stops reading while the other cannot write, so a slow reader costs no memory here.
-"""
-
-import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import asyncssh
 
 from backend.connect.environment import Unreachable
-from backend.gateway.visit import Visit
-from backend.services.errors import Problem
+from backend.gateway import passing_on
+from backend.gateway.dialogue.arrival import arrive
+from backend.gateway.dialogue.terminal import Left, Terminal
+from backend.gateway.loan import Loan
+from backend.gateway.splice import End
+from backend.gateway.visit import CUT_OFF, OUR_FAULT, Visit
+from backend.protocol.names import one_line
+from backend.services.errors import Conflict, NotFound, Problem
 
 log = logging.getLogger(__name__)
 
 _OUR_OWN_FAILURE = 255  # As in OpenSSH.
+_MOST_SIGNALS_AHEAD = 16
+
+_Inner = asyncssh.SSHClientChannel[bytes]
 
 
-class SessionRelay(asyncssh.SSHServerSession[bytes]):
+class SessionRelay(End, asyncssh.SSHServerSession[bytes]):
     """The end that faces the person."""
 
-    def __init__(self, visit: Visit) -> None:
+    def __init__(self, person: asyncssh.SSHServerConnection, visit: Visit) -> None:
+        super().__init__()
+        self._person = person
         self._visit = visit
-        self._inner: asyncssh.SSHClientChannel[bytes] | None = None
-        self._opening: asyncio.Task[None] | None = None
-        self._early = b""  # What came before the other channel was open.
-        self._input_ended = False
+        self._has_started = False
+        self._inner: _Inner | None = None
+        self._held_back: list[Callable[[_Inner], None]] = []
+        self._terminal: Terminal | None = None  # While the gateway itself speaks.
+        self._loan: Loan | None = None
 
-    def connection_made(self, chan: asyncssh.SSHServerChannel[bytes]) -> None:
-        self._outer = chan
+    def connection_made(self, chan: Any) -> None:
+        super().connection_made(chan)
+        self._extras = passing_on.listen_for_extras(
+            chan, lambda: self._pass_on(passing_on.close_output)
+        )
 
     def pty_requested(
         self, term_type: str, term_size: tuple[int, int, int, int], term_modes: Mapping[int, int]
@@ -47,77 +58,129 @@ class SessionRelay(asyncssh.SSHServerSession[bytes]):
         return True
 
     def session_started(self) -> None:
-        self._opening = asyncio.create_task(self._open())
+        self._has_started = True
+        self._person.create_task(self._serve())
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
-        if self._inner is None:
-            self._early += data
-            self._outer.pause_reading()
-        elif not self._inner.is_closing():
-            self._inner.write(data)
+        if not self._terminal:
+            super().data_received(data, datatype)
+        elif not self.is_full:  # Else its echo would pile up here.
+            self._terminal.typed(data)
 
     def eof_received(self) -> bool:
-        self._input_ended = True
-        if self._inner:
-            self._inner.write_eof()
-        return True  # The other direction stays open.
+        if self._terminal:
+            self._terminal.leave()
+        return super().eof_received()
 
     def terminal_size_changed(self, width: int, height: int, pixwidth: int, pixheight: int) -> None:
         if self._inner:
             self._inner.change_terminal_size(width, height, pixwidth, pixheight)
 
     def signal_received(self, signal: str) -> None:
-        if self._inner:
-            self._inner.send_signal(signal)
+        if self._terminal:
+            self._terminal.leave()
+        else:
+            self._pass_on(lambda inner: inner.send_signal(signal))
 
-    def pause_writing(self) -> None:
-        if self._inner:
-            self._inner.pause_reading()
-
-    def resume_writing(self) -> None:
-        if self._inner:
-            self._inner.resume_reading()
+    def break_received(self, msec: int) -> bool:
+        self._pass_on(lambda inner: inner.send_break(msec))
+        return True
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._inner:
-            self._inner.close()
-        elif self._opening:
-            self._opening.cancel()
+        if self._terminal:
+            self._terminal.leave()
+        if self._loan:
+            self._loan.withdraw()
+        super().connection_lost(exc)
 
     def end(self, reason: str) -> None:
-        if self._opening:
-            _fail(self._outer, reason)
+        if self._has_started:
+            _fail(self.channel, reason)
 
-    async def _open(self) -> None:
+    def _pass_on(self, request: Callable[[_Inner], None]) -> None:
+        if self._inner:
+            request(self._inner)
+        elif len(self._held_back) < _MOST_SIGNALS_AHEAD:
+            self._held_back.append(request)
+
+    async def _serve(self) -> None:
         try:
-            onward = await self._visit.onward()
-            size = self._outer.get_terminal_size()
-            self._inner, _ = await onward.create_session(
-                lambda: _InnerSession(self._outer), **self._what_was_asked(), encoding=None
-            )
+            if self._extras.agent or self._extras.x11:
+                await self._relay_with_a_loan(await self._onward(alone=True))
+            else:
+                await self._relay(await self._onward(alone=False))
+        except Left as left:
+            self.end(str(left) or "Nothing has changed.")
         except (Problem, Unreachable) as error:
-            _fail(self._outer, str(error))
+            self.end(str(error))
         except asyncssh.Error as error:
-            _fail(self._outer, f"The environment refused the session: {error.reason}.")
+            self.end(f"The environment refused the session: {error.reason}.")
         except Exception:
             log.exception("A session could not be opened")
-            _fail(
-                self._outer, "The gateway met a fault of its own. An admin will find it in the log."
-            )
-        else:
-            if (now := self._outer.get_terminal_size()) != size:
-                self._inner.change_terminal_size(*now)
-            self._catch_up(self._inner)
+            self.end(OUR_FAULT)
 
-    def _catch_up(self, inner: asyncssh.SSHClientChannel[bytes]) -> None:
-        if self._early and not inner.is_closing():
-            inner.write(self._early)
-        if self._input_ended:
-            inner.write_eof()
-        self._outer.resume_reading()
+    async def _onward(self, alone: bool) -> asyncssh.SSHClientConnection:
+        try:
+            return await self._visit.onward(alone)
+        except (NotFound, Conflict):
+            if not self._has_a_person():
+                raise
+        self._terminal = terminal = Terminal(self._show, lambda: self._size()[0])
+        self.forget_early_input()
+        if self._visit.lobby.is_taken:
+            terminal.say(
+                "Another terminal shares this connection, and is being asked. Answer there."
+            )
+        async with self._visit.lobby.entered():
+            await arrive(self._visit, terminal)
+            self._terminal = None
+            onward = await self._visit.onward(alone)
+            await passing_on.until_requests_are_answered(self._person)
+            await self._visit.lobby.run_errands(terminal.say)
+        return onward
+
+    def _has_a_person(self) -> bool:
+        """A script's `ssh -tt` has a pty too, but with no size. From a pipe it has no modes."""
+        outer = self.channel
+        if outer.is_closing() or self.input_ended or outer.get_subsystem():
+            return False
+        return bool(self._size()[0] or (outer.get_terminal_modes() and not outer.get_command()))
+
+    def _show(self, data: bytes) -> None:
+        if not self.channel.is_closing():
+            # A command's output may be on its way to a file.
+            is_command = self.channel.get_command()
+            self.channel.write(data, asyncssh.EXTENDED_DATA_STDERR if is_command else None)
+
+    def _size(self) -> tuple[int, int, int, int]:
+        size: tuple[int, int, int, int] = self.channel.get_terminal_size()
+        return size
+
+    async def _relay_with_a_loan(self, onward: asyncssh.SSHClientConnection) -> None:
+        self._loan = Loan(self._person, onward, self._extras)
+        try:
+            await self._relay(onward)
+        finally:
+            await self._loan.close()
+
+    async def _relay(self, onward: asyncssh.SSHClientConnection) -> None:
+        await passing_on.until_requests_are_answered(self._person)
+        if self.channel.is_closing():
+            return
+        size, session = self._size(), _InnerSession(self._extras)
+        inner, _ = await onward.create_session(
+            lambda: session, **self._what_was_asked(), encoding=None
+        )
+        self._inner = inner
+        if self._size() != size:
+            inner.change_terminal_size(*self._size())
+        for request in self._held_back:
+            request(inner)
+        self.join(session)
+        await inner.wait_closed()
 
     def _what_was_asked(self) -> dict[str, Any]:
-        outer = self._outer
+        outer = self.channel
         return {
             "command": outer.get_command(),
             "subsystem": outer.get_subsystem(),
@@ -129,47 +192,29 @@ class SessionRelay(asyncssh.SSHServerSession[bytes]):
         }
 
 
-class _InnerSession(asyncssh.SSHClientSession[bytes]):
+class _InnerSession(End, asyncssh.SSHClientSession[bytes]):
     """The end that faces the environment."""
 
-    def __init__(self, outer: asyncssh.SSHServerChannel[bytes]) -> None:
-        self._outer = outer
-        self._started = False
+    def __init__(self, extras: passing_on.Extras) -> None:
+        super().__init__()
+        self._extras = extras
 
-    def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
-        self._inner = chan
+    def connection_made(self, chan: Any) -> None:
+        super().connection_made(chan)
+        passing_on.ask_for(chan, self._extras)
 
-    def session_started(self) -> None:
-        self._started = True
-
-    def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
-        if not self._outer.is_closing():
-            self._outer.write(data, datatype)
-
-    def eof_received(self) -> bool:
-        self._outer.write_eof()
-        return True
-
-    def pause_writing(self) -> None:
-        self._outer.pause_reading()
-
-    def resume_writing(self) -> None:
-        self._outer.resume_reading()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if not self._started:
-            return  # The opener gets the reason, and tells it.
+    def hang_up_on(self, other: End) -> None:
         # Only now, since an exit status can overtake the last output, and ends the channel.
-        if signal := self._inner.get_exit_signal():
-            self._outer.exit_with_signal(*signal)
-        elif (status := self._inner.get_exit_status()) is not None:
-            self._outer.exit(status)
+        if signal := self.channel.get_exit_signal():
+            other.channel.exit_with_signal(*signal)
+        elif (status := self.channel.get_exit_status()) is not None:
+            other.channel.exit(status)
         else:
-            _fail(self._outer, "The connection to the environment has ended. Was it stopped?")
+            _fail(other.channel, CUT_OFF)
 
 
 def _fail(outer: asyncssh.SSHServerChannel[bytes], sentence: str) -> None:
     if not outer.is_closing():
         newline = "\n" if outer.get_terminal_type() is None else "\r\n"
-        outer.write_stderr(f"labyard: {sentence}{newline}".encode())
+        outer.write_stderr(f"labyard: {one_line(sentence)}{newline}".encode())
     outer.exit(_OUR_OWN_FAILURE)

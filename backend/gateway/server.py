@@ -12,7 +12,9 @@ async def listen(lab: Lab) -> asyncssh.SSHAcceptor:
         lab.settings.gateway.port,
         server_factory=lambda: Caller(lab),
         server_host_keys=[lab.keys.gateway],
-        server_version="Labyard",
+        # Only to a server of this name does `ssh` say that nobody reads its output any more.
+        # Sessions and sftp are indeed served by OpenSSH, in the environment.
+        server_version="OpenSSH_compatible Labyard",
         config=None,
         gss_host=lab.realm.ssh_principal if lab.realm else None,
         gss_store=lab.realm.store if lab.realm else None,
@@ -22,7 +24,7 @@ async def listen(lab: Lab) -> asyncssh.SSHAcceptor:
         # Bytes pass as they are, and the terminal is the environment's.
         encoding=None,
         line_editor=False,
-        # These would open sockets on the gateway's own host.
+        # The library's own would open sockets on the gateway's host. See `passing_on`.
         agent_forwarding=False,
         x11_forwarding=False,
         login_timeout=120,

@@ -5,7 +5,7 @@ reader costs the gateway one window of memory at most.
 """
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakKeyDictionary, WeakSet
 
 import asyncssh
@@ -19,7 +19,7 @@ class End(asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
         self._to_join = to_join
         self._other: End | None = None
         self._early: list[tuple[bytes, asyncssh.DataType]] = []
-        self._input_ended = False
+        self.input_ended = False
         self._has_no_window = False
         self.is_lost = False
 
@@ -50,7 +50,7 @@ class End(asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
             self.channel.pause_reading()
 
     def eof_received(self) -> bool:
-        self._input_ended = True
+        self.input_ended = True
         if self._other:
             self._other.channel.write_eof()
         return True  # The other direction stays open.
@@ -71,13 +71,17 @@ class End(asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
         if self._other:
             self.hang_up_on(self._other)
 
+    def forget_early_input(self) -> None:
+        self._early.clear()
+        self.channel.resume_reading()
+
     def hang_up_on(self, other: "End") -> None:
         other.channel.close()  # It sends what it still holds first.
 
     def _catch_up(self, other: "End") -> None:
         while self._early and not other.channel.is_closing():
             other.channel.write(*self._early.pop(0))
-        if self._input_ended:
+        if self.input_ended:
             other.channel.write_eof()
         if self.is_lost:
             self.hang_up_on(other)
@@ -103,7 +107,7 @@ class _Socket:
     A window alone is no limit: PuTTY and WinSCP offer one of 2 GB.
     """
 
-    _known: "WeakKeyDictionary[object, _Socket]" = WeakKeyDictionary()
+    _known: ClassVar["WeakKeyDictionary[object, _Socket]"] = WeakKeyDictionary()
 
     def __init__(self) -> None:
         self.is_full = False

@@ -4,19 +4,25 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from typing import Concatenate
 
 import asyncssh
 
-from backend.connect.environment import Door, connect
+from backend.connect.environment import Door, Unreachable, connect
 from backend.gateway.address import Address
+from backend.gateway.lobby import Lobby
 from backend.services import topics
 from backend.services.actors import Actor
 from backend.services.environments.enter import enter, may_stay_until, record_entry
 from backend.services.errors import Problem
-from backend.services.lab import Lab
+from backend.services.lab import Arguments, Lab, Result
 from backend.services.sign_in import by_key, outcome
 
 log = logging.getLogger(__name__)
+
+CUT_OFF = "The connection to the environment has ended. Was it stopped?"
+OUR_FAULT = "The gateway met a fault of its own. An admin will find it in the log."
 
 # Changes wake a visit at once. This is for a wall clock that jumps, or a look that failed.
 _SECONDS_BETWEEN_LOOKS = 30
@@ -33,49 +39,82 @@ class Visit:
         address: Address,
         show_out: Callable[[str], None],
     ) -> None:
-        self._lab = lab
+        self.lab = lab
+        self.address = address
+        self.person_id, self.person_name = actor.id, actor.name
+        self.show_out = show_out
+        self.lobby = Lobby()
         self._actor = actor
         self._fingerprint = fingerprint
-        self._address = address
-        self.show_out = show_out
         self._turn = asyncio.Lock()
         self._door: Door | None = None
-        self._onward: asyncssh.SSHClientConnection | None = None
+        self._shared: asyncssh.SSHClientConnection | None = None
+        self._onward: set[asyncssh.SSHClientConnection] = set()
+        self._is_over = False
         self._look_again: Callable[[], None] = lambda: None
         self._arriving = asyncio.create_task(self._arrive())
         self._watching = asyncio.create_task(self._watch())
 
-    async def onward(self) -> asyncssh.SSHClientConnection:
-        """The connection that all of this visit's channels share.
+    async def call(
+        self,
+        use_case: Callable[Concatenate[Lab, Actor, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        """As the person, with the rights that they have now."""
+        await asyncio.shield(self._arriving)
+        return await asyncio.to_thread(
+            lambda: use_case(self.lab, self._actor_now(), *args, **kwargs)
+        )
+
+    def turn_to(self, owner: str, name: str) -> None:
+        self.address = replace(self.address, owner=owner, name=name)
+
+    async def onward(self, alone: bool = False) -> asyncssh.SSHClientConnection:
+        """The connection that this visit's channels share, or with `alone` a new one.
 
         Permission is checked for each channel: with ControlMaster a visit can last for days.
         """
-        await asyncio.shield(self._arriving)
         async with self._turn:
-            door = await asyncio.to_thread(self._ask_to_enter)
-            if self._onward is None or self._onward.is_closed() or door != self._door:
+            door = await self.call(self._ask_to_enter)
+            if door != self._door:
                 self._close_onward()
                 self._door = door
                 self._look_again()
-                self._onward = await connect(door, self._lab.keys.authority)
-            return self._onward
+                # A second environment of the person's must not make this visit ambiguous.
+                self.address = replace(self.address, name=door.name)
+            if alone:
+                return await self._connect(door)
+            if self._shared is None or self._shared.is_closed():
+                self._shared = await self._connect(door)
+            return self._shared
 
     def end(self) -> None:
+        self._is_over = True
         self._watching.cancel()
         self._close_onward()
 
+    async def _connect(self, door: Door) -> asyncssh.SSHClientConnection:
+        connection = await connect(door, self.lab.keys.authority)
+        if self._is_over:
+            connection.close()
+            raise Unreachable(CUT_OFF)
+        self._onward = {one for one in self._onward if not one.is_closed()} | {connection}
+        return connection
+
     def _close_onward(self) -> None:
-        if self._onward:
-            self._onward.close()
+        for connection in self._onward:
+            connection.close()
+        self._shared = None
 
     async def _arrive(self) -> None:
         """Only now has a key been proved. The other ways in are in the audit log already."""
         if self._fingerprint:
             with suppress(Problem):  # The first look finds the same.
-                await asyncio.to_thread(by_key.proved, self._lab, self._actor, self._fingerprint)
+                await asyncio.to_thread(by_key.proved, self.lab, self._actor, self._fingerprint)
 
     async def _watch(self) -> None:
-        with self._lab.changes.watch(topics.access(self._actor.id)) as watch:
+        with self.lab.changes.watch(topics.access(self._actor.id)) as watch:
             self._look_again = watch.changed.set
             while True:
                 seconds: float = _SECONDS_BETWEEN_LOOKS
@@ -93,19 +132,18 @@ class Visit:
 
     def _seconds_until_next_look(self) -> float:
         actor, door = self._actor_now(), self._door
-        until = may_stay_until(self._lab, actor, door) if door else None
-        left = (until - self._lab.now()).total_seconds() if until else _SECONDS_BETWEEN_LOOKS
+        until = may_stay_until(self.lab, actor, door) if door else None
+        left = (until - self.lab.now()).total_seconds() if until else _SECONDS_BETWEEN_LOOKS
         return min(left, _SECONDS_BETWEEN_LOOKS)
 
-    def _ask_to_enter(self) -> Door:
-        actor = self._actor_now()
-        door = enter(self._lab, actor, self._address.name, self._address.owner)
+    def _ask_to_enter(self, lab: Lab, actor: Actor) -> Door:
+        door = enter(lab, actor, self.address.name, self.address.owner)
         if door != self._door:
-            record_entry(self._lab, actor, door)
+            record_entry(lab, actor, door)
         return door
 
     def _actor_now(self) -> Actor:
-        actor = outcome.still_in(self._lab, self._actor)
+        actor = outcome.still_in(self.lab, self._actor)
         if self._fingerprint:
-            by_key.must_still_hold(self._lab, actor, self._fingerprint)
+            by_key.must_still_hold(self.lab, actor, self._fingerprint)
         return actor

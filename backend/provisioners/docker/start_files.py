@@ -28,7 +28,9 @@ def write(folder: Path, order: StartOrder, kit_folder: Path, variables: dict[str
         for helper, option in _HELPERS.items()
         if (kit_folder / "ssh" / helper).exists()
     ]
-    given = files.for_start(order, INSIDE, variables, ["UsePAM no", *helpers])
+    # sshd would give up on X11 for want of ::1.
+    sshd_lines = ["UsePAM no", "AddressFamily inet", *helpers]
+    given = files.for_start(order, INSIDE, variables, sshd_lines)
     for name, text in (given | _SCRIPTS).items():
         path = folder / name
         path.touch(0o600)

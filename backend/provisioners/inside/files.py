@@ -9,10 +9,11 @@ from backend.protocol.messages import Owner, StartOrder
 from backend.protocol.names import one_line
 
 SSH_PORT = 22
-# sshd reads the principals as the owner.
-FOR_THE_OWNER = ("principals", "profile")
+# sshd reads the principals, and runs xauth, as the owner.
+FOR_THE_OWNER = ("principals", "profile", "xauth")
 
 _ACCOUNT = Path(__file__).with_name("account.sh").read_text()
+_XAUTH = Path(__file__).with_name("xauth.sh").read_text()
 _OF_THE_CLIENT = ("LANG",)
 
 
@@ -28,6 +29,7 @@ def for_start(
             for k, v in variables.items()
             if k not in _OF_THE_CLIENT
         ),
+        "xauth": _XAUTH,
         "host_key": order.host_key,
         "authority": order.authority + "\n",
         "principals": order.environment_id + "\n",
@@ -72,8 +74,12 @@ def _sshd_config(inside: str, variables: Mapping[str, str], more: Sequence[str])
         # All connections come from the gateway, often many at once.
         "MaxStartups 200",
         "MaxSessions 200",
-        "AcceptEnv LANG LC_* COLORTERM",
+        "AcceptEnv LANG LC_* COLORTERM GIT_PROTOCOL",
         "Subsystem sftp internal-sftp",
+        "X11Forwarding yes",
+        f"XAuthLocation {inside}/xauth",
+        # sshd leaves the socket of a forward behind, which would refuse the next one.
+        "StreamLocalBindUnlink yes",
         *more,
     ]
     pairs = [

@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from sqlmodel import Session, select
+from sqlmodel import Session, col, select
 
 from backend.connect.environment import Door
 from backend.services import audit
@@ -8,10 +8,12 @@ from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records, runs
 from backend.services.environments.records import Record
-from backend.services.environments.view import detail_of, state_of
+from backend.services.environments.view import EnvironmentView, detail_of, state_of, view_of
 from backend.services.errors import Conflict, Forbidden, NotFound
 from backend.services.lab import Lab
 from backend.store.tables import Environment, Share
+
+_IS_KEPT = col(Environment.delete_asked_at).is_(None)
 
 
 def enter(lab: Lab, actor: Actor, name: str | None, owner: str | None = None) -> Door:
@@ -39,6 +41,17 @@ def enter(lab: Lab, actor: Actor, name: str | None, owner: str | None = None) ->
     )
 
 
+def choices(lab: Lab, actor: Actor) -> list[EnvironmentView]:
+    """All that the person may enter, their own first."""
+    with lab.database.read() as session:
+        found = [
+            record
+            for whose in (Environment.owner_id == actor.id, records.shared_with(lab, actor))
+            for record in records.visible(lab, session, actor, whose, _IS_KEPT)
+        ]
+        return [view_of(lab, actor, record) for record in found]
+
+
 def record_entry(lab: Lab, actor: Actor, door: Door) -> None:
     with change(lab, actor) as session:
         for run in runs.present(session, Environment.id == door.environment_id):
@@ -62,9 +75,12 @@ def may_stay_until(lab: Lab, actor: Actor, door: Door) -> datetime | None:
 
 
 def _only(lab: Lab, session: Session, actor: Actor) -> Record:
-    mine = records.visible(lab, session, actor, Environment.owner_id == actor.id)
+    mine = records.visible(lab, session, actor, Environment.owner_id == actor.id, _IS_KEPT)
     if not mine:
-        raise NotFound(f"You have no environment yet. Ask for one at {lab.settings.portal.url}.")
+        raise NotFound(
+            "You have no environment yet. Sign in from a terminal, with no command, or ask for one "
+            f"at {lab.settings.portal.url}."
+        )
     if len(mine) > 1:
         names = ", ".join(f"{actor.name}+{record.environment.name}" for record in mine)
         raise Conflict(f"You have several environments. Sign in as one of: {names}.")

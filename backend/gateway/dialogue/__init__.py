@@ -1,0 +1,1 @@
+"""What the gateway asks a person at a terminal, when there is nothing to enter yet."""

@@ -1,0 +1,86 @@
+"""What asyncssh cannot pass on by itself. Every use of its private parts is here.
+
+Its own agent and X11 forwarding would end in sockets on the gateway's host. It finds the handler
+of a request or a channel by name, so one can be given to a single channel or connection.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from asyncssh.packet import SSHPacket
+
+from backend.gateway.splice import End
+
+
+@dataclass
+class Extras:
+    """What a session has asked for beside a terminal and a command."""
+
+    agent: bool = False
+    x11: bytes | None = field(default=None, repr=False)
+    """The request as it came. Its cookie is one that the person's `ssh` made up, and checks."""
+
+
+def listen_for_extras(channel: Any, output_closed: Callable[[], None]) -> Extras:
+    extras = Extras()
+
+    def agent(packet: SSHPacket) -> bool:
+        extras.agent = True
+        return True
+
+    def x11(packet: SSHPacket) -> bool:
+        request = packet.get_remaining_payload()
+        # sshd would drop the connection for a request that is not whole.
+        _ = packet.get_boolean(), packet.get_string(), packet.get_string(), packet.get_uint32()
+        packet.check_end()
+        extras.x11 = request
+        return True
+
+    def end_of_writing(packet: SSHPacket) -> bool:
+        output_closed()
+        return True
+
+    def command(packet: SSHPacket) -> bool:
+        # As bytes, since a file's name in it need not be UTF-8.
+        return bool(channel._start_session(command=packet.get_string()))
+
+    channel._process_auth_agent_req_at_openssh_dot_com_request = agent
+    channel._process_x11_req_request = x11
+    channel._process_eow_at_openssh_dot_com_request = end_of_writing
+    channel._process_exec_request = command
+    return extras
+
+
+def ask_for(channel: Any, extras: Extras) -> None:
+    """Before the session starts."""
+    if extras.agent:
+        channel._send_request(b"auth-agent-req@openssh.com")
+    if extras.x11:
+        channel._send_request(b"x11-req", extras.x11)
+
+
+def close_output(channel: Any) -> None:
+    """The command then gets SIGPIPE, as in `ssh HOST yes | head`."""
+    channel._send_request(b"eow@openssh.com")
+
+
+async def until_requests_are_answered(person: Any) -> None:
+    """sshd works in order, so a command may count on the -R that was asked for before it."""
+    while person._global_request_queue and not person.is_closed():  # noqa: ASYNC110
+        await asyncio.sleep(0.005)
+
+
+def on_agent_channels(onward: Any, end_for: Callable[[], Awaitable[End]]) -> None:
+    def opened(packet: SSHPacket) -> tuple[object, Awaitable[End]]:
+        return onward.create_agent_channel(), end_for()
+
+    onward._process_auth_agent_at_openssh_dot_com_open = opened
+
+
+def on_x11_channels(onward: Any, end_for: Callable[[], Awaitable[End]]) -> None:
+    def opened(packet: SSHPacket) -> tuple[object, Awaitable[End]]:
+        return onward.create_x11_channel(), end_for()
+
+    onward._process_x11_open = opened

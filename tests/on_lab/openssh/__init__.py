@@ -1,0 +1,1 @@
+"""What works with OpenSSH works through the gateway. These tests share one environment."""
