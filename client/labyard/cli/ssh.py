@@ -42,6 +42,7 @@ def command_line(
     environment = client.environment(name, owner=owner)
     if (address := environment.ssh) is None:
         raise LabyardError(f"{environment.owner} has not shared {environment.name} with you.")
+    keep_host_key(address)
     options = options_for(address, client.takes_tickets())
     line = ["ssh", "-p", str(address.port), "-l", address.user]
     line += [word for name, value in options.items() for word in ("-o", f"{name}={value}")]
@@ -49,12 +50,20 @@ def command_line(
 
 
 def options_for(address: SshAddress, takes_tickets: bool) -> dict[str, str]:
-    # The portal has told us the gateway's key, so there is nothing to ask the person.
-    alias = f"gateway-{hashlib.sha256(address.host_key.encode()).hexdigest()[:16]}"
-    known_hosts = str(saved.write(alias, f"{alias} {address.host_key}")).replace("%", "%%")
-    options = {"HostKeyAlias": alias, "UserKnownHostsFile": f'"{known_hosts}"'}
+    """They hold once the gateway's key is kept."""
+    known_hosts = str(saved.folder() / _alias(address)).replace("%", "%%")
+    options = {"HostKeyAlias": _alias(address), "UserKnownHostsFile": f'"{known_hosts}"'}
     options["StrictHostKeyChecking"] = "yes"
     return options | ({"GSSAPIAuthentication": "yes"} if takes_tickets else {})
+
+
+def keep_host_key(address: SshAddress) -> None:
+    """The portal has told us the gateway's key, so there is nothing to ask the person."""
+    saved.write(_alias(address), f"{_alias(address)} {address.host_key}")
+
+
+def _alias(address: SshAddress) -> str:
+    return f"gateway-{hashlib.sha256(address.host_key.encode()).hexdigest()[:16]}"
 
 
 def become(line: Sequence[str]) -> NoReturn:
