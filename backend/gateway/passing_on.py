@@ -7,11 +7,11 @@ of a request or a channel by name, so one can be given to a single channel or co
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from asyncssh.constants import MSG_CHANNEL_CLOSE
 from asyncssh.packet import SSHPacket
-
-from backend.gateway.splice import End
 
 
 @dataclass
@@ -66,21 +66,29 @@ def close_output(channel: Any) -> None:
     channel._send_request(b"eow@openssh.com")
 
 
+def on_close(channel: Any, asked: Callable[[Callable[[], None]], None]) -> None:
+    """`asked` gets the call that agrees to the peer's close. The library would agree at once."""
+    handlers = channel._packet_handlers
+    channel._packet_handlers = handlers | {
+        MSG_CHANNEL_CLOSE: lambda *packet: asked(partial(handlers[MSG_CHANNEL_CLOSE], *packet))
+    }
+
+
 async def until_requests_are_answered(person: Any) -> None:
     """sshd works in order, so a command may count on the -R that was asked for before it."""
     while person._global_request_queue and not person.is_closed():  # noqa: ASYNC110
         await asyncio.sleep(0.005)
 
 
-def on_agent_channels(onward: Any, end_for: Callable[[], Awaitable[End]]) -> None:
-    def opened(packet: SSHPacket) -> tuple[object, Awaitable[End]]:
+def on_agent_channels(onward: Any, end_for: Callable[[], Awaitable[object]]) -> None:
+    def opened(packet: SSHPacket) -> tuple[object, Awaitable[object]]:
         return onward.create_agent_channel(), end_for()
 
     onward._process_auth_agent_at_openssh_dot_com_open = opened
 
 
-def on_x11_channels(onward: Any, end_for: Callable[[], Awaitable[End]]) -> None:
-    def opened(packet: SSHPacket) -> tuple[object, Awaitable[End]]:
+def on_x11_channels(onward: Any, end_for: Callable[[], Awaitable[object]]) -> None:
+    def opened(packet: SSHPacket) -> tuple[object, Awaitable[object]]:
         return onward.create_x11_channel(), end_for()
 
     onward._process_x11_open = opened

@@ -10,6 +10,8 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import asyncssh
 
+from backend.gateway import passing_on
+
 Opener = Callable[[Callable[[], "End"]], Awaitable[object]]
 """Opens a channel, with the session that the factory gives it."""
 
@@ -21,6 +23,7 @@ class End(asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
         self._early: list[tuple[bytes, asyncssh.DataType]] = []
         self.input_ended = False
         self._has_no_window = False
+        self._agree_to_close: Callable[[], None] | None = None
         self.is_lost = False
 
     @property
@@ -31,6 +34,8 @@ class End(asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
         self.channel = chan
         self._socket = _Socket.of(chan.get_connection())
         self._socket.ends.add(self)
+        if chan.get_connection().is_server():
+            passing_on.on_close(chan, self._close_asked)
         if self._to_join:
             self.join(self._to_join)
 
@@ -46,7 +51,7 @@ class End(asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
             return
         else:
             other.channel.write(data, datatype)
-        if not other or other.is_full:
+        if not other or (other.is_full and not self._agree_to_close):
             self.channel.pause_reading()
 
     def eof_received(self) -> bool:
@@ -68,8 +73,10 @@ class End(asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.is_lost = True
-        if self._other:
-            self.hang_up_on(self._other)
+        if other := self._other:
+            self.hang_up_on(other)
+            if other._agree_to_close and not other.is_lost:
+                other._agree_to_close()
 
     def forget_early_input(self) -> None:
         self._early.clear()
@@ -77,6 +84,18 @@ class End(asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
 
     def hang_up_on(self, other: "End") -> None:
         other.channel.close()  # It sends what it still holds first.
+
+    def _close_asked(self, agree: Callable[[], None]) -> None:
+        """A person's `ssh` may leave once we agree, so the environment has to agree first.
+
+        Until then it may still be reading its input, and has yet to give its exit status.
+        """
+        if not self._other or self._other.is_lost:
+            agree()
+            return
+        self._agree_to_close = agree
+        self.channel.resume_reading()
+        self._other.channel.close()
 
     def _catch_up(self, other: "End") -> None:
         while self._early and not other.channel.is_closing():

@@ -95,17 +95,17 @@ def test_an_x_client_in_an_image_without_xauth_reaches_the_persons_display(ada, 
 
 
 def test_a_window_outlives_the_shell_that_opened_it(ada, display):
-    def announce(word):
+    def is_heard(word):
         run("xprop", "-root", "-f", "NEWS", "8s", "-set", "NEWS", word, **display)
-        until(lambda: word in ada.output("box", "cat news"))
+        return word in ada.output("box", "cat news")
 
     xprop = bring_xprop(ada)
     with Session(ada.ssh_line("box", "-Y"), **display) as session:
         shell = session.ask("echo $$")
         window = session.ask(f": >news; {xprop} -root -spy >>news 2>&1 & echo $!")
-        announce("first")
+        until(lambda: is_heard("first"))
         session.stdin.close()
         until(lambda: ada.ssh("box", f"kill -0 {shell}").returncode)
-        announce("second")
+        until(lambda: is_heard("second"))
         ada.output("box", f"kill {window}")
         assert session.wait(timeout=60) == 0

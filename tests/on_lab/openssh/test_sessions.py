@@ -95,3 +95,12 @@ def test_a_control_master_carries_many_sessions_at_once(ada, tmp_path):
         results = [(one.communicate(timeout=120)[0], one.returncode) for one in many]
         assert results == [(f"{n}\n", n) for n in range(15)]
         assert master.ask("hostname") == "box"
+
+
+def test_a_masters_session_that_closes_its_output_keeps_its_input_and_exit_status(ada, tmp_path):
+    control = ["-S", str(tmp_path / "control")]
+    with Session(ada.ssh_line("box", *control, "-M")):
+        # The master closes the channel as soon as both directions have ended.
+        command = "exec >&- 2>&-; sleep 1; wc -c >counted; exit 5"
+        assert ada.ssh("box", command, *control, stdin=bytes(3 << 20)).returncode == 5
+    assert ada.output("box", "cat counted") == str(3 << 20)
