@@ -59,7 +59,7 @@ def write(file: Path, texts: Mapping[str, str]) -> None:
     image = pycdlib.PyCdlib()
     image.new(vol_ident="cidata", rock_ridge="1.09")
     for number, (name, text) in enumerate(texts.items()):
-        data, mode = text.encode(), 0o100444 if name in files.FOR_THE_OWNER else 0o100400
+        data, mode = text.encode(), 0o100555 if name in files.FOR_THE_OWNER else 0o100400
         image.add_fp(io.BytesIO(data), len(data), f"/F{number}.;1", rr_name=name, file_mode=mode)
     file.touch(mode=0o600)
     image.write(str(file))

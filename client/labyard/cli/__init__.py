@@ -18,6 +18,7 @@ from labyard.cli import (
     room,
     sharing,
     ssh,
+    ssh_config,
     tokens,
 )
 from labyard.cli.output import printable
@@ -25,7 +26,7 @@ from labyard.errors import LabyardError
 from labyard.version import __version__
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for part in (environments, ssh, sharing, machines, room, notices, account):
+for part in (environments, ssh, ssh_config, sharing, machines, room, notices, account):
     app.add_typer(part.app)
 app.add_typer(reservations.booking)
 app.add_typer(reservations.app, name="reservations")
