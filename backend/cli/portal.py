@@ -12,7 +12,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from backend.api import routes as api
+from backend.connect.ports import Ports
 from backend.pages import routes as pages
+from backend.pages.apps.front import Apps
+from backend.pages.apps.sockets import LARGEST_MESSAGE
 from backend.pages.rendering import problem_page
 from backend.services import held_tickets, timekeeping
 from backend.services.errors import NotSignedIn, Problem
@@ -26,6 +29,7 @@ from backend.web.problems import as_problem, json_response
 
 def application(lab: Lab, keeps_time: bool = True) -> FastAPI:
     """Without `keeps_time`, passes and the outbox are left to the caller."""
+    ports = Ports()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -36,6 +40,7 @@ def application(lab: Lab, keeps_time: bool = True) -> FastAPI:
             *([timekeeping.keep_time(lab), outbox.keep_sending(lab)] if keeps_time else []),
         )
         yield
+        await ports.close()
         await loops
 
     app = FastAPI(
@@ -50,6 +55,8 @@ def application(lab: Lab, keeps_time: bool = True) -> FastAPI:
     app.include_router(api.router)
     pages.add_to(app)
     app.add_middleware(Guards)
+    # Around the guards: an app has its own policy, and takes bodies of any size.
+    app.add_middleware(Apps, lab=lab, ports=ports)
     for kind in (Problem, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)
 
@@ -86,6 +93,11 @@ class PortalServer(uvicorn.Server):
                 # Longer than clients keep an idle connection, so that they close it first.
                 timeout_keep_alive=75,
                 timeout_graceful_shutdown=5,
+                ws="websockets-sansio",
+                ws_max_size=LARGEST_MESSAGE,
+                # The answer to a ping waits behind all that a slow reader has not taken yet.
+                ws_ping_timeout=120,
+                ws_per_message_deflate=False,
             )
         )
 

@@ -1,5 +1,6 @@
 from fastapi import APIRouter, Request, Response
 
+from backend.pages.apps.routes import site_of
 from backend.pages.asking import choices, spec_fields
 from backend.pages.rendering import page, path_of, redirect
 from backend.pages.visitors import Form, SignedIn
@@ -123,4 +124,5 @@ def _environment_page(
         problem,
         environment=view.show(lab, actor, name, owner),
         needs_key=ssh_keys.needs_one(lab, actor),
+        serves_apps=site_of(request, lab) is not None,
     )

@@ -1,5 +1,6 @@
 """Templates, and the page that shows a refusal."""
 
+import re
 from datetime import datetime
 from http import HTTPStatus
 from importlib.resources import files
@@ -17,6 +18,9 @@ from backend.services.environments.view import EnvironmentView
 from backend.services.errors import NotSignedIn, Problem
 
 FRONTEND = Path(str(files("frontend")))
+
+# Browsers read //host and /\host as another site, and drop tabs and line breaks before they look.
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
 @jinja2.pass_context
@@ -49,6 +53,10 @@ _templates.filters.update(
 )
 
 
+def render(template: str, **values: object) -> str:
+    return _templates.get_template(template).render(**values)
+
+
 def page(
     request: Request,
     template: str,
@@ -57,7 +65,8 @@ def page(
     **values: object,
 ) -> HTMLResponse:
     """With a `problem`, the page shows it beside a form that holds what was `typed`."""
-    html = _templates.get_template(template).render(
+    html = render(
+        template,
         visitor=getattr(request.state, "visitor", None),
         path=request.url.path,
         problem=problem,
@@ -65,6 +74,11 @@ def page(
         **values,
     )
     return HTMLResponse(html, problem.status if problem else HTTPStatus.OK)
+
+
+def local_path(asked: str) -> str:
+    """Where to go on to, but never to another origin."""
+    return asked if _LOCAL_PATH.fullmatch(asked) else "/"
 
 
 def redirect(path: str) -> Response:

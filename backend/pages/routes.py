@@ -11,7 +11,9 @@ from backend.pages import (
     reservations,
     shares,
     sign_in,
+    terminal,
 )
+from backend.pages.apps import routes as apps
 from backend.pages.rendering import FRONTEND
 
 
@@ -19,6 +21,8 @@ def add_to(app: FastAPI) -> None:
     for part in (
         sign_in,
         environments,
+        terminal,
+        apps,
         reservations,
         notices,
         shares,

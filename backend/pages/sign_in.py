@@ -1,11 +1,10 @@
-import re
 from http import HTTPStatus
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from backend.pages import visitors
-from backend.pages.rendering import page, redirect
+from backend.pages.rendering import local_path, page, redirect
 from backend.pages.visitors import Form, FormOfAnyone, SignedIn
 from backend.services import browsers
 from backend.services.errors import NotSignedIn, Problem
@@ -16,9 +15,6 @@ from backend.web import negotiate
 from backend.web.dependencies import TheLab, TheOrigin
 
 router = APIRouter()
-
-# Browsers read //host and /\host as another site, and drop tabs and line breaks before they look.
-_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
 @router.get("/sign-in")
@@ -87,6 +83,6 @@ def _form(
 
 
 def _signed_in(request: Request, lab: Lab, cookie: str, then: str) -> Response:
-    response = redirect(then if _LOCAL_PATH.fullmatch(then) else "/")
+    response = redirect(local_path(then))
     visitors.set_cookie(response, request, lab, cookie)
     return response

@@ -7,6 +7,7 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 from fastapi import Depends, Request, Response
+from fastapi.requests import HTTPConnection
 
 from backend.services import browsers
 from backend.services.actors import Actor
@@ -42,8 +43,18 @@ def mark_of(request: Request, lab: Lab) -> str:
     return request.cookies.get(_cookie_name(request, lab) + _MARK, "")
 
 
+def cookie_of(request: HTTPConnection, lab: Lab) -> str:
+    return request.cookies.get(_cookie_name(request, lab), "")
+
+
+def is_from_here(socket: HTTPConnection, lab: Lab) -> bool:
+    """For a WebSocket, which any page may open, and with our cookie if it is of the same site."""
+    as_called = f"{'https' if _is_https(socket, lab) else 'http'}://{socket.headers.get('host')}"
+    return socket.headers.get("origin") in (as_called, lab.settings.portal.url)
+
+
 def visitor_of(request: Request, lab: TheLab, origin: TheOrigin) -> Visitor:
-    cookie = request.cookies.get(_cookie_name(request, lab), "")
+    cookie = cookie_of(request, lab)
     visitor = request.state.visitor = Visitor(browsers.holder(lab, cookie, origin), cookie)
     return visitor
 
@@ -61,13 +72,14 @@ def _set(
     )
 
 
-def _cookie_name(request: Request, lab: Lab) -> str:
+def _cookie_name(request: HTTPConnection, lab: Lab) -> str:
     # Browsers share a host's cookies among its ports, so two labs on one host need two names.
     return f"{'__Host-' if _is_https(request, lab) else ''}labyard-{lab.id[:8]}"
 
 
-def _is_https(request: Request, lab: Lab) -> bool:
-    return request.url.scheme == "https" or lab.settings.portal.url.startswith("https:")
+def _is_https(request: HTTPConnection, lab: Lab) -> bool:
+    is_secure = request.scope["scheme"] in ("https", "wss")
+    return is_secure or lab.settings.portal.url.startswith("https:")
 
 
 async def _form_from_here(request: Request, lab: TheLab) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Secrets that stand for a person: API tokens, browsers' cookies, and sign-in links."""
+"""Secrets that stand for a person: API tokens, browsers' cookies, sign-in links, apps' passes."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -33,11 +33,13 @@ def issue(
 def holder(
     lab: Lab, session: Session, kind: CredentialKind, secret: str, origin: Origin
 ) -> Actor | None:
-    credential = _valid(lab, session, kind, secret)
-    if credential is None:
-        return None
+    credential = valid(lab, session, kind, secret)
+    return actor_of(lab, session, credential, origin) if credential else None
+
+
+def actor_of(lab: Lab, session: Session, credential: Credential, origin: Origin) -> Actor:
     actor = standing.actor_of(lab, session, session.get_one(Person, credential.person_id), origin)
-    if kind is CredentialKind.TOKEN:
+    if credential.kind is CredentialKind.TOKEN:
         return replace(
             actor, read_only=credential.read_only, token_expires_at=credential.expires_at
         )
@@ -46,15 +48,21 @@ def holder(
 
 def mark_id(lab: Lab, session: Session, mark: str, person_id: str) -> str | None:
     """None unless this person has signed in with the browser that holds `mark`."""
-    credential = _valid(lab, session, CredentialKind.MARK, mark)
+    credential = valid(lab, session, CredentialKind.MARK, mark)
     return credential.id if credential and credential.person_id == person_id else None
+
+
+def sign_in(lab: Lab, session: Session, credential_id: str) -> Credential | None:
+    """None once it has ended."""
+    credential = session.get(Credential, credential_id)
+    return credential if credential and credential.expires_at > lab.now() else None
 
 
 def withdraw(session: Session, secret: str) -> None:
     session.exec(delete(Credential).where(col(Credential.digest) == bearer.digest(secret)))
 
 
-def _valid(lab: Lab, session: Session, kind: CredentialKind, secret: str) -> Credential | None:
+def valid(lab: Lab, session: Session, kind: CredentialKind, secret: str) -> Credential | None:
     return session.exec(
         select(Credential)
         .where(Credential.digest == bearer.digest(secret))

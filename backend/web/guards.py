@@ -8,7 +8,7 @@ from backend.services.errors import TooLarge
 
 LARGEST_BODY = MIB
 
-_HEADERS = {
+HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; "
         "object-src 'none'"
@@ -40,7 +40,8 @@ class Guards:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
                 # Static files are checked against their ETag, so an upgrade shows at once.
                 is_static = scope["path"].startswith("/static/")
                 headers["Cache-Control"] = "no-cache" if is_static else "no-store"

@@ -1,4 +1,4 @@
-// Every page works without this script. It adds live parts and copy buttons.
+// Every page but the terminal works without this script. It adds live parts and copy buttons.
 "use strict";
 
 // For someone who has not said their time zone.
@@ -66,4 +66,5 @@ document.addEventListener("DOMContentLoaded", () => {
   const live = document.getElementById("live");
   if (live) keepLive(live);
   suggestTimeZone();
+  document.querySelector("form[data-send-at-once]")?.submit();
 });

@@ -1,47 +1,19 @@
+import inspect
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.lab.members import PASSWORD, run
-
-expect.set_options(timeout=60_000)
-
-# How Chromium and htmx log a refusal, and a portal that is down. The tests bring both about.
-FAILED_REQUESTS = ("Failed to load resource", "htmx:sendError", "htmx:afterRequest")
+from tests.lab import sample_app
+from tests.lab.chromium import click_for_tab, fill_in_sign_in, new_page, run_in, sign_in
+from tests.lab.members import run
+from tests.lab.waiting import until
 
 
 @pytest.fixture
 def page(lab):
-    """Fails the test on a script's error, a breach of the CSP, or a request to another site."""
-    chromium = shutil.which("chromium")
-    assert chromium, "Chromium is not on the PATH. Run scripts/setup."
-    faults = []
-
-    def on_console(message):
-        if message.type == "error" and not message.text.startswith(FAILED_REQUESTS):
-            faults.append(message.text)
-
-    with sync_playwright() as playwright:
-        no_lookups = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=chromium, args=[no_lookups])
-        context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
-        page = context.new_page()
-        page.on("console", on_console)
-        page.on("pageerror", faults.append)
-        page.on("request", lambda r: r.url.startswith(lab.hub.url) or faults.append(r.url))
+    with new_page(lab.hub.url) as page:
         yield page
-        browser.close()
-    assert faults == []
-
-
-def sign_in(page, lab, member):
-    page.goto(lab.hub.url)
-    page.get_by_label("Name").fill(member.name)
-    page.get_by_label("Password").fill(PASSWORD)
-    page.get_by_role("button", name="Sign in").click()
-    expect(page.get_by_role("heading", name="Environments")).to_be_visible()
 
 
 def test_from_sign_in_to_a_running_environment_and_back(lab, ada, page):
@@ -129,3 +101,63 @@ def test_booking_weekly_changing_and_cancelling(lab, ada, page):
     page.get_by_text("Cancel…").click()
     page.get_by_role("button", name="Cancel class").click()
     expect(page.get_by_text("You have none")).to_be_visible()
+
+
+def test_a_terminal_and_an_app_from_their_buttons_to_signing_out(lab, ada, page):
+    ada.create("train")
+    ada.ssh("train", "cat >app.py", stdin=inspect.getsource(sample_app))
+    sign_in(page, lab, ada)
+    page.get_by_role("link", name="train").click()
+    absent = click_for_tab(page.get_by_role("button", name="JupyterLab"))
+    expect(absent.get_by_role("alert")).to_contain_text("train has no JupyterLab")
+
+    terminal = click_for_tab(page.get_by_role("link", name="Terminal"))
+    screen = terminal.locator(".xterm-rows")
+    run_in(
+        terminal,
+        r"printf '\e[38;2;1;2;3m%s é\e[m\n' $(whoami)+$TERM",
+        f"{ada.name}+xterm-256color é",
+    )
+    terminal.set_viewport_size({"width": 700, "height": 500})
+    terminal.wait_for_function("() => terminal.cols < 90")
+    size = terminal.evaluate("() => `${terminal.rows} ${terminal.cols}`")
+    run_in(terminal, "stty size", size)
+    run_in(terminal, "yes $((6 * 7))flood", "42flood")
+    terminal.keyboard.press("Control+c")
+    # More than both windows hold, to a program that says it all back.
+    run_in(
+        terminal,
+        "stty -icanon; echo $((6 * 7))go; head -c 600000 | tee pasted; echo $((6 * 7))end",
+        "42go",
+    )
+    terminal.evaluate("() => terminal.paste('p'.repeat(600000))")
+    expect(screen).to_contain_text("42end")
+    assert ada.output("train", "tr -cd p <pasted | wc -c") == "600000"
+
+    run_in(terminal, "clear; tmux new 'python3 app.py 127.0.0.1 6006'", "It listens.")
+    page.get_by_label("Port").fill("6006")
+    app = click_for_tab(page.get_by_role("button", name="Open port"))
+    expect(app.locator("#heard")).to_have_text("hello")
+    assert re.fullmatch(r"http://6006-train-\w+\.localhost:\d+/", app.url)
+    assert app.evaluate("async () => (await (await fetch('/any')).json()).cookie") is None
+
+    lab.hub.portal.end()
+    try:
+        expect(terminal.get_by_role("alert")).to_contain_text("as when it restarts")
+    finally:
+        lab.hub.start_portal()
+    terminal.get_by_role("button", name="Reconnect").click()
+    run_in(terminal, "tmux ls; exit 3", "1 windows")
+    expect(terminal.get_by_role("alert")).to_have_text("The shell has ended with status 3.")
+    terminal.get_by_role("button", name="Reconnect").click()
+    run_in(terminal, "echo $((6 * 7))again; sleep 1d", "42again")
+    app.reload()
+    expect(app.locator("#heard")).to_have_text("hello")
+
+    page.get_by_role("button", name="Sign out").click()
+    expect(terminal.get_by_role("alert")).to_contain_text("You are signed out")
+    expect(app.locator("#heard")).to_have_text("closed")
+    until(lambda: not ada.ssh("train", "pgrep -fx 'sleep 1d'").stdout)
+    app.reload()
+    fill_in_sign_in(app, ada.name)
+    expect(app.locator("#heard")).to_have_text("hello")

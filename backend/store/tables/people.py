@@ -77,6 +77,9 @@ class CredentialKind(StrEnum):
     """Reads its owner's reservations as a calendar, and nothing else."""
     MARK = "mark"
     """Of a browser that has signed in before. It opens nothing, and has tries of its own."""
+    APP_CODE = "app-code"
+    APP_PASS = "app-pass"
+    """Both hang on a browser's sign-in. Their name holds its id, and what they are for."""
 
 
 class Credential(Table, table=True):

@@ -1,0 +1,57 @@
+# Runs inside an environment, as its owner. Starts JupyterLab unless it runs, and waits for it.
+# Its answer is a word after "labyard-jupyter:", and what follows that.
+answer() {
+    printf '\nlabyard-jupyter:%s\n' "$1"
+}
+
+# Not in the home, which other environments share, and whose file system may have no locks.
+folder=/tmp/labyard-jupyter-$(id -u)
+
+# A number alone may be another program's, after a restart.
+runs() {
+    tr '\0' '\n' <"/proc/$(cat "$folder/pid")/environ" | grep -qxF "JUPYTER_RUNTIME_DIR=$folder"
+} 2>/dev/null
+
+# Conda and virtual environments are put on the PATH by the files of an interactive shell.
+find_program() {
+    PATH=$PATH:$HOME/.local/bin command -v jupyter-lab ||
+        "${SHELL:-sh}" -lic 'command -v jupyter-lab' 2>/dev/null | grep -o '/.*/jupyter-lab$' | tail -n 1
+}
+
+await() {
+    until grep -qs '}$' "$folder"/*server-*.json; do
+        sleep 0.2
+        if ! kill -0 "$(cat "$folder/pid")" 2>/dev/null; then
+            answer failed
+            tail -n 3 "$folder/log"
+            return
+        fi
+    done
+    answer runs
+    # The oldest. One that someone starts from its terminal writes to this folder too.
+    cat "$(ls -tr "$folder"/*server-*.json | head -n 1)"
+}
+
+main() {
+    mkdir -m 700 "$folder" 2>/dev/null
+    if ! [ -O "$folder" ] || ! true >>"$folder/lock"; then
+        answer failed
+        echo "$folder cannot be written. Is the disk full?"
+        return
+    fi
+    # Of two clicks, the second finds what the first has started.
+    exec 9>>"$folder/lock"
+    flock 9 2>/dev/null
+    runs && { await; return; }
+    program=$(exec 9>&-; find_program)
+    [ -n "$program" ] || { answer absent; return; }
+    rm -f "$folder"/*server-*.json
+    echo $$ >"$folder/pid"
+    cd || cd /
+    export PATH="${program%/*}:$PATH" JUPYTER_RUNTIME_DIR="$folder"
+    # In the background it would ignore Ctrl-C, and so would all that runs in its terminals.
+    await &
+    exec "$program" --no-browser --ip=127.0.0.1 >"$folder/log" 2>&1 9>&-
+}
+
+main </dev/null

@@ -1,0 +1,1 @@
+"""Apps: each port of an environment, served from an origin of its own."""

@@ -1,0 +1,126 @@
+"""Joins a terminal's WebSocket to a shell.
+
+Binary messages are keys and output. Text messages are JSON:
+
+    from the page    {"columns": 80, "rows": 24}, first of all and at each change
+                     {"shown": BYTES}, once it has drawn that much more
+    to the page      {"taken": BYTES}, once the shell has that many more keys
+                     {"ended": SENTENCE, "code": WORD}
+
+Neither side is more than `WINDOW` bytes ahead. A browser takes in all that it is sent, so without
+that a flood would fill its memory, and Ctrl-C would show only minutes later.
+"""
+
+import asyncio
+from contextlib import suppress
+
+import asyncssh
+from fastapi import WebSocket, WebSocketDisconnect
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from backend.connect.race import first_of
+from backend.protocol.quantities import KIB
+from backend.services import stays
+from backend.services.errors import Invalid, Unavailable
+from backend.services.lab import Lab
+
+WINDOW = 128 * KIB
+
+_SECONDS_FOR_LAST_WORDS = 5
+
+
+class _Size(BaseModel):
+    columns: int = Field(ge=1, le=10_000)
+    rows: int = Field(ge=1, le=10_000)
+
+
+class _Shown(BaseModel):
+    shown: int = Field(ge=0, le=WINDOW)
+
+
+_MESSAGE: TypeAdapter[_Size | _Shown] = TypeAdapter(_Size | _Shown)
+
+
+class Shell:
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
+        self._keys: asyncio.Queue[bytes] = asyncio.Queue()
+        self._untaken = self._unshown = 0
+        self._was_shown = asyncio.Event()
+
+    async def run(self, lab: Lab, stay: stays.Stay) -> None:
+        size = await self._next()
+        if not isinstance(size, _Size):
+            raise Invalid("A terminal must first say its size.")
+        connection = await stays.step_in(lab, stay.actor, stay.door)
+        status = None
+        try:
+            with suppress(asyncssh.Error, OSError):
+                process = await connection.create_process(
+                    term_type="xterm-256color",
+                    term_size=(size.columns, size.rows),
+                    env={"COLORTERM": "truecolor"},
+                    encoding=None,
+                    stderr=asyncssh.STDOUT,
+                    window=WINDOW,
+                )
+                await self._socket.send_json({"taken": 0})
+                await first_of(self._show(process), self._listen(process), self._type(process))
+                status = process.returncode
+        finally:
+            connection.abort()
+        if status is None or status < 0:
+            raise Unavailable(f"The shell in {stay.door.name} was cut off, as by a stop.", "lost")
+        await self.end(f"The shell has ended{f' with status {status}' if status else ''}.", "exit")
+
+    async def end(self, sentence: str, code: str) -> None:
+        # The server may have closed it already, on its way down.
+        with suppress(TimeoutError, RuntimeError):
+            async with asyncio.timeout(_SECONDS_FOR_LAST_WORDS):
+                await self._socket.send_json({"ended": sentence, "code": code})
+                await self._socket.close()
+
+    async def _show(self, process: asyncssh.SSHClientProcess[bytes]) -> None:
+        while output := await process.stdout.read(WINDOW - self._unshown):
+            self._unshown += len(output)
+            await self._socket.send_bytes(output)
+            while self._unshown >= WINDOW:
+                self._was_shown.clear()
+                await self._was_shown.wait()
+        await process.wait_closed()
+
+    async def _listen(self, process: asyncssh.SSHClientProcess[bytes]) -> None:
+        """Never waits for the shell, which may itself be waiting for its output to be shown."""
+        while True:
+            match await self._next():
+                case _Size(columns=columns, rows=rows):
+                    with suppress(OSError):  # It has ended, and its last output is on its way.
+                        process.change_terminal_size(columns, rows)
+                case _Shown(shown=shown):
+                    self._unshown = max(0, self._unshown - shown)
+                    self._was_shown.set()
+                case bytes(keys) if keys:
+                    self._untaken += len(keys)
+                    if self._untaken > WINDOW:
+                        raise Invalid("The page has sent more keys than the shell has taken.")
+                    self._keys.put_nowait(keys)
+
+    async def _type(self, process: asyncssh.SSHClientProcess[bytes]) -> None:
+        while True:
+            keys = await self._keys.get()
+            with suppress(OSError):
+                process.stdin.write(keys)
+                await process.stdin.drain()
+            self._untaken -= len(keys)
+            await self._socket.send_json({"taken": len(keys)})
+
+    async def _next(self) -> bytes | _Size | _Shown:
+        message = await self._socket.receive()
+        if message["type"] == "websocket.disconnect":
+            raise WebSocketDisconnect(message["code"])
+        if message.get("text") is None:
+            return bytes(message["bytes"])
+        try:
+            return _MESSAGE.validate_json(message["text"])
+        except ValidationError:
+            raise Invalid("The page has sent what no terminal says. Load it again.") from None

@@ -1,0 +1,1 @@
+"""What listens on an environment's ports, for browsers."""
