@@ -7,7 +7,10 @@ from playwright.sync_api import expect
 from tests.lab import sample_app
 from tests.lab.chromium import click_for_tab, fill_in_sign_in, new_page, run_in, sign_in
 from tests.lab.members import run
+from tests.lab.opening import labyard_open
 from tests.lab.waiting import until
+
+COOKIES_SEEN = "async () => (await (await fetch('/any')).json()).cookie"
 
 
 @pytest.fixture
@@ -136,10 +139,19 @@ def test_a_terminal_and_an_app_from_their_buttons_to_signing_out(lab, ada, page)
 
     run_in(terminal, "clear; tmux new 'python3 app.py 127.0.0.1 6006'", "It listens.")
     page.get_by_label("Port").fill("6006")
+    ada.client.share("train", "admin", understood=True)  # What is typed outlasts a change.
+    expect(page.get_by_role("heading", name="Shared with")).to_be_visible()
     app = click_for_tab(page.get_by_role("button", name="Open port"))
     expect(app.locator("#heard")).to_have_text("hello")
     assert re.fullmatch(r"http://6006-train-\w+\.localhost:\d+/", app.url)
-    assert app.evaluate("async () => (await (await fetch('/any')).json()).cookie") is None
+    assert app.evaluate(COOKIES_SEEN) is None
+
+    with labyard_open(ada, "train", "6006") as url:
+        forwarded = page.context.new_page()
+        forwarded.goto(url)
+        expect(forwarded.locator("#heard")).to_have_text("hello")
+        assert forwarded.evaluate(COOKIES_SEEN) is None
+    expect(forwarded.locator("#heard")).to_have_text("closed")
 
     lab.hub.portal.end()
     try:

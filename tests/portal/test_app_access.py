@@ -53,6 +53,13 @@ def test_a_code_is_good_once_for_one_browser_one_app_and_one_minute(stage, train
     assert onward(browser.get(browser.way_back(elsewhere))) == "/"
 
 
+def test_the_way_leads_by_the_name_under_which_the_browser_has_signed_in(stage, train):
+    browser = Visitor(stage)
+    browser.portal = stage.url.replace("127.0.0.1", "localhost")
+    browser.get(browser.portal + stage.link("ada"))
+    assert browser.get(browser.open(train.app.port)).status_code == 200
+
+
 def test_only_those_who_may_enter_get_in(stage, ada, bob, train):
     app = Visitor(stage, "ada").open(train.app.port)
     for name, status, words in (

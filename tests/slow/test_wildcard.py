@@ -1,0 +1,87 @@
+"""Under a wildcard domain with TLS, where Chromium takes apps and the portal for one site."""
+
+import socket
+import ssl
+import threading
+from contextlib import contextmanager, suppress
+from select import select
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.lab.certificates import Authority
+from tests.lab.chromium import fill_in_sign_in, new_page
+from tests.lab.directory import PASSWORD
+from tests.portal.stage import Stage
+from tests.portal.visiting import running
+
+pytestmark = pytest.mark.slow
+
+# What the page of one app tries, with the cookies of whoever looks at it.
+TRIES = """async ([other, portal]) => {
+  for (const name of ["labyard-pass", "__Host-labyard-pass"]) {
+    document.cookie = `${name}=tossed; Domain=lab.test; Path=/; Secure`;
+  }
+  const frame = document.body.appendChild(document.createElement("iframe"));
+  await new Promise((done) => Object.assign(frame, { onload: done, src: other }));
+  for (const method of ["GET", "POST"]) {
+    await fetch(other, { method, mode: "no-cors", credentials: "include" }).catch(() => {});
+  }
+  const opens = (url) => new Promise((done) => Object.assign(
+    new WebSocket(url), { onopen: () => done(true), onerror: () => done(false) }));
+  const sockets = [`${location.origin}/echo`, `${other}echo`, `${portal}/environments/x/terminal`];
+  return Promise.all(sockets.map(opens));
+}"""
+
+
+class _Unwrap(BaseRequestHandler):
+    def handle(self):
+        with (
+            suppress(OSError),
+            self.server.tls.wrap_socket(self.request, server_side=True) as outer,
+            socket.create_connection(self.server.portal) as inner,
+        ):
+            while True:
+                source = select([outer, inner], [], [])[0][0]
+                if not (data := source.recv(1 << 16)):
+                    return
+                (inner if source is outer else outer).sendall(data)
+
+
+@contextmanager
+def tls_proxy(folder):
+    with ThreadingTCPServer(("127.0.0.1", 0), _Unwrap) as proxy:
+        proxy.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        proxy.tls.load_cert_chain(*Authority(folder).certificate_for("DNS:portal.lab.test"))
+        threading.Thread(target=proxy.serve_forever).start()
+        try:
+            yield proxy
+        finally:
+            proxy.shutdown()
+
+
+def test_one_app_gets_at_neither_another_app_nor_the_terminal(tmp_path):
+    with tls_proxy(tmp_path / "tls") as proxy:
+        portal = f"https://portal.lab.test:{proxy.server_address[1]}"
+        with (
+            Stage(tmp_path, portal={"public_url": portal, "apps_domain": "apps.lab.test"}) as stage,
+            new_page(portal, ignore_https_errors=True) as page,
+        ):
+            proxy.portal = ("127.0.0.1", urlsplit(stage.url).port)
+            agent, ada = stage.machine(), stage.person("ada", password=PASSWORD)
+            victim, nosy = (running(stage, agent, ada, name).app for name in ("x", "nosy"))
+            page.goto(f"{portal}/environments/x/app?port={victim.port}")
+            fill_in_sign_in(page, "ada")
+            expect(page.locator("#heard")).to_have_text("hello")
+            other, seen = page.url, len(victim.requests)
+
+            page.goto(f"{portal}/environments/nosy/app?port={nosy.port}")
+            expect(page.locator("#heard")).to_have_text("hello")
+            assert page.evaluate(TRIES, [other, portal]) == [True, False, False]
+            assert len(victim.requests) == seen
+
+            page.goto(other)
+            expect(page.locator("#heard")).to_have_text("hello")
+            assert not [got for _, got in victim.requests + nosy.requests if got["Cookie"]]
