@@ -9,6 +9,7 @@ from backend.pages import (
     keys,
     notices,
     reservations,
+    resizing,
     shares,
     sign_in,
     terminal,
@@ -21,6 +22,7 @@ def add_to(app: FastAPI) -> None:
     for part in (
         sign_in,
         environments,
+        resizing,
         terminal,
         apps,
         reservations,

@@ -2,6 +2,7 @@
 
 import functools
 import ipaddress
+import re
 import socket
 from datetime import timedelta
 from pathlib import Path
@@ -54,6 +55,13 @@ def _origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
+def _wildcard(domain: str) -> str:
+    name = domain.strip().lower().removeprefix("*.").rstrip(".")
+    if len(name) > 189 or not re.fullmatch(r"([a-z0-9-]{1,63}\.)+[a-z][a-z0-9-]{1,62}", name):
+        raise ValueError(f"must be a domain such as apps.example.org, not {quoted(domain)}")
+    return name
+
+
 def _networks(texts: tuple[str, ...]) -> tuple[str, ...]:
     for text in texts:
         try:
@@ -81,11 +89,19 @@ class PortalSettings(Section):
     listen: str = "127.0.0.1"
     port: Port = 8000
     public_url: Annotated[str, AfterValidator(_origin)] | None = None
+    apps_domain: Annotated[str, AfterValidator(_wildcard)] | None = None
     offline_after: Annotated[Duration, at_least(5)] = timedelta(seconds=45)
     first_local_uid: int = Field(default=90000, ge=1000, lt=2**31)
     longest_sign_in: Annotated[amounts.Duration, at_least(60)] = timedelta(days=14)
     proxies: Annotated[Several, AfterValidator(_networks)] = ("127.0.0.1", "::1")
     time_zone: Annotated[str, AfterValidator(times.zone_named)] | None = None
+
+    @field_validator("apps_domain")
+    @classmethod
+    def _is_under_tls(cls, domain: object, info: ValidationInfo) -> object:
+        if domain and not (info.data.get("public_url") or "").startswith("https:"):
+            raise ValueError("needs a public_url with https, or any app could set others' cookies")
+        return domain
 
     @property
     def zone(self) -> str:

@@ -7,7 +7,9 @@ from fastapi.routing import iter_route_contexts
 
 from backend.cli.portal import application
 from tests.lab.directory import PASSWORD
+from tests.portal.played_environment import PlayedEnvironment
 from tests.portal.stage import KEY, form_token
+from tests.portal.visiting import onward
 
 # Each is to ada what the word says. "reader" has a read-only token of hers, and "blocked" was an
 # admin.
@@ -44,6 +46,7 @@ RULES = {
     "POST /api/v1/environments": (PEOPLE, {"name": "new"}),
     "GET /api/v1/environments/{name}": (VIEWERS, None),
     "GET /api/v1/environments/{name}/boot-log": (OWNER | {"colleague"}, None),
+    "POST /api/v1/environments/{name}/jupyter": (OWNER | {"colleague"}, None),
     "POST /api/v1/environments/{name}/start": (STOPPERS, None),
     "POST /api/v1/environments/{name}/stop": (STOPPERS, None),
     "DELETE /api/v1/environments/{name}": (DELETERS, None),
@@ -111,6 +114,10 @@ RULES = {
     "POST /ask": (PEOPLE, {"name": "new"}),
     "GET /environments/{name}": (VIEWERS, None),
     "GET /environments/{name}/boot-log": (OWNER | {"colleague"}, None),
+    "GET /environments/{name}/terminal": (OWNER | {"colleague"}, None),
+    "GET /environments/{name}/app": (OWNER | {"colleague"}, None),
+    "POST /environments/{name}/jupyter": (OWNER | {"colleague"}, None),
+    "GET /apps/{label}": (OWNER | {"colleague"}, None),
     "POST /environments/{name}/start": (STOPPERS, None),
     "POST /environments/{name}/stop": (STOPPERS, None),
     "GET /environments/{name}/delete": (DELETERS, None),
@@ -121,6 +128,8 @@ RULES = {
     "GET /environments/{name}/save": (OWNER, None),
     "POST /environments/{name}/save": (OWNER, {"name": "new"}),
     "POST /environments/{name}/extend": (DELETERS, None),
+    "GET /environments/{name}/resize": (DELETERS, None),
+    "POST /environments/{name}/resize": (DELETERS, {"cpus": 0.5}),
     "GET /reserve": (PEOPLE, None),
     "POST /reserve": (PEOPLE, BOOKING | {"name": "new"}),
     "GET /reservations": (PEOPLE, None),
@@ -172,6 +181,7 @@ class Scene:
         stage.admin.patch("/reservations/hushed?owner=ada", json={}).raise_for_status()  # A notice.
         admin, closed = stage.admin, {"machine": "m1", "start": "1 May", "duration": "1h"}
         self.makers = {
+            "label": self.app_label,
             "preset": lambda: admin.post("/presets", json={"name": "big"}).json()["name"],
             "quota_id": lambda: admin.post("/quotas", json={"gpus": 1}).json()["id"],
             "maintenance_id": lambda: admin.post("/maintenance", json=closed).json()["id"],
@@ -188,6 +198,10 @@ class Scene:
     def enrolment_token(self):
         return self.stage.admin.post("/enrolments", json={"machine": "m2"}).json()["token"]
 
+    def app_label(self):
+        link = onward(self.browsers["owner"].get("/environments/hushed/app?port=1"))
+        return link.partition("//")[2].partition(".")[0]
+
     def book(self):
         self.callers["owner"].post(
             "/reservations", json=BOOKING | {"name": "hushed", "group": "vision"}
@@ -198,6 +212,8 @@ class Scene:
         ada, admin = self.callers["owner"], self.stage.admin
         if "/reservations/" in route:
             self.book()
+        if route.endswith("/jupyter") and "inside" not in self.things:
+            self.things["inside"] = PlayedEnvironment(self.stage, self.agent, self.running)
         if route.endswith("/priority"):
             self.agent.saw(self.running, "stopped")
             admin.patch("/machines/m1", json={"drained": True})
@@ -229,6 +245,8 @@ class Scene:
             http.cookies = self.browsers[who].cookies
             if with_form_token and route != "POST /sign-in":
                 body = {"form_token": self.form_tokens[who], **(body or {})}
+        if template.endswith(("/app", "/{label}")):
+            query |= {"port": 1, "asking": "0" * 64}
         if path == "/sign-in/link":
             path, query = self.stage.link("eve"), None
         path = "/static/labyard.css" if path == "/static" else path

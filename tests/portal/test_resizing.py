@@ -3,7 +3,7 @@
 import pytest
 
 from tests.portal.asking import card, create, look, ok, refused, reserve, set_quota, told
-from tests.portal.stage import GIB, stamp
+from tests.portal.stage import GIB, stamp, submit
 
 
 @pytest.fixture
@@ -104,3 +104,13 @@ def test_a_stop_calls_the_restart_off_and_a_stopped_one_only_changes_its_spec(st
     refused(resize(ada, memory="1T"), "never_fits")
     assert ok(resize(ada, cpus=4))["state"] == "stopped"
     assert ok(ada.post("/environments/x/start"))["cpus"] == 4
+
+
+def test_the_form_asks_before_a_restart(stage, m1, ada):
+    browser, path = stage.browser("ada"), "/environments/x/resize"
+    assert "Restart it" not in browser.get(path).text
+    assert "Restart it with this size" in submit(browser, path, cpus="", gpus="1").text
+    assert look(ada, "x")["state"] == "running"
+    submit(browser, path, gpus="1", restart="true", leave_scratch="true")
+    stage.settle()
+    assert (look(ada, "x")["gpus"], look(ada, "x")["move_scratch"]) == (1, False)
