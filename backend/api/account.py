@@ -5,7 +5,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from backend.api.callers import Bearer, Caller, caller_of
-from backend.api.lists import Items
+from backend.api.lists import Items, ThePage
 from backend.services import ssh_keys, tokens
 from backend.services.errors import Invalid
 from backend.services.people import local, preferences, view
@@ -58,8 +58,8 @@ async def create_token(
 
 
 @router.get("/tokens")
-def list_tokens(actor: Caller, lab: TheLab) -> Items[tokens.TokenView]:
-    return Items(items=tokens.mine(lab, actor))
+def list_tokens(actor: Caller, lab: TheLab, page: ThePage) -> Items[tokens.TokenView]:
+    return page.of(tokens.mine(lab, actor), lambda one: (one.created_at, one.id))
 
 
 @router.delete("/tokens/{token_id}", status_code=204)
@@ -73,8 +73,8 @@ def add_key(body: ssh_keys.NewKey, actor: Caller, lab: TheLab) -> ssh_keys.KeyVi
 
 
 @router.get("/ssh-keys")
-def list_keys(actor: Caller, lab: TheLab) -> Items[ssh_keys.KeyView]:
-    return Items(items=ssh_keys.mine(lab, actor))
+def list_keys(actor: Caller, lab: TheLab, page: ThePage) -> Items[ssh_keys.KeyView]:
+    return page.of(ssh_keys.mine(lab, actor), lambda one: (one.created_at, one.id))
 
 
 @router.delete("/ssh-keys/{key_id}", status_code=204)

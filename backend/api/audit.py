@@ -3,15 +3,33 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from backend.api.callers import Caller
-from backend.api.lists import Items
+from backend.api.lists import Cursor, Items, cursor_at, not_a_cursor, place_in
 from backend.services import audit
 from backend.web.dependencies import TheLab
 
 router = APIRouter(tags=["audit"])
 
 
+class PagedSearch(audit.Search):
+    cursor: Cursor = None
+
+
 @router.get("/audit")
 def search_the_audit_log(
-    asked: Annotated[audit.Search, Query()], actor: Caller, lab: TheLab
+    asked: Annotated[PagedSearch, Query()], actor: Caller, lab: TheLab
 ) -> Items[audit.AuditView]:
-    return Items(items=audit.search(lab, actor, asked))
+    """The newest first, and 100 without a `limit`."""
+    if asked.cursor:
+        asked = asked.model_copy(update={"before": _id_in(asked.cursor)})
+    # The log is too long to read whole, so the database cuts the page.
+    found = audit.search(lab, actor, asked.model_copy(update={"limit": asked.limit + 1}))
+    page = found[: asked.limit]
+    return Items(items=page, next=cursor_at([str(page[-1].id)]) if found != page else None)
+
+
+def _id_in(cursor: str) -> int | None:
+    try:
+        [last] = place_in(cursor)
+        return audit.Search(before=int(last)).before
+    except ValueError:
+        raise not_a_cursor() from None

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
 
 from backend.api.callers import Caller
-from backend.api.lists import Items
+from backend.api.lists import Items, ThePage
 from backend.services import topics
 from backend.services.datasets import manage, view
 from backend.services.datasets.request import DatasetChange, NewDataset
@@ -32,8 +32,8 @@ async def add_dataset(body: NewDataset, actor: Caller, lab: TheLab, wait: Wait =
 
 
 @router.get("")
-def list_datasets(actor: Caller, lab: TheLab) -> Items[DatasetView]:
-    return Items(items=view.listing(lab, actor))
+def list_datasets(actor: Caller, lab: TheLab, page: ThePage) -> Items[DatasetView]:
+    return page.of(view.listing(lab, actor), lambda one: [one.name])
 
 
 @router.get("/{dataset}")

@@ -1,7 +1,13 @@
-from fastapi import APIRouter
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.concurrency import run_in_threadpool
 
 from backend.api.callers import Caller
-from backend.api.lists import Items
+from backend.api.lists import Items, ThePage
+from backend.api.looking import TheLooks
+from backend.api.repeats import IdempotencyKey
+from backend.services import following
 from backend.services.environments import boot_log, view
 from backend.services.environments.create import create
 from backend.services.environments.delete import delete
@@ -12,29 +18,55 @@ from backend.services.environments.request import NewEnvironment, NewStart
 from backend.services.environments.share import NewShare, share, unshare
 from backend.services.environments.start import start
 from backend.services.environments.stop import stop
-from backend.services.environments.view import EnvironmentView
+from backend.services.environments.view import EnvironmentView, State
 from backend.web.dependencies import TheLab
 
 router = APIRouter(prefix="/environments", tags=["environments"])
 
+_AT_REST: list[State] = ["running", "stopped"]
+_UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "It still has that ETag."}}
+
 
 @router.post("", status_code=201)
-def create_environment(body: NewEnvironment, actor: Caller, lab: TheLab) -> EnvironmentView:
-    return create(lab, actor, body)
+def create_environment(
+    body: NewEnvironment, actor: Caller, lab: TheLab, key: IdempotencyKey
+) -> EnvironmentView:
+    return create(lab, actor, body, key)
 
 
 @router.get("")
 def list_environments(
-    actor: Caller, lab: TheLab, owner: str | None = None, everyone: bool = False
+    actor: Caller, lab: TheLab, page: ThePage, owner: str | None = None, everyone: bool = False
 ) -> Items[EnvironmentView]:
-    return Items(items=view.listing(lab, actor, owner, everyone))
+    return page.of(view.listing(lab, actor, owner, everyone), lambda one: (one.owner, one.name))
 
 
-@router.get("/{name}")
-def show_environment(
-    name: str, actor: Caller, lab: TheLab, owner: str | None = None
-) -> EnvironmentView:
-    return view.show(lab, actor, name, owner)
+@router.get("/{name}", response_model=EnvironmentView, responses=_UNCHANGED)
+async def show_environment(
+    name: str,
+    looks: TheLooks,
+    lab: TheLab,
+    response: Response,
+    owner: str | None = None,
+    wait: Annotated[float, Query(ge=0, le=60, description="The most seconds to wait.")] = 0,
+    until: Annotated[list[State] | None, Query(description="The states to wait for.")] = None,
+    if_none_match: Annotated[str | None, Header(description="Waits for any change.")] = None,
+) -> EnvironmentView | Response:
+    """With `wait`, it answers once it is in a state of `until` or has failed, or else as it is.
+
+    Without `until` those are `running` and `stopped`. With `If-None-Match` it answers once its
+    ETag is another, which figures of use do not make it, or else with 304.
+    """
+    seen = if_none_match and if_none_match.removeprefix("W/").strip('"')
+    wanted = until or ([] if seen else _AT_REST)
+    async with looks.during(wait, also_of_others=bool(owner)) as callers:
+        async for actor in callers:
+            found = await run_in_threadpool(view.show, lab, actor, name, owner)
+            gist = following.gist(found)
+            if (wanted and found.state in (*wanted, "failed")) or (seen and seen != gist):
+                break
+    response.headers["ETag"] = f'W/"{gist}"'
+    return Response(status_code=304, headers=response.headers) if seen == gist else found
 
 
 @router.get("/{name}/boot-log")

@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 
 from backend.api.callers import Caller
-from backend.api.lists import Items
+from backend.api.lists import Items, ThePage
 from backend.services.images import manage, records
 from backend.services.images.records import ImageView
 from backend.web.dependencies import TheLab
@@ -10,8 +10,8 @@ router = APIRouter(tags=["images"])
 
 
 @router.get("/images")
-def list_images(actor: Caller, lab: TheLab) -> Items[ImageView]:
-    return Items(items=records.listing(lab, actor))
+def list_images(actor: Caller, lab: TheLab, page: ThePage) -> Items[ImageView]:
+    return page.of(records.listing(lab, actor), lambda one: (not one.private, one.name))
 
 
 @router.post("/images", status_code=201)

@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 
 from backend.api.callers import Caller
-from backend.api.lists import Items
+from backend.api.lists import Items, ThePage
 from backend.services import enrolment
 from backend.services.machines import maintenance, manage, view
 from backend.web.dependencies import TheLab
@@ -10,8 +10,8 @@ router = APIRouter(tags=["machines"])
 
 
 @router.get("/machines")
-def list_machines(actor: Caller, lab: TheLab) -> Items[view.MachineView]:
-    return Items(items=view.listing(lab, actor))
+def list_machines(actor: Caller, lab: TheLab, page: ThePage) -> Items[view.MachineView]:
+    return page.of(view.listing(lab, actor), lambda one: [one.name])
 
 
 @router.post("/enrolments", status_code=201)
@@ -29,8 +29,10 @@ def change_machine(
 
 
 @router.get("/maintenance")
-def list_maintenance(actor: Caller, lab: TheLab) -> Items[maintenance.MaintenanceView]:
-    return Items(items=maintenance.listing(lab, actor))
+def list_maintenance(
+    actor: Caller, lab: TheLab, page: ThePage
+) -> Items[maintenance.MaintenanceView]:
+    return page.of(maintenance.listing(lab, actor), lambda one: (one.start, one.machine, one.id))
 
 
 @router.post("/maintenance", status_code=201)

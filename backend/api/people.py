@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 
 from backend.api.callers import Caller
-from backend.api.lists import Items
+from backend.api.lists import Items, ThePage
 from backend.services.people import blocking, local, sync, view
 from backend.services.people.view import PersonView
 from backend.web.dependencies import TheLab
@@ -15,8 +15,8 @@ def add_person(body: local.NewPerson, actor: Caller, lab: TheLab) -> PersonView:
 
 
 @router.get("/people")
-def list_people(actor: Caller, lab: TheLab) -> Items[PersonView]:
-    return Items(items=view.everyone(lab, actor))
+def list_people(actor: Caller, lab: TheLab, page: ThePage) -> Items[PersonView]:
+    return page.of(view.everyone(lab, actor), lambda one: [one.name])
 
 
 @router.put("/people/{person}/password", status_code=204)

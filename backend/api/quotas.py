@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 
 from backend.api.callers import Caller
-from backend.api.lists import Items
+from backend.api.lists import Items, ThePage
 from backend.services.quotas import manage, view
 from backend.web.dependencies import TheLab
 
@@ -9,13 +9,13 @@ router = APIRouter(tags=["quotas"])
 
 
 @router.get("/me/quota")
-def show_my_quota(actor: Caller, lab: TheLab) -> Items[view.LimitView]:
-    return Items(items=view.mine(lab, actor))
+def show_my_quota(actor: Caller, lab: TheLab, page: ThePage) -> Items[view.LimitView]:
+    return page.of(view.mine(lab, actor), lambda one: (one.whose, one.limit))
 
 
 @router.get("/quotas")
-def list_quotas(actor: Caller, lab: TheLab) -> Items[view.QuotaView]:
-    return Items(items=view.listing(lab, actor))
+def list_quotas(actor: Caller, lab: TheLab, page: ThePage) -> Items[view.QuotaView]:
+    return page.of(view.listing(lab, actor), lambda one: (one.whose, bool(one.until), one.id))
 
 
 @router.post("/quotas", status_code=201)

@@ -1,7 +1,8 @@
 from fastapi import APIRouter
 
 from backend.api.callers import Caller
-from backend.api.lists import Items
+from backend.api.lists import Items, ThePage
+from backend.api.repeats import IdempotencyKey
 from backend.services.reservations import feed, manage, view
 from backend.services.reservations.request import NewReservation, ReservationChange
 from backend.services.reservations.view import ReservationView
@@ -11,13 +12,17 @@ router = APIRouter(tags=["reservations"])
 
 
 @router.post("/reservations", status_code=201)
-def reserve(body: NewReservation, actor: Caller, lab: TheLab) -> ReservationView:
-    return manage.reserve(lab, actor, body)
+def reserve(
+    body: NewReservation, actor: Caller, lab: TheLab, key: IdempotencyKey
+) -> ReservationView:
+    return manage.reserve(lab, actor, body, key)
 
 
 @router.get("/reservations")
-def list_reservations(actor: Caller, lab: TheLab, everyone: bool = False) -> Items[ReservationView]:
-    return Items(items=view.listing(lab, actor, everyone))
+def list_reservations(
+    actor: Caller, lab: TheLab, page: ThePage, everyone: bool = False
+) -> Items[ReservationView]:
+    return page.of(view.listing(lab, actor, everyone), lambda one: (one.start, one.owner, one.name))
 
 
 @router.get("/reservations/{name}")

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from backend.api.callers import Caller
-from backend.api.lists import Items
+from backend.api.lists import Items, Page, ThePage
 from backend.services import availability
 from backend.services.environments import view
 from backend.services.machines import calendar
@@ -16,6 +16,10 @@ from backend.web.dependencies import TheLab
 router = APIRouter(tags=["room"])
 
 
+class PagedSpan(Page, Span):
+    pass
+
+
 @router.post("/availability")
 def ask(body: availability.Question, actor: Caller, lab: TheLab) -> availability.Availability:
     return availability.ask(lab, actor, body)
@@ -23,19 +27,19 @@ def ask(body: availability.Question, actor: Caller, lab: TheLab) -> availability
 
 @router.get("/calendar")
 def show_calendar(
-    span: Annotated[Span, Query()], actor: Caller, lab: TheLab
+    span: Annotated[PagedSpan, Query()], actor: Caller, lab: TheLab
 ) -> Items[calendar.EntryView]:
-    return Items(items=calendar.entries(lab, actor, span))
+    return span.of(calendar.entries(lab, actor, span), lambda one: (one.machine, one.start))
 
 
 @router.get("/queue")
-def show_queue(actor: Caller, lab: TheLab) -> Items[view.EnvironmentView]:
-    return Items(items=view.queued(lab, actor))
+def show_queue(actor: Caller, lab: TheLab, page: ThePage) -> Items[view.EnvironmentView]:
+    return page.of(view.queued(lab, actor), lambda one: [one.queue_place])
 
 
 @router.get("/presets")
-def list_presets(actor: Caller, lab: TheLab) -> Items[presets.PresetView]:
-    return Items(items=presets.listing(lab, actor))
+def list_presets(actor: Caller, lab: TheLab, page: ThePage) -> Items[presets.PresetView]:
+    return page.of(presets.listing(lab, actor), lambda one: [one.name])
 
 
 @router.post("/presets", status_code=201)

@@ -1,11 +1,13 @@
-from fastapi import APIRouter
+from fastapi import APIRouter, FastAPI
 
 from backend.api import (
     account,
     agents,
     audit,
     datasets,
+    description,
     environments,
+    events,
     images,
     machines,
     notices,
@@ -14,17 +16,23 @@ from backend.api import (
     reservations,
     room,
 )
-from backend.web.problems import ProblemView
 
 PREFIX = "/api/v1"
 
-_PROBLEM = {"application/problem+json": {"schema": ProblemView.model_json_schema()}}
-
 router = APIRouter(
-    prefix=PREFIX, responses={"4XX": {"description": "A refusal", "content": _PROBLEM}}
+    prefix=PREFIX,
+    responses=description.PROBLEMS,
+    # Generated clients name their methods by it.
+    generate_unique_id_function=lambda route: route.name,
 )
 for part in (
-    *(account, environments, reservations, room, quotas, notices),
+    *(account, environments, events, reservations, room, quotas, notices),
     *(datasets, images, machines, people, audit, agents),
 ):
     router.include_router(part.router)
+
+
+def add_to(app: FastAPI) -> None:
+    app.include_router(router)
+    app.include_router(description.router)
+    description.describe(app)

@@ -1,6 +1,7 @@
 """Errors as RFC 9457 problems."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from http import HTTPStatus
 
 from fastapi.exceptions import RequestValidationError
@@ -8,19 +9,36 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
 
+from backend.services.advice import Smaller
 from backend.services.errors import Invalid, NotFound, Problem
+
+MEDIA_TYPE = "application/problem+json"
 
 _NOT_JSON = "The body must be a JSON object, sent with Content-Type: application/json."
 
 
 class ProblemView(BaseModel):
-    model_config = ConfigDict(extra="allow")
+    """RFC 9457. Some codes bring further facts."""
+
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
 
     title: str
     status: int
     code: str
+    """Stable, for programs: `name_taken`, `no_room`, `not_found` and so on."""
     detail: str
+    """A sentence for people."""
     field: str | None = None
+    """The one at fault."""
+    machines: dict[str, str] | None = None
+    """Why it does not fit, for each."""
+    earliest_start: datetime | None = None
+    smaller: Smaller | None = None
+    """The nearest spec that fits."""
+    shorter: str | None = None
+    """A duration for which it fits."""
+    latest_end: datetime | None = None
+    """Up to which it can be extended."""
 
 
 def as_problem(error: Exception) -> Problem:
@@ -49,16 +67,15 @@ def as_problem(error: Exception) -> Problem:
     return Problem("The portal met a fault of its own. An admin will find it in the log.")
 
 
-def json_response(problem: Problem, headers: Mapping[str, str] | None = None) -> JSONResponse:
+def body_of(problem: Problem) -> dict[str, object]:
     status = HTTPStatus(problem.status)
-    body = {
-        "title": status.phrase,
-        "status": status,
-        "code": problem.code,
-        "detail": problem.detail,
-    }
-    if status == HTTPStatus.UNAUTHORIZED:
+    named = {"title": status.phrase, "status": status, "code": problem.code}
+    return {**named, "detail": problem.detail, **problem.facts}
+
+
+def json_response(problem: Problem, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    if problem.status == HTTPStatus.UNAUTHORIZED:
         headers = {"WWW-Authenticate": "Bearer"}
-    if status == HTTPStatus.TOO_MANY_REQUESTS:
+    if problem.status == HTTPStatus.TOO_MANY_REQUESTS:
         headers = {"Retry-After": str(problem.facts["retry_after"])}
-    return JSONResponse({**body, **problem.facts}, status, headers, "application/problem+json")
+    return JSONResponse(body_of(problem), problem.status, headers, MEDIA_TYPE)

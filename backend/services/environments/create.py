@@ -15,12 +15,18 @@ from backend.services.environments.view import EnvironmentView, view_of
 from backend.services.errors import Conflict
 from backend.services.lab import Lab
 from backend.services.quotas.rules import Quotas
+from backend.services.receipts import Attempt
 from backend.services.specs import resolve
 from backend.store.tables import Environment, Person
 
 
-def create(lab: Lab, actor: Actor, request: NewEnvironment) -> EnvironmentView:
+def create(
+    lab: Lab, actor: Actor, request: NewEnvironment, key: str | None = None
+) -> EnvironmentView:
+    attempt = Attempt(lab, actor, request, key)
     with change(lab, actor) as session:
+        if earlier := attempt.earlier(session, EnvironmentView):
+            return earlier
         spec = resolve.spec_of(lab, session, request)
         duration = request.duration or resolve.duration_of(session, request)
         environment = add(lab, session, actor, request.name, spec, duration)
@@ -28,7 +34,7 @@ def create(lab: Lab, actor: Actor, request: NewEnvironment) -> EnvironmentView:
         record = records.again(lab, session, actor, environment)
         record.announce(session)
         audit.record(lab, session, actor, "environment.create", record.full_name, _given(record))
-        return view_of(lab, actor, record)
+        return attempt.answered(session, view_of(lab, actor, record))
 
 
 def add(

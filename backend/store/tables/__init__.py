@@ -19,6 +19,7 @@ from backend.store.tables.people import (
     Source,
     SshKey,
 )
+from backend.store.tables.receipts import Receipt
 from backend.store.tables.rules import Limits, Preset, Quota
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "Preset",
     "QueueEntry",
     "Quota",
+    "Receipt",
     "Reservation",
     "Role",
     "Share",

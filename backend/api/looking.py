@@ -1,0 +1,52 @@
+"""For routes that stay open: when to look again, and as whom."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated
+
+from fastapi import Depends
+from fastapi.concurrency import run_in_threadpool
+
+from backend.api.callers import Bearer, Caller
+from backend.services import following
+from backend.services.actors import Actor
+from backend.services.lab import Lab
+from backend.web.dependencies import TheLab
+
+# A machine that falls silent, or a token that runs out, announces nothing.
+_SECONDS_BETWEEN_LOOKS = 5
+_LEAST_SECONDS_BETWEEN_LOOKS = 0.05
+# A ticket is shown once, and the portal does not see it run out.
+_MOST_SECONDS_BY_TICKET = 3600
+
+
+class Looks:
+    def __init__(self, lab: Lab, actor: Actor, token: str | None) -> None:
+        self._lab, self._actor, self._token = lab, actor, token
+
+    def during(
+        self, seconds: float, also_of_others: bool
+    ) -> "aclosing[AsyncGenerator[Actor, None]]":
+        """The caller as they are then: at once, and after each change that may concern them."""
+        if self._token is None:
+            seconds = min(seconds, _MOST_SECONDS_BY_TICKET)
+        return aclosing(self._each(time.monotonic() + seconds, also_of_others))
+
+    async def _each(self, deadline: float, also_of_others: bool) -> AsyncGenerator[Actor, None]:
+        lab, actor = self._lab, self._actor
+        with lab.changes.watch(*following.topics_of(actor, also_of_others)) as watch:
+            yield actor
+            while deadline > time.monotonic():
+                await asyncio.sleep(_LEAST_SECONDS_BETWEEN_LOOKS)
+                if not await watch.wait(min(deadline - time.monotonic(), _SECONDS_BETWEEN_LOOKS)):
+                    return
+                yield await run_in_threadpool(following.afresh, lab, actor, self._token)
+
+
+async def _looks(actor: Caller, bearer: Bearer, lab: TheLab) -> Looks:
+    return Looks(lab, actor, bearer.credentials if bearer else None)
+
+
+TheLooks = Annotated[Looks, Depends(_looks)]
