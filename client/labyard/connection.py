@@ -1,7 +1,11 @@
 """Calls to a portal, and its answers as values or errors."""
 
 import ipaddress
+import json
 import ssl
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import quote
@@ -10,6 +14,8 @@ import httpx
 
 from labyard import kerberos
 from labyard.errors import LabyardError, Refused, Unreachable
+
+_SECONDS_BEFORE_REPEATS = (0.2, 1, 2, 4)
 
 
 def portal_url(typed: str) -> str:
@@ -38,7 +44,7 @@ class Connection:
     def __init__(self, url: str, token: str, timeout: float) -> None:
         if not (token.isascii() and token.isprintable()):
             raise LabyardError("The token has characters that no token has. Copy it again.")
-        self._url = url
+        self._url, self._timeout = url, timeout
         host = httpx.URL(url).host
         self._http = httpx.Client(
             base_url=f"{url}/api/v1",
@@ -50,16 +56,67 @@ class Connection:
         )
 
     def call(
-        self, method: str, path: str, body: dict[str, Any] | None = None, **query: object
+        self, method: str, path: str, body: Mapping[str, Any] | None = None, **query: object
     ) -> Any:
         """Values of None are left out."""
         return self._read(
             self._send(method, path, json=body and _given(body), params=_given(query))
         )
 
-    def patch(self, path: str, body: dict[str, Any]) -> Any:
+    def patch(self, path: str, body: Mapping[str, Any]) -> Any:
         """Here None is a value."""
-        return self._read(self._send("PATCH", path, json=body))
+        return self._read(self._send("PATCH", path, json={k: _plain(v) for k, v in body.items()}))
+
+    def create(self, path: str, body: Mapping[str, Any], key: str | None) -> Any:
+        """Asks again while no answer comes. The key sees to it that only one is made."""
+        key = str(uuid.uuid4()) if key is None else key
+        if not (key.isascii() and key.isprintable() and key.strip()):
+            raise LabyardError("An idempotency key must be printable ASCII, such as a UUID.")
+        parts = {"json": _given(body), "headers": {"Idempotency-Key": key.strip()}}
+        for pause in _SECONDS_BEFORE_REPEATS:
+            try:
+                return self._read(self._send("POST", path, **parts))
+            except Unreachable:
+                time.sleep(pause)
+        return self._read(self._send("POST", path, **parts))
+
+    def changed(
+        self, path: str, tag: str | None, seconds: float, **query: object
+    ) -> tuple[Any, str | None]:
+        """What is there and its tag, once that is not `tag`. None and `tag` after `seconds`."""
+        response = self._send(
+            "GET",
+            path,
+            params=_given({**query, "wait": round(seconds, 3) if tag else None}),
+            headers={"If-None-Match": tag} if tag else {},
+            timeout=self._timeout + seconds,
+        )
+        if response.status_code == httpx.codes.NOT_MODIFIED:
+            return None, tag
+        return self._read(response), response.headers.get("etag")
+
+    def stream(self, path: str, last_id: str, **query: object) -> Iterator[tuple[str, Any, str]]:
+        """Server-sent events, each as its kind, its data and the last id so far."""
+        headers = {"Last-Event-ID": last_id} if last_id else {}
+        # The portal says something every few seconds.
+        parts: dict[str, Any] = {"params": _given(query), "timeout": self._timeout + 10}
+        try:
+            with self._http.stream("GET", path, headers=headers, **parts) as response:
+                if not response.headers.get("content-type", "").startswith("text/event-stream"):
+                    response.read()
+                    self._read(response)
+                    raise Unreachable(f"{self._url} answered with no stream of events.")
+                event: dict[str, str] = {}
+                for line in response.iter_lines():
+                    name, _, value = line.partition(":")
+                    event[name] = value.removeprefix(" ")
+                    if not line:
+                        last_id = event.get("id", last_id)
+                        if "data" in event:
+                            yield event.get("event", ""), json.loads(event["data"]), last_id
+                        event = {}
+        except httpx.HTTPError as error:
+            raise self._silence(error) from error
 
     def takes_tickets(self) -> bool:
         ways = self._send("GET", "/me", headers={"Authorization": ""}).headers
@@ -76,9 +133,12 @@ class Connection:
         try:
             return self._http.request(method, path, **parts)
         except httpx.HTTPError as error:
-            raise Unreachable(f"The portal at {self._url} does not answer: {error}") from error
+            raise self._silence(error) from error
         except UnicodeError:
             raise LabyardError("A value is not valid Unicode text.") from None
+
+    def _silence(self, error: httpx.HTTPError) -> Unreachable:
+        return Unreachable(f"The portal at {self._url} does not answer: {error}")
 
     def _read(self, response: httpx.Response) -> Any:
         if response.status_code == httpx.codes.NO_CONTENT:
@@ -93,13 +153,15 @@ class Connection:
             raise Unreachable(f"{self._url} {what}, and not as a Labyard portal does.") from None
 
 
-def _given(values: dict[str, Any]) -> dict[str, Any]:
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _plain(value) for name, value in values.items() if value is not None}
 
 
 def _plain(value: object) -> object:
     if isinstance(value, timedelta):
         return f"{value.total_seconds():.0f}s"
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return list(value)
     return value.isoformat() if isinstance(value, datetime) else value
 
 

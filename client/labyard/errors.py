@@ -9,6 +9,10 @@ class Unreachable(LabyardError):
     """The portal gave no answer. A change that was asked for may or may not have been made."""
 
 
+class NotSignedIn(LabyardError):
+    """No lab is named, or there is no token for it."""
+
+
 class Refused(LabyardError):
     """The portal said no, and changed nothing."""
 

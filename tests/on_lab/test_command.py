@@ -28,6 +28,7 @@ def test_from_login_to_a_command_and_back_to_nothing(lab, ada):
     assert "1.5 CPUs, 1.5G of memory" in created.stderr
     assert labyard("list").stdout.split()[-5:] == ["train", "running", "small", "1.5", "1.5G"]
     assert "0.5 of 2" in labyard("machines").stdout
+    assert "of 1.5G" in labyard("top").stdout.splitlines()[1]
 
     assert labyard("ssh", "-i", key, "train", "uname", "-n").stdout == "train\n"
     assert ada.labyard("ssh", "-i", key, "train", "--", "exit", "9").returncode == 9
@@ -39,7 +40,7 @@ def test_from_login_to_a_command_and_back_to_nothing(lab, ada):
     unasked = ada.labyard("delete", "train")
     assert (unasked.returncode, "--yes" in unasked.stderr) == (1, True)
     assert ada.client.environment("train").state == "running"
-    labyard("delete", "train", "--yes")
+    assert json.loads(labyard("delete", "train", "--yes", "--json").stdout)["state"] == "deleted"
     assert json.loads(labyard("list", "--json").stdout) == []
 
 

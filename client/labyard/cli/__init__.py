@@ -9,6 +9,7 @@ from labyard.cli import (
     account,
     admin,
     admin_rules,
+    completion,
     datasets,
     environments,
     images,
@@ -18,15 +19,29 @@ from labyard.cli import (
     room,
     sharing,
     ssh,
-    ssh_config,
+    statuses,
     tokens,
+    watching,
 )
-from labyard.cli.output import printable
+from labyard.cli.help import MainGroup, examples
+from labyard.cli.output import say
 from labyard.errors import LabyardError
 from labyard.version import __version__
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for part in (environments, ssh, ssh_config, sharing, machines, room, notices, account):
+_EXAMPLES = examples(
+    "login lab.example.org", "free", "create train --gpus 1 --memory 32G", "ssh train", "stop train"
+)
+_STATUSES = "\n".join(f"  {status:<4}{words}" for status, words in statuses.IN_WORDS.items())
+
+app = typer.Typer(
+    cls=MainGroup,
+    epilog=f"{_EXAMPLES}\n\nExit statuses:\n{_STATUSES}",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
+)
+for part in (environments, watching, ssh, sharing, machines, room, notices, account, completion):
     app.add_typer(part.app)
 app.add_typer(reservations.booking)
 app.add_typer(reservations.app, name="reservations")
@@ -58,5 +73,6 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="labyard")
-    except LabyardError as error:
-        sys.exit(f"labyard: {printable(str(error))}")
+    except (LabyardError, TimeoutError) as error:
+        say(f"labyard: {error}")
+        sys.exit(statuses.of(error))

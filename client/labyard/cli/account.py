@@ -10,9 +10,11 @@ import typer
 
 from labyard import saved
 from labyard.cli import prompts
-from labyard.cli.output import Json, printable, say, show_json, show_table
+from labyard.cli.help import examples
+from labyard.cli.output import Json, printable, say, show_json, show_table, show_value, tell
 from labyard.client import Client
-from labyard.errors import LabyardError, NoTicket, Refused
+from labyard.errors import LabyardError, NoTicket, NotSignedIn, Refused
+from labyard.models import Token
 
 app = typer.Typer()
 keys = typer.Typer(help="The SSH keys that let you in.", no_args_is_help=True)
@@ -22,29 +24,48 @@ _USUAL_KEYS = ("id_ed25519", "id_ed25519_sk", "id_ecdsa", "id_ecdsa_sk", "id_rsa
 _LARGEST_KEY_FILE = 64 * 1024
 
 
-@app.command()
+@app.command(
+    epilog=examples("login lab.example.org", "login lab.example.org --with-token < token.txt")
+)
 def login(
     url: Annotated[str | None, typer.Argument(help="The portal's address.")] = None,
     name: Annotated[str | None, typer.Option(help="Use this account's password.")] = None,
+    with_token: Annotated[
+        bool, typer.Option("--with-token", help="Keep a token from standard input instead.")
+    ] = False,
+    as_json: Json = False,
 ) -> None:
     """Sign in, with your Kerberos ticket or your password, and keep a token on this computer."""
-    label = f"labyard login on {socket.gethostname()}"
+    if name and with_token:
+        raise typer.BadParameter("A token needs no --name.")
     with Client(url, token="") as client:
-        token = None if name else _token_by_ticket(client, label)
-        if token is None:
-            if not name and not sys.stdin.isatty():
-                raise LabyardError("Give --name, and the password on standard input.")
-            name = name or str(typer.prompt("Name", err=True))
-            token = client.new_token(name, prompts.password("Password"), label)
-    saved.save_login(client.url, token)
-    with Client(client.url, token) as signed_in:
+        issued = None if with_token else _new_token(client, name)
+    secret = str(issued.secret) if issued else prompts.password("Token").strip()
+    with Client(client.url, secret) as signed_in:
         me = signed_in.me()
+        saved.save_login(client.url, secret, issued.id if issued else None)
         if not me.has_own_time_zone and (zone := _local_zone()):
             with suppress(Refused):  # The portal does not know that name.
                 me = signed_in.set_time_zone(zone)
-        say(f"You are signed in to {client.url} as {me.name}. Next: labyard create NAME")
-    if os.environ.get("LABYARD_TOKEN"):
-        say("LABYARD_TOKEN is set, and is used in place of this sign-in until you unset it.")
+    tell(me, as_json, f"You are signed in to {client.url} as {me.name}. Next: labyard create NAME")
+    _warn_of_the_variable()
+
+
+@app.command()
+def logout() -> None:
+    """Forget the token on this computer, and revoke it if labyard login made it."""
+    if not (kept := saved.login()):
+        raise NotSignedIn("No sign-in is kept on this computer.")
+    if token_id := saved.token_id():
+        try:
+            with Client(*kept) as client:
+                client.revoke_token(token_id)
+        except LabyardError as error:
+            if not (isinstance(error, Refused) and error.code == "not_signed_in"):
+                say(f"{error} The token is not revoked. Do that on the portal's account page.")
+    saved.forget_login()
+    say(f"You are signed out of {kept[0]}.")
+    _warn_of_the_variable()
 
 
 @app.command()
@@ -62,13 +83,15 @@ def whoami(as_json: Json = False) -> None:
 @app.command()
 def time_zone(
     zone: Annotated[str | None, typer.Argument(help="Such as Europe/Berlin.")] = None,
+    as_json: Json = False,
 ) -> None:
     """Show or set the time zone in which your times are read and shown."""
     with Client() as client:
-        print((client.me() if zone is None else client.set_time_zone(zone or None)).time_zone)
+        me = client.me() if zone is None else client.set_time_zone(zone or None)
+    show_value("time_zone", me.time_zone, as_json)
 
 
-@keys.command("add")
+@keys.command("add", epilog=examples("keys add", "keys add ~/.ssh/laptop.pub"))
 def add_key(
     file: Annotated[Path | None, typer.Argument(help="Or your usual key in ~/.ssh.")] = None,
     as_json: Json = False,
@@ -108,9 +131,24 @@ def remove_key(fingerprint: str) -> None:
     say(f"{key.fingerprint} is removed.")
 
 
-def _token_by_ticket(client: Client, label: str) -> str | None:
+def _new_token(client: Client, name: str | None) -> Token:
+    label = f"labyard login on {socket.gethostname()}"
+    if not name and (token := _token_by_ticket(client, label)):
+        return token
+    if not name and not sys.stdin.isatty():
+        raise LabyardError("Give --name, and the password on standard input.")
+    name = name or str(typer.prompt("Name", err=True))
+    return client.sign_in(name, prompts.password("Password"), label)
+
+
+def _warn_of_the_variable() -> None:
+    if os.environ.get("LABYARD_TOKEN"):
+        say("LABYARD_TOKEN is set, and is used in place of any sign-in until you unset it.")
+
+
+def _token_by_ticket(client: Client, label: str) -> Token | None:
     try:
-        return client.new_token_by_ticket(label) if client.takes_tickets() else None
+        return client.sign_in_by_ticket(label) if client.takes_tickets() else None
     except (NoTicket, Refused) as error:
         say(str(error))
         return None

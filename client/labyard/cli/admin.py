@@ -3,7 +3,9 @@ from typing import Annotated
 import typer
 
 from labyard.cli import prompts
-from labyard.cli.output import Json, moment, say, show_json, show_table
+from labyard.cli.help import examples
+from labyard.cli.options import EnvironmentName, PersonName
+from labyard.cli.output import Json, moment, say, show_json, show_table, tell
 from labyard.client import Client
 
 app = typer.Typer(
@@ -11,7 +13,7 @@ app = typer.Typer(
 )
 
 
-@app.command()
+@app.command(epilog=examples("admin add-machine gpu3"))
 def add_machine(name: str, as_json: Json = False) -> None:
     """Print the command that makes a machine part of the lab."""
     with Client() as client:
@@ -42,7 +44,7 @@ def add_person(
 
 
 @app.command()
-def reset_password(name: str) -> None:
+def reset_password(name: PersonName) -> None:
     """Give a local account a new password, and sign its browsers out."""
     with Client() as client:
         client.reset_password(name, prompts.password("Their new password", twice=True))
@@ -61,33 +63,39 @@ def people(as_json: Json = False) -> None:
         show_table([("NAME", "ROLE", "UID", "FROM", "STATE", ""), *rows])
 
 
-@app.command()
-def block(name: str, reason: Annotated[str, typer.Option(help="For admins alone.")] = "") -> None:
+@app.command(epilog=examples("admin block ada --reason 'Left in May'"))
+def block(
+    name: PersonName,
+    reason: Annotated[str, typer.Option(help="For admins alone.")] = "",
+    as_json: Json = False,
+) -> None:
     """End a person's sign-ins, tokens, keys and shells. Their environments and disks stay."""
     with Client() as client:
         person = client.block(name, reason)
-    say(f"{person.name} is blocked. Their environments run on: labyard list --everyone")
+    line = f"{person.name} is blocked. Their environments run on: labyard list --everyone"
+    tell(person, as_json, line)
 
 
 @app.command()
-def unblock(name: str) -> None:
+def unblock(name: PersonName, as_json: Json = False) -> None:
     """Let a blocked person sign in again."""
     with Client() as client:
         person = client.unblock(name)
-    say(f"{person.name} is not blocked. {person.detail}".strip())
+    tell(person, as_json, f"{person.name} is not blocked. {person.detail}".strip())
 
 
-@app.command()
+@app.command(epilog=examples("admin hand-over thesis --owner ada --to bob"))
 def hand_over(
-    name: str,
+    name: EnvironmentName,
     owner: Annotated[str, typer.Option(help="Who has left it behind.")],
     to: Annotated[str, typer.Option(help="Who gets it.")],
     new_name: Annotated[str | None, typer.Option(help="If theirs has this name.")] = None,
+    as_json: Json = False,
 ) -> None:
     """Give the stopped environment of someone who is shut out, with its disk, to someone else."""
     with Client() as client:
         given = client.hand_over(name, to, owner=owner, new_name=new_name)
-    say(f"{given.name} now belongs to {given.owner}, who can start it.")
+    tell(given, as_json, f"{given.name} now belongs to {given.owner}, who can start it.")
 
 
 @app.command()
@@ -102,12 +110,12 @@ def sync(as_json: Json = False) -> None:
             say(line)
 
 
-@app.command()
+@app.command(epilog=examples("admin audit environment.delete --actor ada"))
 def audit(
     text: Annotated[str | None, typer.Argument(help="Only entries that hold this.")] = None,
     actor: Annotated[str | None, typer.Option(help="Only what this person did.")] = None,
     before: Annotated[int | None, typer.Option(help="Only entries before this id.")] = None,
-    limit: Annotated[int | None, typer.Option(help="Up to 1000. Or 100.")] = None,
+    limit: Annotated[int | None, typer.Option(help="How many. Or 100.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show who did what, and from where, the newest first."""

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from labyard.cli.options import SPAN, SPEC, ZONE, Fields, with_fields
-from labyard.cli.output import Json, moment, say, show_list
+from labyard.cli.help import examples
+from labyard.cli.options import SPAN, SPEC, ZONE, Fields, MachineName, PresetName, with_fields
+from labyard.cli.output import Json, moment, say, show_list, tell
 from labyard.client import Client
 
 app = typer.Typer()
@@ -13,7 +14,12 @@ app = typer.Typer()
 Reason = Annotated[str, typer.Option(help="Members see it.")]
 
 
-@app.command()
+@app.command(
+    epilog=examples(
+        "admin set-quota --gpus 2 --longest 7d",
+        "admin set-quota --person ada --gpus 8 --until '15 May'",
+    )
+)
 @with_fields(
     person="Whose. Without this or --group, it is each person's.",
     group="Of all its members together.",
@@ -28,12 +34,12 @@ Reason = Annotated[str, typer.Option(help="Members see it.")]
     priority="The highest in the queue.",
     **ZONE,
 )
-def set_quota(fields: Fields) -> None:
+def set_quota(fields: Fields, as_json: Json = False) -> None:
     """Set a quota or an exception, in place of the one before."""
     with Client() as client:
         quota = client.set_quota(**fields)
     until = f", until {moment(quota.until)}" if quota.until else ""
-    say(f"For {quota.whose}{until}: {quota.in_words}.")
+    tell(quota, as_json, f"For {quota.whose}{until}: {quota.in_words}.")
 
 
 @app.command()
@@ -57,70 +63,77 @@ def remove_quota(quota_id: str) -> None:
     """Remove one, by its id."""
     with Client() as client:
         client.remove_quota(quota_id)
+    say("The quota is removed.")
 
 
-@app.command()
+@app.command(epilog=examples("admin set-preset large --cpus 16 --memory 64G"))
 @with_fields(description="What it is for.", duration="Its guarantee.", **SPEC)
-def set_preset(name: str, fields: Fields) -> None:
+def set_preset(name: str, fields: Fields, as_json: Json = False) -> None:
     """Give a spec a name, in place of any of that name."""
     with Client() as client:
         preset = client.set_preset(name, **fields)
-    say(f"{preset.name} is {', '.join([preset.size, *preset.needs])}.")
+    tell(preset, as_json, f"{preset.name} is {', '.join([preset.size, *preset.needs])}.")
 
 
 @app.command()
-def remove_preset(name: str) -> None:
+def remove_preset(name: PresetName) -> None:
     """Remove a preset. Environments that were made from it stay."""
     with Client() as client:
         client.remove_preset(name)
+    say("The preset is removed.")
 
 
 @app.command()
 def set_machine(
-    name: str,
+    name: MachineName,
     labels: Annotated[str | None, typer.Option(help="All of them, as in a,b. '' for none.")] = None,
     share_cards: Annotated[
         bool | None,
         typer.Option("--share-cards/--whole-cards", help="Shares are kept by trust alone."),
     ] = None,
+    as_json: Json = False,
 ) -> None:
     """Label a machine, or let people ask for shares of its cards."""
     with Client() as client:
         machine = client.change_machine(name, labels=labels, shares_cards=share_cards)
     cards = "shares of its cards" if machine.shares_cards else "whole cards"
-    say(f"{machine.name} gives out {cards}. Its labels: {', '.join(machine.labels) or 'none'}.")
+    labels = ", ".join(machine.labels) or "none"
+    tell(machine, as_json, f"{machine.name} gives out {cards}. Its labels: {labels}.")
 
 
-@app.command()
-def drain(name: str, reason: Reason = "") -> None:
+@app.command(epilog=examples("admin drain gpu3 --reason 'A fan is broken'"))
+def drain(name: MachineName, reason: Reason = "", as_json: Json = False) -> None:
     """Give a machine nothing new. What runs there runs on, and its reservations move."""
     with Client() as client:
         machine = client.change_machine(name, drained=True, reason=reason)
         stuck = [one for one in client.reservations(everyone=True) if one.state == "endangered"]
-    say(f"{machine.name} is drained. To undo that: labyard admin resume {machine.name}")
+    line = f"{machine.name} is drained. To undo that: labyard admin resume {machine.name}"
+    tell(machine, as_json, line)
     for one in stuck:
         say(f"{one.owner}/{one.name}: {one.detail} {one.owner} has been told.")
 
 
 @app.command()
-def resume(name: str) -> None:
+def resume(name: MachineName, as_json: Json = False) -> None:
     """Let a drained machine take environments again."""
     with Client() as client:
-        say(f"{client.change_machine(name, drained=False).name} takes environments again.")
+        machine = client.change_machine(name, drained=False)
+    tell(machine, as_json, f"{machine.name} takes environments again.")
 
 
-@app.command()
+@app.command(epilog=examples("admin plan-maintenance gpu3 --start 'sat 8:00' --duration 4h"))
 @with_fields(**SPAN)
 def plan_maintenance(
-    machine: str,
+    machine: MachineName,
     fields: Fields,
     reason: Reason = "",
     force: Annotated[bool, typer.Option("--force", help="Cut short what is in the way.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Close a machine for a time. Reservations move, and all else is stopped with notice."""
     with Client() as client:
         planned = client.plan_maintenance(machine, reason=reason, force=force, **fields)
-    say(f"{planned.machine} is closed {planned.when}.")
+    tell(planned, as_json, f"{planned.machine} is closed {planned.when}.")
 
 
 @app.command()
@@ -144,6 +157,7 @@ def cancel_maintenance(maintenance_id: str) -> None:
     """Call it off, or end it early."""
     with Client() as client:
         client.cancel_maintenance(maintenance_id)
+    say("The maintenance is called off.")
 
 
 @app.command()

@@ -2,6 +2,8 @@ from typing import Annotated
 
 import typer
 
+from labyard.cli.help import examples
+from labyard.cli.options import DatasetName, Fields
 from labyard.cli.output import Json, say, show_json, show_table
 from labyard.client import Client
 from labyard.models import Dataset
@@ -11,7 +13,7 @@ app = typer.Typer(help="Shared folders, which appear in /datasets.", no_args_is_
 Readers = Annotated[str | None, typer.Option(help="Such as ada,@vision. Or * for all members.")]
 Writers = Annotated[str | None, typer.Option(help="Such as ada,@vision.")]
 Group = Annotated[str | None, typer.Option(help="Whose managers may change those.")]
-Description = Annotated[str | None, typer.Option()]
+Description = Annotated[str | None, typer.Option(help="What it holds.")]
 
 
 @app.command("list")
@@ -28,7 +30,7 @@ def list_them(as_json: Json = False) -> None:
         say("There are none that you may read.")
 
 
-@app.command()
+@app.command(epilog=examples("datasets add coco /data/coco --writers @vision"))
 def add(
     name: str,
     source: Annotated[str, typer.Argument(help="A path that machines have, or server:/export.")],
@@ -51,7 +53,7 @@ def add(
 
 @app.command()
 def change(
-    name: str,
+    name: DatasetName,
     readers: Readers = None,
     writers: Writers = None,
     group: Group = None,
@@ -64,7 +66,7 @@ def change(
 
 
 @app.command()
-def remove(name: str) -> None:
+def remove(name: DatasetName) -> None:
     """Take it out of all environments. Its files are not touched."""
     with Client() as client:
         client.remove_dataset(name)
@@ -73,8 +75,8 @@ def remove(name: str) -> None:
 
 def _given(
     readers: str | None, writers: str | None, group: str | None, description: str | None
-) -> dict[str, object]:
-    fields: dict[str, object] = {"group": group, "description": description}
+) -> Fields:
+    fields: Fields = {"group": group, "description": description}
     fields["writers"] = None if writers is None else writers.split(",")
     given = {name: value for name, value in fields.items() if value is not None}
     if readers is not None:

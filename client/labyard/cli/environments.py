@@ -1,20 +1,43 @@
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from labyard.cli.options import SIZE, SPEC, ZONE, Everyone, Fields, Owner, with_fields
-from labyard.cli.output import Json, card_in_words, moment, say, show_json, show_table, size
+from labyard.cli import completion
+from labyard.cli.following import follow, queue_flag_named
+from labyard.cli.help import examples
+from labyard.cli.options import (
+    SIZE,
+    SPEC,
+    ZONE,
+    EnvironmentName,
+    Everyone,
+    Fields,
+    NewName,
+    NoWait,
+    Owner,
+    Queue,
+    Timeout,
+    with_fields,
+)
+from labyard.cli.output import (
+    Json,
+    card_in_words,
+    counted,
+    moment,
+    say,
+    show_json,
+    show_table,
+    show_value,
+    size,
+    tell,
+)
 from labyard.client import Client
-from labyard.errors import LabyardError, Refused
+from labyard.errors import LabyardError
 from labyard.models import Environment, Usage
 
 app = typer.Typer()
-
-NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once it has been asked for.")]
-Queue = Annotated[bool, typer.Option("--queue", help="Wait in the queue if there is no room now.")]
 
 _OF_A_START = {
     "duration": "The guarantee, such as 8h. Without it, it is renewed while there is work.",
@@ -22,28 +45,42 @@ _OF_A_START = {
 }
 
 
-@app.command()
+@app.command(
+    epilog=examples(
+        "create notes",
+        "create train --gpus 1 --memory 32G --duration 8h --queue",
+        "create ci --image ubuntu:24.04 --timeout 10m --json",
+    )
+)
 @with_fields(**SPEC, **_OF_A_START)
 def create(
-    name: str, fields: Fields, queue: Queue = False, no_wait: NoWait = False, as_json: Json = False
+    name: NewName,
+    fields: Fields,
+    queue: Queue = False,
+    no_wait: NoWait = False,
+    timeout: Timeout = None,
+    as_json: Json = False,
 ) -> None:
     """Ask for an environment, and wait until it runs."""
-    with Client() as client, _with_the_flag_named():
+    with Client() as client, queue_flag_named():
         asked = client.create(name, queue=queue, **fields)
         say(f"{asked.name} gets {asked.size}. {asked.placement}".strip())
         if asked.gpu_share:
             say("Its card is shared by trust: keep to your share of its memory.")
-        _follow(client, asked, no_wait, as_json)
+        follow(client, asked, no_wait, as_json, timeout)
 
 
-@app.command("list")
+@app.command("list", epilog=examples("list", "list --everyone --json"))
 def list_them(
     everyone: Everyone = False,
+    owner: Annotated[
+        str | None, typer.Option(help="Only this person's.", autocompletion=completion.owners)
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List your environments."""
     with Client() as client:
-        found = client.environments(everyone=everyone)
+        found = client.environments(everyone=everyone, owner=owner)
     if as_json:
         show_json(found)
     elif not found:
@@ -56,8 +93,8 @@ def list_them(
         show_table(row if everyone else row[1:] for row in rows)
 
 
-@app.command()
-def show(name: str, owner: Owner = None, as_json: Json = False) -> None:
+@app.command(epilog=examples("show train", "show train --owner ada --json"))
+def show(name: EnvironmentName, owner: Owner = None, as_json: Json = False) -> None:
     """Show an environment's state, size and ssh line."""
     with Client() as client:
         one = client.environment(name, owner=owner)
@@ -78,7 +115,7 @@ def show(name: str, owner: Owner = None, as_json: Json = False) -> None:
         "cards": "; ".join(map(card_in_words, one.cards)),
         "home": {"lab": "the lab's", "own": "on its disk"}.get(one.home or ""),
         "datasets": ", ".join(
-            d["name"] + " (writable)" * d["writable"] for d in one.datasets if not d["problem"]
+            d.name + " (writable)" * d.writable for d in one.datasets if not d.problem
         ),
         "ssh": one.ssh and one.ssh.command,
     }
@@ -87,55 +124,70 @@ def show(name: str, owner: Owner = None, as_json: Json = False) -> None:
 
 
 @app.command()
-def boot_log(name: str, owner: Owner = None) -> None:
+def boot_log(name: EnvironmentName, owner: Owner = None, as_json: Json = False) -> None:
     """Show the end of what a VM's console has shown."""
     with Client() as client:
-        if text := client.boot_log(name, owner=owner):
-            print(text.rstrip("\n"))
-        else:
-            say("It has none. Only a VM that has begun to boot has a boot log.")
+        text = client.boot_log(name, owner=owner)
+    if text or as_json:
+        show_value("text", text.rstrip("\n"), as_json)
+    else:
+        say("It has none. Only a VM that has begun to boot has a boot log.")
 
 
-@app.command()
-def stop(name: str, owner: Owner = None, no_wait: NoWait = False, as_json: Json = False) -> None:
+@app.command(epilog=examples("stop train"))
+def stop(
+    name: EnvironmentName,
+    owner: Owner = None,
+    no_wait: NoWait = False,
+    timeout: Timeout = None,
+    as_json: Json = False,
+) -> None:
     """Stop an environment. Its files are kept, and its room is given back."""
     with Client() as client:
-        _follow(client, client.stop(name, owner=owner), no_wait, as_json)
+        follow(client, client.stop(name, owner=owner), no_wait, as_json, timeout)
 
 
-@app.command()
+@app.command(epilog=examples("start train", "start train --gpus 2 --queue"))
 @with_fields(**SIZE, **_OF_A_START)
 def start(
-    name: str,
+    name: EnvironmentName,
     fields: Fields,
     owner: Owner = None,
     queue: Queue = False,
     no_wait: NoWait = False,
+    timeout: Timeout = None,
     as_json: Json = False,
 ) -> None:
     """Start a stopped environment, with its files. A size that you give stays its size."""
-    with Client() as client, _with_the_flag_named():
-        _follow(client, client.start(name, owner=owner, queue=queue, **fields), no_wait, as_json)
+    with Client() as client, queue_flag_named():
+        follow(
+            client,
+            client.start(name, owner=owner, queue=queue, **fields),
+            no_wait,
+            as_json,
+            timeout,
+        )
 
 
-@app.command()
+@app.command(epilog=examples("extend train --duration 8h", "extend train --until 'fri 18:00'"))
 @with_fields(duration="This much more, such as 8h.", until="Such as 'fri 18:00'.", **ZONE)
-def extend(name: str, fields: Fields, owner: Owner = None, as_json: Json = False) -> None:
+def extend(
+    name: EnvironmentName, fields: Fields, owner: Owner = None, as_json: Json = False
+) -> None:
     """Lengthen an environment's guarantee: by a day, or as much of that as there is."""
     with Client() as client:
         extended = client.extend(name, owner=owner, **fields)
-    if as_json:
-        show_json(extended)
-    else:
-        say(f"{extended.name}: {extended.guarantee}")
+    tell(extended, as_json, f"{extended.name}: {extended.guarantee}")
 
 
-@app.command()
+@app.command(epilog=examples("delete train", "delete ci --yes --no-wait"))
 def delete(
-    name: str,
+    name: EnvironmentName,
     owner: Owner = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     no_wait: NoWait = False,
+    timeout: Timeout = None,
+    as_json: Json = False,
 ) -> None:
     """Delete an environment and all its files."""
     with Client() as client:
@@ -144,40 +196,11 @@ def delete(
             if not sys.stdin.isatty():
                 raise LabyardError(f"This deletes all the files of {name}. Add --yes to do that.")
             typer.confirm(f"Delete {name} and all its files for good?", abort=True, err=True)
-        if _follow(client, client.delete(name, owner=owner), no_wait, False) is None:
-            say(f"{name} is deleted.")
-
-
-def _follow(client: Client, asked: Environment, no_wait: bool, as_json: bool) -> Environment | None:
-    if no_wait:
-        _say_state(asked)
-    elif asked.state == "waiting":
-        say(f"It goes on waiting if you press Ctrl-C. To give up: labyard stop {asked.name}")
-    now = asked if no_wait else client.wait(asked, on_change=_say_state)
-    if now and now.state == "running":
-        say(now.guarantee)
-    if now and as_json:
-        show_json(now)
-    elif now and now.state == "running" and now.ssh:
-        print(now.ssh.command)
-    if now and now.state == "running" and now.ssh and not client.ssh_keys():
-        say("An SSH key gets you in without a password: labyard keys add")
-    return now
-
-
-def _say_state(environment: Environment) -> None:
-    if environment.state != "failed":  # That ends the command, with its reason.
-        say(f"{environment.name}: {environment.state}. {environment.detail}".strip())
-
-
-@contextmanager
-def _with_the_flag_named() -> Iterator[None]:
-    try:
-        yield
-    except Refused as refusal:
-        if refusal.problem.get("can_queue"):
-            raise LabyardError(f"{refusal} Add --queue for that.") from None
-        raise
+        asked = client.delete(name, owner=owner)
+        if follow(client, asked, no_wait, as_json, timeout) is None:
+            tell(
+                replace(asked, raw=asked.raw | {"state": "deleted"}), as_json, f"{name} is deleted."
+            )
 
 
 def _state(one: Environment) -> str:
@@ -187,5 +210,5 @@ def _state(one: Environment) -> str:
 
 
 def _amounts(one: Usage) -> str:
-    cpus = f"{one.cpus:g} CPU{'' if one.cpus == 1 else 's'}"
+    cpus = counted(one.cpus, "CPU")
     return f"{cpus}, {size(one.memory_bytes)} of memory and {size(one.disk_bytes)} of disk"

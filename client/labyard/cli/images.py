@@ -2,8 +2,9 @@ from typing import Annotated
 
 import typer
 
-from labyard.cli.environments import NoWait
-from labyard.cli.output import Json, say, show_json, show_table, size
+from labyard.cli.help import examples
+from labyard.cli.options import EnvironmentName, ImageName, NoWait
+from labyard.cli.output import Json, say, show_json, show_table, size, tell
 from labyard.client import Client
 from labyard.errors import LabyardError
 
@@ -33,8 +34,10 @@ def list_them(as_json: Json = False) -> None:
         say("There are none but the default image.")
 
 
-@app.command()
-def save(environment: str, name: str, no_wait: NoWait = False, as_json: Json = False) -> None:
+@app.command(epilog=examples("images save train my-tools"))
+def save(
+    environment: EnvironmentName, name: str, no_wait: NoWait = False, as_json: Json = False
+) -> None:
     """Make a private image of a running environment, without /scratch, /tmp and what is mounted."""
     with Client() as client:
         image = client.save(environment, name, wait=not no_wait)
@@ -46,22 +49,24 @@ def save(environment: str, name: str, no_wait: NoWait = False, as_json: Json = F
         say(f"{image.name} is {image.state}. Use it with: labyard create NAME --image {image.name}")
 
 
-@app.command()
+@app.command(epilog=examples("images add torch pytorch/pytorch:latest"))
 def add(
     name: str,
     reference: Annotated[
         str, typer.Argument(help="Such as ubuntu:24.04. For VMs, a cloud image's URL or path.")
     ],
-    description: str = "",
+    description: Annotated[str, typer.Option(help="What it is for.")] = "",
     checksum: Annotated[str | None, typer.Option(help="That file's SHA-256 or SHA-512.")] = None,
+    as_json: Json = False,
 ) -> None:
     """Add an image to the catalogue. For admins."""
     with Client() as client:
-        say(f"{client.add_image(name, reference, description, checksum).name} is in the catalogue.")
+        image = client.add_image(name, reference, description, checksum)
+    tell(image, as_json, f"{image.name} is in the catalogue.")
 
 
 @app.command()
-def remove(name: str) -> None:
+def remove(name: ImageName) -> None:
     """Remove one. Environments that were made from it keep working."""
     with Client() as client:
         client.remove_image(name)

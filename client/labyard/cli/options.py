@@ -2,12 +2,47 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-Owner = Annotated[str | None, typer.Option(help="Whose it is, if not yours.")]
+from labyard.cli import completion
+
+
+def _name(of: str, names: Callable[[typer.Context], list[str]]) -> Any:
+    return typer.Argument(help=f"The {of}'s name.", autocompletion=names)
+
+
+EnvironmentName = Annotated[str, _name("environment", completion.environments)]
+ReservationName = Annotated[str, _name("reservation", completion.reservations)]
+MachineName = Annotated[str, _name("machine", completion.machines)]
+PresetName = Annotated[str, _name("preset", completion.presets)]
+ImageName = Annotated[str, _name("image", completion.images)]
+DatasetName = Annotated[str, _name("dataset", completion.datasets)]
+PersonName = Annotated[str, _name("person", completion.people)]
+NewName = Annotated[str, typer.Argument(help="Up to 40 letters, digits and hyphens.")]
+
+
+def _seconds(typed: str) -> float:
+    if not (match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd]?)", typed.strip().lower())):
+        raise typer.BadParameter("It must be seconds, or a length such as 10m or 2h.")
+    return float(match[1]) * {"m": 60, "h": 3600, "d": 86400}.get(match[2], 1)
+
+
+Owner = Annotated[
+    str | None,
+    typer.Option(
+        help="Whose it is, if not yours.", metavar="PERSON", autocompletion=completion.owners
+    ),
+]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once it has been asked for.")]
+Timeout = Annotated[
+    float | None,
+    typer.Option(parser=_seconds, metavar="LENGTH", help="Stop waiting after this, such as 10m."),
+]
+Queue = Annotated[bool, typer.Option("--queue", help="Wait in the queue if there is no room now.")]
 Everyone = Annotated[bool, typer.Option("--everyone", help="All that you may see.")]
 Fields = dict[str, Any]
 
@@ -42,7 +77,34 @@ SPAN = {
     **ZONE,
 }
 
+_HARDWARE = ("architecture", "cpu_vendor", "cpu_level", "cpu_flags", "labels", "machine")
+_SECTIONS = {
+    **dict.fromkeys(SPEC, "Spec"),
+    **dict.fromkeys(_HARDWARE, "Machines that will do"),
+    **dict.fromkeys((*SPAN, "until", "weeks"), "Time"),
+}
+_KINDS = {
+    "NUMBER": "cpus gpus gpu_share gpu_capability gpu_hours priority weeks disks",
+    "SIZE": "memory gpu_memory disk",
+    "TIME": "start end until",
+    "LENGTH": "duration longest",
+    "LIST": "gpu_models datasets cpu_flags labels",
+    "TEXT": "description",
+}
+_NAMES = {
+    "preset": completion.presets,
+    "image": completion.images,
+    "machine": completion.machines,
+    "environment": completion.environments,
+}
+
 _Command = Callable[..., None]
+
+
+def _flag(name: str, words: str) -> Any:
+    section, names = _SECTIONS.get(name), _NAMES.get(name)
+    metavar = next((kind for kind, flags in _KINDS.items() if name in flags.split()), "NAME")
+    return typer.Option(help=words, metavar=metavar, rich_help_panel=section, autocompletion=names)
 
 
 def with_fields(**helps: str) -> Callable[[_Command], _Command]:
@@ -62,7 +124,7 @@ def with_fields(**helps: str) -> Callable[[_Command], _Command]:
                 name,
                 inspect.Parameter.KEYWORD_ONLY,
                 default=None,
-                annotation=Annotated[str | None, typer.Option(help=words)],
+                annotation=Annotated[str | None, _flag(name, words)],
             )
             for name, words in helps.items()
         ]

@@ -4,11 +4,11 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from labyard.models import R, Reply
+from labyard.models import Card, R, Reply
 
 Json = Annotated[bool, typer.Option("--json", help="Print the portal's answer as JSON.")]
 
@@ -27,12 +27,28 @@ def show_json(reply: Reply | Sequence[Reply]) -> None:
     print(json.dumps(raw, indent=2))
 
 
+def tell(reply: Reply, as_json: bool, line: str) -> None:
+    """The result of a change."""
+    if as_json:
+        show_json(reply)
+    else:
+        say(line)
+
+
+def show_value(name: str, value: str, as_json: bool) -> None:
+    print(json.dumps({name: value}, indent=2) if as_json else value)
+
+
 def show_table(rows: Iterable[Sequence[object]]) -> None:
+    if text := table(rows):
+        print(text)
+
+
+def table(rows: Iterable[Sequence[object]]) -> str:
     """Never cut or wrapped, so that a line can be copied or given to grep."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def show_list(
@@ -51,10 +67,14 @@ def moment(time: datetime) -> str:
     return f"{time.astimezone():%d %b %Y, %H:%M %Z}"
 
 
-def card_in_words(card: dict[str, Any]) -> str:
-    used = [f"{card['use_percent']}% busy"] if card["use_percent"] is not None else []
-    memory = f"{size(card['used_memory_bytes'] or 0)} of {size(card['memory_bytes'])}"
-    return f"{card['model']} ({', '.join([*used, memory])})"
+def card_in_words(card: Card) -> str:
+    used = [f"{card.use_percent}% busy"] if card.use_percent is not None else []
+    memory = f"{size(card.used_memory_bytes or 0)} of {size(card.memory_bytes)}"
+    return f"{card.model} ({', '.join([*used, memory])})"
+
+
+def counted(amount: float, noun: str) -> str:
+    return f"{amount:g} {noun}{'' if amount == 1 else 's'}"
 
 
 def size(count: int) -> str:

@@ -2,8 +2,18 @@ from typing import Annotated
 
 import typer
 
-from labyard.cli.options import SPAN, SPEC, Everyone, Fields, Owner, with_fields
-from labyard.cli.output import Json, say, show_json, show_list, show_table
+from labyard.cli.help import examples
+from labyard.cli.options import (
+    SPAN,
+    SPEC,
+    Everyone,
+    Fields,
+    NewName,
+    Owner,
+    ReservationName,
+    with_fields,
+)
+from labyard.cli.output import Json, say, show_json, show_list, show_table, show_value
 from labyard.client import Client
 from labyard.models import Reservation
 
@@ -13,7 +23,12 @@ app = typer.Typer(help="Your bookings. Make one with: labyard reserve.", no_args
 _WEEKS = "Weekly, for this many weeks."
 
 
-@booking.command()
+@booking.command(
+    epilog=examples(
+        "reserve paper --gpus 4 --start 'tomorrow 9:00' --duration 2d",
+        "reserve class --start 'tue 14:00' --end 16:00 --weeks 12 --group students",
+    )
+)
 @with_fields(
     **SPAN,
     weeks=_WEEKS,
@@ -22,7 +37,7 @@ _WEEKS = "Weekly, for this many weeks."
     new_environment="The name of a new one, which it starts.",
     **SPEC,
 )
-def reserve(name: str, fields: Fields, as_json: Json = False) -> None:
+def reserve(name: NewName, fields: Fields, as_json: Json = False) -> None:
     """Book room ahead, once or weekly. Your environments then draw on it."""
     with Client() as client:
         _show(client.reserve(name, **fields), as_json)
@@ -48,22 +63,24 @@ def list_them(everyone: Everyone = False, as_json: Json = False) -> None:
 
 
 @app.command()
-def show(name: str, owner: Owner = None, as_json: Json = False) -> None:
+def show(name: ReservationName, owner: Owner = None, as_json: Json = False) -> None:
     """Show a reservation and all its times."""
     with Client() as client:
         _show(client.reservation(name, owner=owner), as_json)
 
 
-@app.command()
+@app.command(epilog=examples("reservations change paper --gpus 2"))
 @with_fields(**SPAN, weeks=_WEEKS, **SPEC)
-def change(name: str, fields: Fields, owner: Owner = None, as_json: Json = False) -> None:
+def change(
+    name: ReservationName, fields: Fields, owner: Owner = None, as_json: Json = False
+) -> None:
     """Change all its weeks that are left. If that does not fit, it stays as it is."""
     with Client() as client:
         _show(client.change_reservation(name, owner=owner, **fields), as_json)
 
 
 @app.command()
-def cancel(name: str, owner: Owner = None) -> None:
+def cancel(name: ReservationName, owner: Owner = None) -> None:
     """Give it back. What runs in it runs on."""
     with Client() as client:
         client.cancel_reservation(name, owner=owner)
@@ -73,13 +90,14 @@ def cancel(name: str, owner: Owner = None) -> None:
 @app.command()
 def feed(
     revoke: Annotated[bool, typer.Option("--revoke", help="Make no new one.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Print a new address of your reservations for a calendar. The one before stops working."""
     with Client() as client:
         if revoke:
             client.revoke_feed()
         else:
-            print(client.new_feed())
+            show_value("url", client.new_feed(), as_json)
 
 
 def _show(one: Reservation, as_json: bool) -> None:

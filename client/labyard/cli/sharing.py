@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from labyard.cli.options import Owner
+from labyard.cli.help import examples
+from labyard.cli.options import EnvironmentName, Owner
 from labyard.cli.output import Json, moment, say, show_json
 from labyard.client import Client
 from labyard.errors import LabyardError, Refused
@@ -11,9 +12,9 @@ from labyard.errors import LabyardError, Refused
 app = typer.Typer()
 
 
-@app.command()
+@app.command(epilog=examples("share train bob --duration 2h"))
 def share(
-    name: str,
+    name: EnvironmentName,
     person: str,
     duration: Annotated[str | None, typer.Option(help="Such as 2h or 3d. Or 8h.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="They may act as me there.")] = False,
@@ -40,8 +41,8 @@ def share(
 
 
 @app.command()
-def unshare(name: str, person: str, owner: Owner = None) -> None:
-    """Take that back. Their open shells end."""
+def unshare(name: EnvironmentName, person: str, owner: Owner = None) -> None:
+    """Shut that colleague out again. Their open shells end."""
     with Client() as client:
         client.unshare(name, person, owner=owner)
     say(f"{person.strip()} may no longer enter. Programs that they left run on until you stop it.")

@@ -2,13 +2,14 @@ from typing import Annotated
 
 import typer
 
+from labyard.cli.help import examples
 from labyard.cli.output import Json, moment, say, show_json, show_table
 from labyard.client import Client
 
 app = typer.Typer(help="Tokens for scripts.", no_args_is_help=True)
 
 
-@app.command()
+@app.command(epilog=examples("tokens create monitor --read-only --duration 30d"))
 def create(
     name: Annotated[str, typer.Argument(help="What it is for.")],
     duration: Annotated[str | None, typer.Option(help="Such as 30d. At most a year.")] = None,

@@ -1,0 +1,1 @@
+"""The client's methods, by noun. `Client` has them all."""

@@ -1,0 +1,60 @@
+"""The caller's own account, tokens, keys and notices."""
+
+from labyard.calls.base import Calls
+from labyard.connection import segment
+from labyard.fields import Duration
+from labyard.models import Key, Notice, Person, Token
+
+
+class AccountCalls(Calls):
+    def sign_in(self, username: str, password: str, name: str = "") -> Token:
+        """A new token, whose `secret` a new client takes."""
+        body = {"username": username, "password": password, "name": name}
+        return Token.of(self._call("POST", "/tokens", body))
+
+    def sign_in_by_ticket(self, name: str = "") -> Token:
+        """Raises NoTicket if this computer has none for the lab."""
+        return Token.of(self._connection.post_with_ticket("/tokens", {"name": name}))
+
+    def new_token(self, username: str, password: str, name: str = "") -> str:
+        return str(self.sign_in(username, password, name).secret)
+
+    def new_token_by_ticket(self, name: str = "") -> str:
+        return str(self.sign_in_by_ticket(name).secret)
+
+    def takes_tickets(self) -> bool:
+        return self._connection.takes_tickets()
+
+    def create_token(
+        self, name: str, *, duration: Duration | None = None, read_only: bool = False
+    ) -> Token:
+        body = {"name": name, "duration": duration, "read_only": read_only}
+        return Token.of(self._call("POST", "/tokens", body))
+
+    def tokens(self) -> list[Token]:
+        return self._list(Token, "/tokens")
+
+    def revoke_token(self, token_id: str) -> None:
+        self._call("DELETE", f"/tokens/{segment(token_id)}")
+
+    def me(self) -> Person:
+        return Person.of(self._call("GET", "/me"))
+
+    def set_time_zone(self, time_zone: str | None) -> Person:
+        return Person.of(self._call("PUT", "/me/preferences", {"time_zone": time_zone}))
+
+    def ssh_keys(self) -> list[Key]:
+        return self._list(Key, "/ssh-keys")
+
+    def add_ssh_key(self, key: str) -> Key:
+        return Key.of(self._call("POST", "/ssh-keys", {"key": key}))
+
+    def remove_ssh_key(self, key_id: str) -> None:
+        self._call("DELETE", f"/ssh-keys/{segment(key_id)}")
+
+    def notices(self, *, unread: bool = False) -> list[Notice]:
+        """The newest first."""
+        return self._list(Notice, "/notices", unread=unread)
+
+    def mark_read(self, up_to: Notice) -> None:
+        self._call("POST", "/notices/read", {"up_to": up_to.id})

@@ -1,0 +1,94 @@
+"""An `owner` says whose an environment is, if not the caller's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from typing_extensions import Unpack
+
+from labyard.calls.base import Calls
+from labyard.connection import segment
+from labyard.fields import Duration, EnvironmentFields, StartFields, Time
+from labyard.models import Environment
+
+
+class EnvironmentCalls(Calls):
+    def create(
+        self, name: str, *, idempotency_key: str | None = None, **fields: Unpack[EnvironmentFields]
+    ) -> Environment:
+        """Returns once it has room, or waits for some. `wait` goes on until it runs.
+
+        If no answer comes it asks again, and makes no second one. With an `idempotency_key` of
+        your own, that holds for another run of your program too, within a day.
+        """
+        body = {"name": name, **fields}
+        return Environment.of(self._connection.create("/environments", body, idempotency_key))
+
+    def environments(
+        self, *, everyone: bool = False, owner: str | None = None
+    ) -> list[Environment]:
+        return self._list(Environment, "/environments", everyone=everyone, owner=owner)
+
+    def environment(self, name: str, *, owner: str | None = None) -> Environment:
+        return self._on("GET", name, "", owner)
+
+    def boot_log(self, name: str, *, owner: str | None = None) -> str:
+        """The end of what a VM's console has shown."""
+        path = f"/environments/{segment(name)}/boot-log"
+        return str(self._call("GET", path, owner=owner)["text"])
+
+    def stop(self, name: str, *, owner: str | None = None) -> Environment:
+        return self._on("POST", name, "/stop", owner)
+
+    def start(
+        self, name: str, *, owner: str | None = None, **fields: Unpack[StartFields]
+    ) -> Environment:
+        """A size that is given stays its size."""
+        return self._on("POST", name, "/start", owner, fields)
+
+    def extend(
+        self,
+        name: str,
+        *,
+        owner: str | None = None,
+        duration: Duration | None = None,
+        until: Time | None = None,
+        time_zone: str | None = None,
+    ) -> Environment:
+        """By a `duration`, `until` a time, or by as much of a day as there is."""
+        body = {"duration": duration, "until": until, "time_zone": time_zone}
+        return self._on("POST", name, "/extend", owner, body)
+
+    def delete(self, name: str, *, owner: str | None = None) -> Environment:
+        return self._on("DELETE", name, "", owner)
+
+    def queue(self) -> list[Environment]:
+        return self._list(Environment, "/queue")
+
+    def set_priority(self, name: str, priority: int, *, owner: str | None = None) -> Environment:
+        return self._on("PUT", name, "/priority", owner, {"priority": priority})
+
+    def share(
+        self, name: str, person: str, *, duration: Duration | None = None, understood: bool = False
+    ) -> Environment:
+        """Without `understood` it is refused as `needs_consent`, with what that would allow."""
+        body = {"person": person, "duration": duration, "understood": understood}
+        return self._on("POST", name, "/shares", None, body)
+
+    def unshare(self, name: str, person: str, *, owner: str | None = None) -> None:
+        self._call("DELETE", f"/environments/{segment(name)}/shares/{segment(person)}", owner=owner)
+
+    def hand_over(
+        self, name: str, person: str, *, owner: str, new_name: str | None = None
+    ) -> Environment:
+        return self._on("POST", name, "/hand-over", owner, {"person": person, "name": new_name})
+
+    def _on(
+        self,
+        method: str,
+        name: str,
+        verb: str,
+        owner: str | None,
+        body: Mapping[str, Any] | None = None,
+    ) -> Environment:
+        path = f"/environments/{segment(name)}{verb}"
+        return Environment.of(self._call(method, path, body, owner=owner))

@@ -1,0 +1,65 @@
+"""Tells the steps of an environment that is waited for, on standard error."""
+
+import os
+import re
+import sys
+from typing import TextIO
+
+from labyard.cli.output import printable
+from labyard.models import Environment
+
+_SIZE = r"[0-9]+(?:\.[0-9]+)?[BKMGTP]"
+_MEASURED = re.compile(rf"(?P<step>.+): (?P<amounts>(?P<done>{_SIZE}) of (?P<all>{_SIZE}))\.?")
+_BAR_WIDTH = 20
+_ERASE_LINE = "\r\x1b[K"
+
+
+class Progress:
+    """One line for each step. On a terminal, that of a step with amounts is kept up to date."""
+
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self._stream = stream or sys.stderr
+        self._is_terminal = self._stream.isatty() and os.environ.get("TERM") != "dumb"
+        self._step, self._is_live = "", False
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end_live_line()
+
+    def __call__(self, environment: Environment) -> None:
+        if environment.state == "failed":  # That ends the command, with its reason.
+            return
+        line = printable(f"{environment.name}: {environment.state}. {environment.detail}".strip())
+        measured = _MEASURED.fullmatch(line)
+        step = measured["step"] if measured else line
+        if step != self._step:
+            self._end_live_line()
+        if measured and self._is_terminal:
+            self._write(_ERASE_LINE + self._with_a_bar(measured))
+            self._is_live = True
+        elif step != self._step:
+            self._write(f"{line}\n")
+        self._step = step
+
+    def _with_a_bar(self, measured: re.Match[str]) -> str:
+        """No wider than the terminal, since a line that wraps cannot be written over."""
+        whole = _bytes(measured["all"])
+        full = round(_BAR_WIDTH * min(_bytes(measured["done"]) / whole, 1)) if whole else 0
+        width = (os.get_terminal_size(self._stream.fileno()).columns or 80) - 1
+        bar = f" [{'#' * full:-<{_BAR_WIDTH}}]" if width >= 3 * _BAR_WIDTH else ""
+        end = f"{bar} {measured['amounts']}"
+        return (measured["step"][: max(width - len(end), 0)] + end)[:width]
+
+    def _end_live_line(self) -> None:
+        if self._is_live:
+            self._write(f"{_ERASE_LINE}{self._step}.\n")
+        self._is_live = False
+
+    def _write(self, text: str) -> None:
+        print(text, end="", file=self._stream, flush=True)
+
+
+def _bytes(size: str) -> float:
+    return float(size[:-1]) * (1 << 10 * "BKMGTP".index(size[-1]))

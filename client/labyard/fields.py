@@ -1,0 +1,105 @@
+"""Keyword arguments that several calls share. The portal reads them, and None leaves one out."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Literal, TypedDict
+
+Number = float | str
+Size = int | str
+"""Bytes, or text such as "1.5G"."""
+Duration = timedelta | str
+"""As text, such as "8h"."""
+Time = datetime | str
+"""As text, such as "tomorrow 9:00". Without a zone it is in `time_zone`, or else in yours."""
+Words = Sequence[str] | str
+"""As one text, with commas."""
+
+
+class SizeFields(TypedDict, total=False):
+    """What may differ from one start of an environment to the next."""
+
+    cpus: Number | None
+    memory: Size | None
+    gpus: int | None
+    gpu_share: Number | None
+    gpu_memory: Size | None
+    gpu_models: Words | None
+    gpu_capability: Number | None
+
+
+class SpecFields(SizeFields, total=False):
+    preset: str | None
+    kind: Literal["container", "vm"] | None
+    disk: Size | None
+    image: str | None
+    datasets: Sequence[str] | None
+    architecture: str | None
+    cpu_vendor: str | None
+    cpu_level: int | str | None
+    cpu_flags: Words | None
+    labels: Words | None
+    machine: str | None
+
+
+class StartFields(SizeFields, total=False):
+    duration: Duration | None
+    queue: bool | None
+    priority: int | None
+
+
+class EnvironmentFields(StartFields, SpecFields, total=False):
+    pass
+
+
+class SpanFields(TypedDict, total=False):
+    start: Time | None
+    end: Time | None
+    duration: Duration | None
+    time_zone: str | None
+
+
+class QuestionFields(SpecFields, SpanFields, total=False):
+    pass
+
+
+class ReservationChangeFields(QuestionFields, total=False):
+    weeks: int | None
+
+
+class ReservationFields(ReservationChangeFields, total=False):
+    group: str | None
+    environment: str | None
+    new_environment: str | None
+
+
+class PresetFields(SpecFields, total=False):
+    description: str | None
+    duration: Duration | None
+
+
+class QuotaFields(TypedDict, total=False):
+    person: str | None
+    group: str | None
+    until: Time | None
+    time_zone: str | None
+    cpus: Number | None
+    memory: Size | None
+    gpus: Number | None
+    gpu_hours: Number | None
+    longest: Duration | None
+    disks: int | None
+    disk: Size | None
+    priority: int | None
+
+
+class DatasetChangeFields(TypedDict, total=False):
+    description: str
+    readers: Sequence[str] | None
+    """People's names, and groups' after an @. None is every member."""
+    writers: Sequence[str] | None
+    group: str | None
+
+
+class DatasetFields(DatasetChangeFields, total=False):
+    nfs_version: str | None
+    nfs_options: Words | None

@@ -1,0 +1,88 @@
+"""Machines and their cards."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from labyard.models.reply import Part, Reply
+
+
+@dataclass(frozen=True, eq=False)
+class Card(Part):
+    uuid: str
+    model: str
+    memory_bytes: int
+    use_percent: int | None
+    used_memory_bytes: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Outsider(Part):
+    """A program that computes on a card and runs in no environment."""
+
+    pid: int
+    account: str
+    program: str
+    memory_bytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class MachineCard(Card):
+    capability: str
+    is_split: bool
+    problem: str
+    outsiders: list[Outsider]
+
+
+@dataclass(frozen=True)
+class Processor(Reply):
+    architecture: str
+    vendor: str
+    model: str
+    flags: list[str]
+    level: int | None
+
+
+@dataclass(frozen=True)
+class Machine(Reply):
+    name: str
+    state: str
+    detail: str
+    cpus: float
+    memory_bytes: int
+    free_cpus: float
+    free_memory_bytes: int
+    free_disk_bytes: int
+    gpus: int
+    free_gpus: int
+    cards: list[MachineCard]
+    outside_cpus: float
+    outside_memory_bytes: int
+    warnings: list[str]
+    labels: list[str]
+    shares_cards: bool
+    vms: str | None
+    vms_reason: str
+    drained: str | None
+    disk_bytes: int
+    unpromised_cpus: float
+    unpromised_memory_bytes: int
+    unpromised_gpus: int
+    """Free, or only borrowed."""
+    processor: Processor | None
+
+
+@dataclass(frozen=True)
+class Enrolment(Reply):
+    machine: str
+    token: str = field(repr=False)
+    expires_at: datetime
+
+
+@dataclass(frozen=True)
+class Maintenance(Reply):
+    id: str
+    machine: str
+    start: datetime
+    end: datetime
+    when: str
+    reason: str

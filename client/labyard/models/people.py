@@ -1,0 +1,59 @@
+"""People, and what lets them in."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from labyard.models.reply import Reply
+
+
+@dataclass(frozen=True)
+class Person(Reply):
+    name: str
+    uid: int
+    groups: list[str]
+    role: str
+    manages: list[str]
+    source: str
+    state: str
+    detail: str
+    time_zone: str
+    has_own_time_zone: bool
+
+
+@dataclass(frozen=True)
+class Token(Reply):
+    id: str
+    name: str
+    read_only: bool
+    expires_at: datetime
+
+    @property
+    def secret(self) -> str | None:
+        """Only in the answer that made it."""
+        return self.raw.get("token")
+
+
+@dataclass(frozen=True)
+class Key(Reply):
+    id: str
+    fingerprint: str
+    comment: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Sync(Reply):
+    checked: int
+    unclear: list[str]
+
+
+@dataclass(frozen=True)
+class AuditEntry(Reply):
+    id: int
+    at: datetime
+    actor: str
+    action: str
+    subject: str
+    detail: str
+    way: str
+    address: str

@@ -1,0 +1,113 @@
+"""Reservations, and what can be had."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from labyard.models.reply import Part, Reply
+
+
+@dataclass(frozen=True)
+class BookedTime(Reply):
+    start: datetime
+    end: datetime
+    when: str
+    machine: str
+    cards: list[str]
+    state: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Reservation(BookedTime):
+    """With the facts of the next of its times."""
+
+    name: str
+    owner: str
+    group: str | None
+    environment: str | None
+    time_zone: str
+    cpus: float
+    memory_bytes: int
+    gpus: int
+    size: str
+    needs: list[str]
+
+    @property
+    def times(self) -> list[BookedTime]:
+        return [BookedTime.of(one) for one in self.raw["times"]]
+
+
+@dataclass(frozen=True)
+class Spec(Reply):
+    kind: str
+    image: str | None
+    cpus: float
+    memory_bytes: int
+    disk_bytes: int
+    gpus: int
+    gpu_share: float | None
+    size: str
+    needs: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Smaller(Part):
+    """As `create` takes them."""
+
+    cpus: float
+    memory: str
+    disk: str
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Availability(Reply):
+    fits: bool
+    detail: str
+    machine: str | None
+    machines: dict[str, str]
+    earliest_start: datetime | None
+    smaller: Smaller | None
+    shorter: str | None
+    spec: Spec
+    guaranteed_until: datetime | None
+    borrowed: bool
+
+
+@dataclass(frozen=True)
+class CalendarEntry(Reply):
+    machine: str
+    what: str
+    start: datetime
+    end: datetime | None
+    when: str
+    size: str
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Preset(Reply):
+    name: str
+    description: str
+    size: str
+    needs: list[str]
+
+
+@dataclass(frozen=True)
+class Limit(Reply):
+    whose: str
+    limit: str
+    label: str
+    most: float
+    used: float | None
+    in_words: str
+    until: datetime | None
+
+
+@dataclass(frozen=True)
+class Quota(Reply):
+    id: str
+    whose: str
+    limits: dict[str, float]
+    in_words: str
+    until: datetime | None
