@@ -1,0 +1,136 @@
+"""Schemathesis against the real portal, in a lab that has one of everything."""
+
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi import checks
+
+from tests.portal.asking import card
+from tests.portal.stage import KEY, Stage
+
+CHECKS = [
+    not_a_server_error,
+    checks.status_code_conformance,
+    checks.content_type_conformance,
+    checks.response_headers_conformance,
+    checks.response_schema_conformance,
+]
+
+# Made-up text nearly always gets no further than the first check, so these stand in for some of it.
+_TIMES = ["now", "tomorrow 9:00", "2030-03-31T02:30:00+01:00", "9999-12-31T23:59:59Z", "fri"]
+_SIZES = ["64M", "1.5G", "15T"]
+_LENGTHS = ["1s", "2h", "365d"]
+_NAMES = ["thing", "other", "queued"]
+_PEOPLE = ["ada", "admin"]
+LIKELY = {
+    **dict.fromkeys(("name", "dataset", "image", "preset", "environment"), _NAMES),
+    **dict.fromkeys(("owner", "person", "colleague", "actor", "group"), _PEOPLE),
+    **dict.fromkeys(("start", "end", "until"), _TIMES),
+    **dict.fromkeys(("memory", "gpu_memory", "disk"), _SIZES),
+    **dict.fromkeys(("duration", "longest"), _LENGTHS),
+    **{"cpus": [0.1, 2, 10_000], "gpus": [0, 1, 1024], "gpu_share": [0.5], "weeks": [1, 3]},
+    **{"machine": ["m1"], "time_zone": ["Pacific/Kiritimati"], "new_environment": ["new"]},
+    **{"source": ["/data/new"], "reference": ["ubuntu:24.04"], "key": [KEY]},
+    "understood": [True],
+    **{"password": ["long enough"], "datasets": [["thing"], []], "readers": [["ada", "@ada"]]},
+}
+_NEEDED_BESIDE = {"/api/v1/reservations", "/api/v1/maintenance"}
+
+
+class Fuzzed(Stage):
+    def __init__(self, folder):
+        super().__init__(folder, datasets={"roots": ["/data"]}, images={"folder": "/images"})
+        self.machine(cpus=8, cards=[card("GPU-a")], vms={"accelerator": "kvm"})
+        self.person("ada")
+        self.schema = schemathesis.openapi.from_dict(
+            self.browser().get("/openapi.json").raise_for_status().json()
+        )
+
+    def stock(self):
+        """Puts back what calls before have taken away."""
+        booking = {"start": "2 May", "duration": "1h", "weeks": 2}
+        for path, body in (
+            ("/people/ada/unblock", None),
+            ("/datasets?wait=0", {"name": "thing", "source": "/data/thing"}),
+            ("/images", {"name": "thing", "reference": "ubuntu:24.04"}),
+            ("/presets", {"name": "thing", "gpus": 1}),
+            ("/environments", {"name": "thing", "gpus": 1}),
+            ("/environments/thing/start", None),
+            ("/environments", {"name": "queued", "gpus": 1, "queue": True}),
+            ("/environments/thing/shares", {"person": "ada", "understood": True}),
+            ("/reservations", {"name": "thing", **booking}),
+        ):
+            assert self.admin.post(path, json=body).status_code < 500
+        self.settle()
+        closed = {"machine": "m1", "start": "1 June", "duration": "1h"}
+        self.likely = LIKELY | {
+            field: [self.admin.post(path, json=body).json().get("id", "none")]
+            for field, path, body in (
+                ("token_id", "/tokens", {}),
+                ("key_id", "/ssh-keys", {"key": KEY}),
+                ("quota_id", "/quotas", {"person": "ada", "gpus": 1}),
+                ("maintenance_id", "/maintenance", closed),
+            )
+        }
+
+    def operations(self):
+        """Deletions come last."""
+        found = [result.ok() for result in self.schema.get_all_operations()]
+        return sorted(found, key=lambda one: one.method.upper() == "DELETE")
+
+    def fuzz(self, operation, examples):
+        """Return the statuses that it was answered with."""
+        statuses = set()
+        cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode])
+
+        @settings(
+            max_examples=examples, suppress_health_check=list(HealthCheck), phases=[Phase.generate]
+        )
+        @given(cases, st.randoms(use_true_random=False))
+        def call(case, random):
+            statuses.add(self.try_out(_likelier(case, self.likely, random)))
+
+        call()
+        return statuses
+
+    def try_out(self, case):
+        case.query = _without_waiting(case)
+        authorization = {"Authorization": self.admin.headers["Authorization"]}
+        response = case.call(base_url=self.url, headers=authorization, proxies={"no_proxy": "*"})
+        case.validate_response(response, checks=CHECKS)
+        return response.status_code
+
+
+def _likelier(case, likely, random):
+    share = random.choice([1, 0.9, 0.5, 0])
+
+    def mended(fields, thinned=False):
+        if not isinstance(fields, dict):
+            return fields
+        return {
+            name: random.choice(likely[name]) if name in likely and is_mended else value
+            for name, value in fields.items()
+            for is_mended in [random.random() <= share]
+            if name in likely or not (thinned and is_mended and isinstance(value, str | list))
+        }
+
+    if case.operation.path in _NEEDED_BESIDE and isinstance(case.body, dict) and share:
+        case.body = {"start": "", "duration": "", **case.body}
+    case.path_parameters = mended(case.path_parameters)
+    case.query, case.body = mended(case.query, True), mended(case.body, True)
+    return case
+
+
+def _without_waiting(case):
+    """A wait that is refused stays as it is."""
+    query = dict(case.query or {})
+    if any(one.name == "wait" for one in case.operation.query):
+        try:
+            is_taken = 0 <= float(query.get("wait", 0)) <= 86400
+        except (TypeError, ValueError, OverflowError):
+            is_taken = not isinstance(query["wait"], str)
+        if is_taken:
+            query["wait"] = 0
+    return query
