@@ -40,6 +40,7 @@ class EventStream(StreamingResponse):
 async def follow_events(
     looks: TheLooks,
     lab: TheLab,
+    response: Response,
     everyone: Annotated[bool, Query(description="Of all that the caller may see.")] = False,
     wait: Annotated[
         int | None, Query(ge=0, le=86400, description="Seconds until it ends. Without it, never.")
@@ -68,7 +69,7 @@ async def follow_events(
             yield f"event: refused\ndata: {json.dumps(body_of(problem))}\n\n"
 
     # The header keeps nginx from holding events back.
-    return EventStream(stream(), headers={"X-Accel-Buffering": "no"})
+    return EventStream(stream(), headers={**response.headers, "X-Accel-Buffering": "no"})
 
 
 def _written(event: Event) -> str:

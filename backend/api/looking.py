@@ -17,7 +17,8 @@ from backend.web.dependencies import TheLab
 
 # A machine that falls silent, or a token that runs out, announces nothing.
 _SECONDS_BETWEEN_LOOKS = 5
-_LEAST_SECONDS_BETWEEN_LOOKS = 0.05
+# Changes come in bursts, and other people's requests need the portal too.
+_LEAST_REST, _REST_PER_LOOK = 0.05, 3
 # A ticket is shown once, and the portal does not see it run out.
 _MOST_SECONDS_BY_TICKET = 3600
 
@@ -37,12 +38,15 @@ class Looks:
     async def _each(self, deadline: float, also_of_others: bool) -> AsyncGenerator[Actor, None]:
         lab, actor = self._lab, self._actor
         with lab.changes.watch(*following.topics_of(actor, also_of_others)) as watch:
-            yield actor
-            while deadline > time.monotonic():
-                await asyncio.sleep(_LEAST_SECONDS_BETWEEN_LOOKS)
+            while True:
+                began = time.monotonic()
+                yield actor
+                if (now := time.monotonic()) >= deadline:
+                    return
+                await asyncio.sleep(min(_LEAST_REST + (now - began) * _REST_PER_LOOK, 1))
                 if not await watch.wait(min(deadline - time.monotonic(), _SECONDS_BETWEEN_LOOKS)):
                     return
-                yield await run_in_threadpool(following.afresh, lab, actor, self._token)
+                actor = await run_in_threadpool(following.afresh, lab, actor, self._token)
 
 
 async def _looks(actor: Caller, bearer: Bearer, lab: TheLab) -> Looks:

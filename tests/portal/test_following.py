@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from backend.services import topics
-from labyard import Client, DidNotStart, Gone, LabyardError, Refused
+from labyard import Client, DidNotStart, Gone, LabyardError, Refused, kerberos
 from tests.lab.waiting import until
 from tests.portal.asking import create, ok, refused, reserve
 from tests.portal.stage import Stage
@@ -162,6 +162,19 @@ def test_the_stream_ends_when_the_caller_no_longer_gets_in(stage, agent, ada, ho
             stage.reach("0:02")
             create(ada, "after")
         assert [(kind, data["status"]) for kind, data in events] == [("refused", 401)]
+
+
+def test_a_stream_that_a_ticket_opened_ends_with_a_block_too(directory, portal, kdc, monkeypatch):
+    directory.add_person("ada")
+    kdc.add("ada")
+    stage = portal(kdc.settings)
+    for name, value in kdc.ticket("ada").items():
+        monkeypatch.setenv(name, value)
+    with stream(stage.nobody, headers={"Authorization": kerberos.negotiate("127.0.0.1")}) as events:
+        assert names(events, 1) == [("ready", None)]
+        stage.machine()
+        ok(stage.admin.post("/people/ada/block"))
+        assert [(kind, data["code"]) for kind, data in events] == [("refused", "blocked")]
 
 
 def test_the_clients_events_outlast_a_restart_and_tell_what_was_missed(tmp_path):

@@ -76,12 +76,17 @@ def events(
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object to a line.")] = False,
 ) -> None:
     """Print environments, reservations and notices as they change, until Ctrl-C."""
+    said: dict[str, str] = {}
     with Client() as client:
         for event in client.events(everyone=everyone):
             if as_json:
                 print(json.dumps({"event": event.kind, "data": event.raw}), flush=True)
-            elif words := _in_words(event):
-                print(printable(f"{_clock()}  {words}"), flush=True)
+                continue
+            what, how = _in_words(event)
+            # Not all that changes shows in these words.
+            if what and (what == "notice" or said.get(what) != how):
+                print(printable(f"{_clock()}  {what}: {how}"), flush=True)
+            said[what] = how
 
 
 def _keep_showing(client: Client, everyone: bool, running: Sequence[Environment]) -> None:
@@ -129,14 +134,14 @@ def _row(one: Environment) -> Sequence[str]:
     )
 
 
-def _in_words(event: Event) -> str:
+def _in_words(event: Event) -> tuple[str, str]:
     subject, noun = event.subject, event.kind.removesuffix("_gone")
     if subject is None:
-        return ""
+        return "", ""
     if isinstance(subject, Notice):
-        return f"notice: {subject.text}"
+        return "notice", subject.text
     how = "gone" if isinstance(subject, Gone) else f"{subject.state}. {subject.detail}".strip()
-    return f"{noun} {subject.owner}/{subject.name}: {how}"
+    return f"{noun} {subject.owner}/{subject.name}", how
 
 
 def _clock() -> str:
