@@ -9,11 +9,13 @@ from backend.api import (
     environments,
     events,
     images,
+    jupyter,
     machines,
     notices,
     people,
     quotas,
     reservations,
+    resizing,
     room,
 )
 
@@ -26,7 +28,7 @@ router = APIRouter(
     generate_unique_id_function=lambda route: route.name,
 )
 for part in (
-    *(account, environments, events, reservations, room, quotas, notices),
+    *(account, environments, resizing, jupyter, events, reservations, room, quotas, notices),
     *(datasets, images, machines, people, audit, agents),
 ):
     router.include_router(part.router)

@@ -52,7 +52,7 @@ def application(lab: Lab, keeps_time: bool = True) -> FastAPI:
         redoc_url=None,
     )
     app.state.lab = lab
-    app.include_router(api.router)
+    api.add_to(app)
     pages.add_to(app)
     app.add_middleware(Guards)
     # Around the guards: an app has its own policy, and takes bodies of any size.

@@ -8,7 +8,7 @@ from sqlmodel import col, select
 
 from backend.protocol.amounts import Duration
 from backend.protocol.names import one_line
-from backend.services import audit, credentials
+from backend.services import audit, credentials, topics
 from backend.services.acting import change
 from backend.services.actors import Actor, Origin
 from backend.services.errors import NotFound, NotSignedIn
@@ -16,6 +16,7 @@ from backend.services.lab import Lab
 from backend.services.people import standing
 from backend.services.people.finding import find
 from backend.services.requests import Request
+from backend.store.changes import announce
 from backend.store.tables import Credential, CredentialKind, Person
 
 _USUAL_LIFETIME = timedelta(days=365)
@@ -73,6 +74,7 @@ def revoke(lab: Lab, actor: Actor, token_id: str) -> None:
         if row is None or row.person_id != actor.id or row.kind is not CredentialKind.TOKEN:
             raise NotFound("You have no such token.")
         session.delete(row)
+        announce(session, topics.access(actor.id))
         audit.record(lab, session, actor, "token.revoke", actor.name, _described(row))
 
 

@@ -25,6 +25,7 @@ class SizeFields(TypedDict, total=False):
     gpu_memory: Size | None
     gpu_models: Words | None
     gpu_capability: Number | None
+    move_scratch: bool | None
 
 
 class SpecFields(SizeFields, total=False):

@@ -6,6 +6,7 @@ import pytest
 
 from labyard import DidNotStart
 from tests.lab.knocking import KNOCK, listeners, reached
+from tests.lab.members import run
 from tests.lab.waiting import until
 from tests.lab.workshop import SIZE
 
@@ -80,6 +81,14 @@ def test_it_reaches_the_outside_and_neither_nfs_nor_its_machine_nor_a_neighbour(
         shut += [f"{neighbour}:22"]
         assert machine.host.run(sys.executable, "-", *shut, stdin=KNOCK).stdout.split() == shut
         assert reached(ada, kind, *open_ones, *shut) == open_ones
+
+
+def test_forwards_end_inside_and_a_display_can_be_lent(shop, kind):
+    ada, _ = shop.ada, shop.running(kind)
+    assert run(*ada.ssh_line(kind, "-W", "localhost:22"), stdin="\n").stdout.startswith("SSH-2.0")
+    inside = "echo $DISPLAY; grep -c MIT-MAGIC-COOKIE ~/.Xauthority; rm ~/.Xauthority"
+    done = run(*ada.ssh_line(kind, "-Y"), inside, DISPLAY=":77")
+    assert done.stdout.split() == ["localhost:10.0", "1"], done.stderr
 
 
 def test_a_restart_of_the_agent_or_the_engine_touches_nothing(shop, kind):

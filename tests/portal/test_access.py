@@ -33,6 +33,7 @@ BOOKING = {"start": "9:00", "duration": "1h"}
 RULES = {
     "GET /healthz": (ANYONE, None),
     "GET /openapi.json": (ANYONE, None),
+    "GET /docs": (ANYONE, None),
     "GET /static": (ANYONE, None),
     "POST /api/v1/tokens": (ANYONE, SIGN_IN),
     "GET /api/v1/me": (PEOPLE, None),
@@ -57,6 +58,7 @@ RULES = {
     "POST /api/v1/environments/{name}/extend": (DELETERS, None),
     "POST /api/v1/environments/{name}/resize": (DELETERS, {"cpus": 0.5}),
     "PUT /api/v1/environments/{name}/priority": (STOPPERS, {"priority": -1}),
+    "GET /api/v1/events": (PEOPLE, None),
     "POST /api/v1/reservations": (PEOPLE, BOOKING | {"name": "new"}),
     "GET /api/v1/reservations": (PEOPLE, None),
     "GET /api/v1/reservations/{name}": (STOPPERS, None),

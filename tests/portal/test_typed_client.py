@@ -10,6 +10,7 @@ from backend.services.datasets.request import NewDataset
 from backend.services.environments.request import NewEnvironment, NewStart
 from backend.services.quotas.manage import NewQuota
 from backend.services.reservations.request import NewReservation, ReservationChange
+from backend.services.resizing.resize import NewSize
 from backend.services.specs.presets import NewPreset
 from labyard import Client, fields
 from tests.portal.asking import card
@@ -21,6 +22,7 @@ from tests.portal.stage import at
     [
         (fields.EnvironmentFields, NewEnvironment),
         (fields.StartFields, NewStart),
+        (fields.SizeFields, NewSize),
         (fields.QuestionFields, Question),
         (fields.ReservationFields, NewReservation),
         (fields.ReservationChangeFields, ReservationChange),
@@ -30,7 +32,7 @@ from tests.portal.stage import at
     ],
 )
 def test_every_field_of_a_request_is_a_typed_argument(arguments, request_model):
-    positional = {"name", "source"}
+    positional = {"name", "source", "restart"}
     assert arguments.__annotations__.keys() == request_model.model_fields.keys() - positional
 
 

@@ -30,6 +30,10 @@ class Run:
     def is_stopping(self) -> bool:
         return self.start.wanted is Wanted.STOPPED or self.start.observed is Observed.STOPPING
 
+    @property
+    def is_resizing(self) -> bool:
+        return bool(self.start.next_spec) or (self.start.is_resizing and not self.is_stopping)
+
     def announce(self, session: Session) -> None:
         machine = topics.orders(self.start.machine_id)
         announce(session, topics.ROOM, machine, topics.environments(self.owner.id))

@@ -99,7 +99,7 @@ def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
         detail=detail_of(lab, actor, record),
         machine=record.machine.name if record.machine else None,
         placement=_placement_of(record),
-        resizing=bool(record.run and (record.run.start.is_resizing or record.run.start.next_spec)),
+        resizing=bool(record.run and record.run.is_resizing),
         created_at=environment.created_at,
         shares=[ShareView(person=name, until=one.until) for name, one in record.shares.items()],
         rights=sorted(record.rights),

@@ -30,13 +30,15 @@ class NoticeView(BaseModel):
     read_at: datetime | None
 
 
-def listing(lab: Lab, actor: Actor, unread: bool = False) -> list[NoticeView]:
+def listing(
+    lab: Lab, actor: Actor, unread: bool = False, most: int | None = _MOST_SHOWN
+) -> list[NoticeView]:
     """The newest first."""
     query = select(Notice).where(Notice.person_id == actor.id).order_by(col(Notice.id).desc())
     if unread:
         query = query.where(col(Notice.read_at).is_(None))
     with lab.database.read() as session:
-        rows = session.exec(query.limit(_MOST_SHOWN))
+        rows = session.exec(query.limit(most))
         return [NoticeView.model_validate(row, from_attributes=True) for row in rows]
 
 

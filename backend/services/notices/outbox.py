@@ -43,7 +43,7 @@ def unsent(lab: Lab, actor: Actor) -> list[UnsentView]:
             UnsentView.model_validate(
                 notice.model_dump() | delivery.model_dump() | {"person": name}
             )
-            for delivery, notice, name in session.exec(query.limit(200))
+            for delivery, notice, name in session.exec(query)
         ]
 
 

@@ -15,6 +15,7 @@ from backend.services.errors import Conflict, Invalid, NotFound
 from backend.services.lab import Lab
 from backend.services.leases import displace
 from backend.services.people.records import group_names_of
+from backend.services.receipts import Attempt
 from backend.services.reservations import records, release
 from backend.services.reservations.booking import book
 from backend.services.reservations.placing import Spans
@@ -28,9 +29,14 @@ from backend.store.tables import Environment, Person, Reservation
 _OF_A_DISK = ("kind", "image", "datasets", "disk_bytes")
 
 
-def reserve(lab: Lab, actor: Actor, request: NewReservation) -> ReservationView:
+def reserve(
+    lab: Lab, actor: Actor, request: NewReservation, key: str | None = None
+) -> ReservationView:
     zone, weeks = request.zone(actor.zone), request.weeks or 1
+    attempt = Attempt(lab, actor, request, key)
     with changing(lab, actor) as session:
+        if earlier := attempt.earlier(session, ReservationView):
+            return earlier
         length = resolve.duration_of(session, request)
         spans = times_of(*request.read(zone, lab.now(), length=length), weeks, zone)
         owner = session.get_one(Person, actor.id)
@@ -56,7 +62,7 @@ def reserve(lab: Lab, actor: Actor, request: NewReservation) -> ReservationView:
         )
         session.add(reservation)
         booking = book(lab, session, Booking(reservation, owner, []), spans)
-        return _done(lab, session, actor, booking, "reservation.create")
+        return attempt.answered(session, _done(lab, session, actor, booking, "reservation.create"))
 
 
 def change(

@@ -7,8 +7,8 @@ from typing_extensions import Unpack
 
 from labyard.calls.base import Calls
 from labyard.connection import segment
-from labyard.fields import Duration, EnvironmentFields, StartFields, Time
-from labyard.models import Environment
+from labyard.fields import Duration, EnvironmentFields, SizeFields, StartFields, Time
+from labyard.models import Environment, Jupyter
 
 
 class EnvironmentCalls(Calls):
@@ -44,6 +44,21 @@ class EnvironmentCalls(Calls):
     ) -> Environment:
         """A size that is given stays its size."""
         return self._on("POST", name, "/start", owner, fields)
+
+    def resize(
+        self,
+        name: str,
+        *,
+        owner: str | None = None,
+        restart: bool = False,
+        **fields: Unpack[SizeFields],
+    ) -> Environment:
+        """Without `restart`, what cannot be done as it runs is refused as `needs_restart`."""
+        return self._on("POST", name, "/resize", owner, {**fields, "restart": restart})
+
+    def start_jupyter(self, name: str, *, owner: str | None = None) -> Jupyter:
+        """Starts JupyterLab inside unless it runs. Its port is on the environment's loopback."""
+        return Jupyter.of(self._call("POST", f"/environments/{segment(name)}/jupyter", owner=owner))
 
     def extend(
         self,

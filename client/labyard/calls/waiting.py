@@ -24,12 +24,13 @@ class WaitingCalls(Calls):
         timeout: float | None = None,
         on_change: OnChange = lambda _: None,
     ) -> Environment | None:
-        """Wait out the start, stop or deletion that `environment` is in. None once it is gone.
+        """Wait out the start, stop, resize or deletion that it is in. None once it is gone.
 
         Raises DidNotStart if a start comes to nothing, and TimeoutError after `timeout` seconds.
         """
         now = self._follow(environment, _AT_REST, timeout, on_change)
-        if environment.state in ("waiting", "starting") and not (now and now.state == "running"):
+        is_to_run = environment.state in ("waiting", "starting") or environment.resizing
+        if is_to_run and not (now and now.state == "running"):
             reason = (now.detail or "It was stopped.") if now else "It was deleted."
             raise DidNotStart(f"{environment.name} did not start. {reason}")
         return now
@@ -59,7 +60,7 @@ class WaitingCalls(Calls):
         path, tag, silent_since = f"/environments/{segment(now.name)}", None, None
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         on_change(now)
-        while now.state not in states:
+        while now.state not in states or now.resizing:
             left = deadline - time.monotonic()
             if left < 0:
                 raise TimeoutError(f"{now.name} is still {now.state} after {timeout:g} s.")

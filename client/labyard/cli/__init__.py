@@ -15,10 +15,13 @@ from labyard.cli import (
     images,
     machines,
     notices,
+    opening,
     reservations,
+    resizing,
     room,
     sharing,
     ssh,
+    ssh_config,
     statuses,
     tokens,
     watching,
@@ -41,7 +44,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
 )
-for part in (environments, watching, ssh, sharing, machines, room, notices, account, completion):
+for part in (
+    *(environments, resizing, watching, ssh, ssh_config, opening, sharing),
+    *(machines, room, notices, account, completion),
+):
     app.add_typer(part.app)
 app.add_typer(reservations.booking)
 app.add_typer(reservations.app, name="reservations")

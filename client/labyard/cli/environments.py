@@ -160,13 +160,10 @@ def start(
 ) -> None:
     """Start a stopped environment, with its files. A size that you give stays its size."""
     with Client() as client, queue_flag_named():
-        follow(
-            client,
-            client.start(name, owner=owner, queue=queue, **fields),
-            no_wait,
-            as_json,
-            timeout,
-        )
+        asked = client.start(name, owner=owner, queue=queue, **fields)
+        if asked.state == "starting":
+            say(asked.placement)
+        follow(client, asked, no_wait, as_json, timeout)
 
 
 @app.command(epilog=examples("extend train --duration 8h", "extend train --until 'fri 18:00'"))

@@ -28,7 +28,8 @@ def follow(
         say(f"The lab goes on with it. To look: labyard show {named(asked)}")
         raise
     if now and now.state == "running":
-        say(now.guarantee)
+        for line in (*now.notices, now.guarantee):
+            say(line)
     if now and as_json:
         show_json(now)
     elif now and now.state == "running" and now.ssh:

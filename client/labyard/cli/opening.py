@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from labyard.cli.options import Owner
+from labyard.cli.options import EnvironmentName, Owner
 from labyard.cli.ssh import command_line
 from labyard.client import Client
 from labyard.errors import LabyardError
@@ -25,7 +25,7 @@ _READY = "labyard-forwards"
 
 @app.command("open")
 def open_app(
-    name: Annotated[str, typer.Argument(help="The environment's name.")],
+    name: EnvironmentName,
     port: Annotated[
         int | None,
         typer.Argument(min=1, max=65535, help="The app's, such as 6006. Without it, JupyterLab."),

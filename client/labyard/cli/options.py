@@ -53,6 +53,7 @@ SIZE = {
     "gpu_share": "Part of one card, such as 0.5. Nothing stops others on it from taking more.",
     "gpu_memory": "The least on each card, such as 24G.",
     "gpu_models": "Any of these will do, as in A100,H100.",
+    "move_scratch": "With false, /scratch is deleted whenever it moves to another machine.",
     "gpu_capability": "The least compute capability, such as 8.0.",
 }
 SPEC = {
@@ -87,6 +88,7 @@ _KINDS = {
     "NUMBER": "cpus gpus gpu_share gpu_capability gpu_hours priority weeks disks",
     "SIZE": "memory gpu_memory disk",
     "TIME": "start end until",
+    "true|false": "move_scratch",
     "LENGTH": "duration longest",
     "LIST": "gpu_models datasets cpu_flags labels",
     "TEXT": "description",

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from labyard import saved
-from labyard.cli.options import Owner
+from labyard.cli.options import EnvironmentName, Owner
 from labyard.client import Client
 from labyard.errors import LabyardError
 from labyard.models import SshAddress
@@ -17,7 +17,7 @@ app = typer.Typer()
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def ssh(
-    name: str,
+    name: EnvironmentName,
     command: Annotated[list[str] | None, typer.Argument(help="In place of a shell.")] = None,
     identity: Annotated[
         str | None, typer.Option("--identity", "-i", help="A private key that ssh does not try.")

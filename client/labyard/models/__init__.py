@@ -1,6 +1,6 @@
 """What the portal answers. Fields that a later portal adds are in `raw`."""
 
-from labyard.models.environments import Environment, Mounted, Share, SshAddress, Usage
+from labyard.models.environments import Environment, Jupyter, Mounted, Share, SshAddress, Usage
 from labyard.models.library import Dataset, Image
 from labyard.models.machines import (
     Card,
@@ -38,6 +38,7 @@ __all__ = [
     "Event",
     "Gone",
     "Image",
+    "Jupyter",
     "Key",
     "Limit",
     "Machine",

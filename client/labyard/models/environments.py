@@ -65,6 +65,9 @@ class Environment(Reply):
     cards: list[Card] = field(compare=False)
     home: str | None = field(compare=False)
     datasets: list[Mounted] = field(compare=False)
+    move_scratch: bool
+    resizing: bool
+    """It has yet to get the size that was asked for."""
     created_at: datetime
     rights: list[str]
     """What the caller may do with it."""
@@ -85,3 +88,9 @@ class Environment(Reply):
     def ssh(self) -> SshAddress | None:
         """None for those who may not enter."""
         return SshAddress.of(self.raw["ssh"]) if self.raw["ssh"] else None
+
+
+@dataclass(frozen=True)
+class Jupyter(Reply):
+    port: int
+    path: str
