@@ -1,12 +1,28 @@
-"""What the bases of both kinds share: their limits, and how long they are kept."""
+"""What the bases of both kinds share: a folder with facts, their limits, and their time."""
 
+import json
 import shutil
 import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from backend.protocol.quantities import show_size
 from backend.provisioners.interface import ProvisionError
 from backend.settings import MachineSettings
+
+
+@dataclass(frozen=True)
+class BaseFolder:
+    folder: Path
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / "base.json").read_text()))
 
 
 def must_fit(size: int, folder: Path, settings: MachineSettings) -> None:

@@ -11,7 +11,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from docker.errors import APIError
 
 from backend.protocol.images import Origin
 from backend.protocol.quantities import MIB, show_size
-from backend.provisioners.bases import is_due, missing, must_fit
+from backend.provisioners.bases import BaseFolder, is_due, missing, must_fit
 from backend.provisioners.docker.engine import Engine
 from backend.provisioners.docker.pull import pull
 from backend.provisioners.folders import made_whole, remove_whole, whole_folders
@@ -30,21 +29,10 @@ from backend.settings import MachineSettings
 _UNPACKING = "labyard.unpacking"
 
 
-@dataclass(frozen=True)
-class Base:
-    folder: Path
-
-    @property
-    def id(self) -> str:
-        return self.folder.name
-
+class Base(BaseFolder):
     @property
     def root(self) -> Path:
         return self.folder / "root"
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        return dict(json.loads((self.folder / "base.json").read_text()))
 
     @property
     def variables(self) -> dict[str, str]:

@@ -7,14 +7,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from backend.protocol.quantities import show_size
 from backend.protocol.spec import Spec
-from backend.provisioners.bases import is_due, missing, must_fit
+from backend.provisioners.bases import BaseFolder, is_due, missing, must_fit
 from backend.provisioners.folders import made_whole, remove_whole, whole_folders, write_whole
 from backend.provisioners.interface import Blocks, Progress, ProvisionError
 from backend.provisioners.libvirt import default_image, fetching
@@ -24,21 +23,10 @@ from backend.settings import MachineSettings
 _DEFAULT = f"default:{default_image.RECIPE}"
 
 
-@dataclass(frozen=True)
-class Base:
-    folder: Path
-
-    @property
-    def id(self) -> str:
-        return self.folder.name
-
+class Base(BaseFolder):
     @property
     def file(self) -> Path:
         return self.folder / "image"
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        return dict(json.loads((self.folder / "base.json").read_text()))
 
     @property
     def header(self) -> Header:
