@@ -121,10 +121,15 @@ def talker(shop):
 
 
 def test_a_guest_that_does_not_come_up_fails_with_its_logs_last_lines(shop, talker):
-    with shop.machine.with_settings(boot_timeout="8s"):
-        with pytest.raises(DidNotStart, match=r"within 8 s: first / No init <found>$"):
-            shop.ada.create("mute", image="talker", **SIZE)
-        assert shop.ada.client.boot_log("mute") == "first\nNo init <found>\n"
+    client = shop.ada.client
+    asked = client.create("mute", image="talker", **SIZE)
+    until(lambda: "found" in client.boot_log("mute"), seconds=120)
+    with (
+        shop.machine.with_settings(boot_timeout="1s"),
+        pytest.raises(DidNotStart, match=r"within 1 s: first / No init <found>$"),
+    ):
+        shop.ada.settle(asked)
+    assert client.boot_log("mute") == "first\nNo init <found>\n"
 
 
 _TRIAL = """

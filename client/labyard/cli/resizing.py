@@ -45,6 +45,5 @@ def resize(
         elif (now := follow(client, asked, no_wait, as_json, timeout)) and not no_wait:
             if asked.state == "stopping" and now.size == asked.size and now.needs == asked.needs:
                 raise LabyardError(f"The new room was taken meanwhile. It still has {now.size}.")
-            say(
-                f"{now.name} has {now.size}. {now.placement * (now.machine != asked.machine)}".strip()
-            )
+            where = "" if now.machine == asked.machine else f" {now.placement}"
+            say(f"{now.name} has {now.size}.{where}")

@@ -1,6 +1,9 @@
 # cloud-init cannot run on a disk that is full, and then nobody could get in to empty it. So some
 # room is set aside, and this gives back as much as is needed, before cloud-init runs.
+# Only a try tells, since ext4 counts blocks as free that not even root may have.
+trial=/var/lib/labyard/room/.trial
 for piece in /var/lib/labyard/room/*; do
-    [ $(($(stat -fc '%f * %S' /))) -lt 4000000 ] || break
-    rm -f "$piece" && sync
+    fallocate -l 4M $trial 2>/dev/null && break
+    rm -f "$piece" $trial && sync
 done
+rm -f $trial && sync
