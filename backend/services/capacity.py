@@ -31,6 +31,7 @@ MachineState = Literal["online", "preparing", "broken", "offline"]
 
 DRAINED = "is drained"
 
+_DRAWN_ON = aliased(Lease)
 _UNAVAILABLE: dict[MachineState, str] = {
     "preparing": "is still getting ready",
     "broken": "needs an admin",
@@ -122,7 +123,7 @@ def without(found: Iterable[model.Machine], lease_ids: Collection[str]) -> list[
 
 def leases(lab: Lab, session: Session, *conditions: Any) -> Iterator[tuple[str, model.Lease]]:
     """Those that are not released, each with its machine's id."""
-    now, drawn_on = lab.now(), aliased(Lease)
+    now, drawn_on = lab.now(), _DRAWN_ON
     columns: list[Any] = [Lease.id, Lease.machine_id, Lease.reservation_id, Lease.note]
     columns += [
         Lease.cpu_millis,

@@ -12,6 +12,6 @@ def running_workshop():
 
 @pytest.fixture
 def shop(running_workshop):
-    running_workshop.lab.until_online()
+    running_workshop.until_vms()
     yield running_workshop
     running_workshop.lab.must_have_logged_no_fault()

@@ -44,7 +44,11 @@ class Workshop:
         return folder
 
     def until_vms(self):
-        until(lambda: self.lab.admin.machines()[0].vms, what=self.lab.admin.machines)
+        def can_start():
+            machine = self.lab.admin.machines()[0]
+            return machine.vms and not any("No VM" in one for one in machine.warnings)
+
+        until(can_start, what=self.lab.admin.machines)
         self.lab.until_online()
 
     def running(self, kind):

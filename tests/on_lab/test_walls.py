@@ -1,5 +1,6 @@
 """Each thing that is out of reach has a listener of the test's own, which the machine reaches."""
 
+import re
 import shutil
 import sys
 
@@ -76,7 +77,10 @@ def test_root_inside_cannot_ask_the_nfs_server_for_a_home_while_the_dataset_read
     machine.start_agent()
     until(lambda: ada.ssh("thief", stealing).stdout == "")
     machine.host.run("nft", taking_down)
-    machine.agent.until(lambda: "changed from outside" in machine.agent.output)
+    # The second is what it says if they go just as it puts them up.
+    machine.agent.until(
+        lambda: re.search("changed from outside|removes them", machine.agent.output)
+    )
     until(lambda: ada.ssh("thief", stealing).stdout == "")
 
 

@@ -29,6 +29,11 @@ NEW_PASSWORD = {"password": PASSWORD, "current_password": PASSWORD}
 SHARE = {"person": "eve", "understood": True}
 BOOKING = {"start": "9:00", "duration": "1h"}
 
+
+def another_size(scene):
+    return {"cpus": scene.callers["owner"].get("/environments/hushed").json()["cpus"] + 1}
+
+
 # Who may, and a body with which they succeed. The things that paths name are ada's.
 RULES = {
     "GET /healthz": (ANYONE, None),
@@ -56,7 +61,7 @@ RULES = {
     "POST /api/v1/environments/{name}/hand-over": (ADMIN, {"person": "bob"}),
     "POST /api/v1/environments/{name}/save": (OWNER, {"name": "new"}),
     "POST /api/v1/environments/{name}/extend": (DELETERS, None),
-    "POST /api/v1/environments/{name}/resize": (DELETERS, {"cpus": 0.5}),
+    "POST /api/v1/environments/{name}/resize": (DELETERS, another_size),
     "PUT /api/v1/environments/{name}/priority": (STOPPERS, {"priority": -1}),
     "GET /api/v1/events": (PEOPLE, None),
     "POST /api/v1/reservations": (PEOPLE, BOOKING | {"name": "new"}),
@@ -131,7 +136,7 @@ RULES = {
     "POST /environments/{name}/save": (OWNER, {"name": "new"}),
     "POST /environments/{name}/extend": (DELETERS, None),
     "GET /environments/{name}/resize": (DELETERS, None),
-    "POST /environments/{name}/resize": (DELETERS, {"cpus": 0.5}),
+    "POST /environments/{name}/resize": (DELETERS, another_size),
     "GET /reserve": (PEOPLE, None),
     "POST /reserve": (PEOPLE, BOOKING | {"name": "new"}),
     "GET /reservations": (PEOPLE, None),

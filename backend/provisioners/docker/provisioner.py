@@ -140,8 +140,12 @@ class DockerProvisioner:
                 f"{show_size(spec.memory_bytes)} of memory. They use {show_size(used)}."
             )
         self._engine.api.update_container(found.id, **container.limits(spec, cores))
+        # Else new programs would go on with the old number of threads.
+        folder, kit_folder = self._start_folder(order.id), self._default_base_and_kit()[1]
+        start_files.renew(folder, order, kit_folder, self._variables(order, cores))
+        found.reload_sshd()
         labels = json.dumps(container.size_labels(spec, cores))
-        write_whole(self._start_folder(order.id) / "resized", labels, lasting=False)
+        write_whole(folder / "resized", labels, lasting=False)
 
     @explained()
     def stop(self, order: StartOrder) -> str:
@@ -250,20 +254,16 @@ class DockerProvisioner:
         new = Datasets(self._start_folder(order.id), self._host.mount_seconds)
         return self._datasets.setdefault(order.id, new)
 
-    def _start_container(self, order: StartOrder, cores: Sequence[int]) -> dict[str, Any]:
-        api, name, folder = (
-            self._engine.api,
-            container.name_of(order.id),
-            self._start_folder(order.id),
-        )
-        of_lab, kit_folder = (
-            self._walls.variables(self._find_bridge()),
-            self._default_base_and_kit()[1],
-        )
+    def _variables(self, order: StartOrder, cores: Sequence[int]) -> dict[str, str]:
+        of_lab = self._walls.variables(self._find_bridge())
         of_image = self._bases.get(self._disks[order.disk_id].base_id).variables
         given = variables.for_start(order, len(cores), of_image, of_lab)
-        given |= cards.variables(order.cards, given)
-        start_files.write(folder, order, kit_folder, given)
+        return given | cards.variables(order.cards, given)
+
+    def _start_container(self, order: StartOrder, cores: Sequence[int]) -> dict[str, Any]:
+        api, name = self._engine.api, container.name_of(order.id)
+        folder, kit_folder = self._start_folder(order.id), self._default_base_and_kit()[1]
+        start_files.write(folder, order, kit_folder, self._variables(order, cores))
         container.create(api, self._host, order, cores, kit_folder, folder)
         api.start(name)
         return dict(api.inspect_container(name))

@@ -1,6 +1,7 @@
 """What can be asked of a running container. Nothing in it is trusted, or waited for."""
 
 import os
+import signal
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
@@ -63,6 +64,14 @@ class Running:
         check = api.exec_create(self.id, [f"{kit.INSIDE}/bin/sh", "-c", _OPEN_EACH_CARD])["Id"]
         api.exec_start(check)
         return bool(api.exec_inspect(check)["ExitCode"] != 3)
+
+    def reload_sshd(self) -> None:
+        """Open sessions stay."""
+        with suppress(psutil.Error):
+            for child in psutil.Process(self.pid).children():
+                with suppress(psutil.Error):
+                    if f"{kit.INSIDE}/ssh/sshd -D" in " ".join(child.cmdline()):
+                        child.send_signal(signal.SIGHUP)
 
     def tell(self, text: str) -> None:
         for terminal in self._terminals():

@@ -23,6 +23,11 @@ def write(folder: Path, order: StartOrder, kit_folder: Path, variables: dict[str
     folder.chmod(0o755)
     (folder / "datasets").mkdir()
     os.mkfifo(folder / "go", 0o600)
+    renew(folder, order, kit_folder, variables)
+
+
+def renew(folder: Path, order: StartOrder, kit_folder: Path, variables: dict[str, str]) -> None:
+    """Each file is replaced whole, since the container may be reading it."""
     helpers = [
         f"{option} {kit.INSIDE}/ssh/{helper}"
         for helper, option in _HELPERS.items()
@@ -32,11 +37,12 @@ def write(folder: Path, order: StartOrder, kit_folder: Path, variables: dict[str
     sshd_lines = ["UsePAM no", "AddressFamily inet", *helpers]
     given = files.for_start(order, INSIDE, variables, sshd_lines)
     for name, text in (given | _SCRIPTS).items():
-        path = folder / name
+        path = folder / f"{name}.new"
         path.touch(0o600)
         path.write_text(text)
         if name in (*files.FOR_THE_OWNER, "sudo"):
             path.chmod(0o755)
+        path.replace(folder / name)
 
 
 def wake(folder: Path, home: str) -> None:

@@ -1,5 +1,6 @@
 """Finds environments, with the rows that tell their state, for those who may see them."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -121,27 +122,7 @@ def shared_with(lab: Lab, actor: Actor) -> Any:
 def visible(lab: Lab, session: Session, actor: Actor, *conditions: Any) -> list[Record]:
     members = select(Membership.person_id).where(col(Membership.folded_name).in_(actor.manages))
     is_managed = col(Environment.owner_id).in_(members)
-    # SQLModel types a select of up to four things.
-    selected: tuple[Any, ...] = (Environment, Person, Start, Lease, Machine, QueueEntry)
-    selected += (Reservation.name, is_managed)
-    drawn_on, source = aliased(Lease), aliased(Disk)
-    query = (
-        select(*selected)
-        .join(Person, col(Person.id) == Environment.owner_id)
-        .outerjoin(Start, col(Start.id) == Environment.start_id)
-        .outerjoin(Lease, col(Lease.id) == Start.lease_id)
-        .outerjoin(Disk, col(Disk.id) == Start.disk_id)
-        # After a move that came to nothing, it is where it was.
-        .outerjoin(source, and_(col(source.id) == Disk.copy_of, col(Start.ended_at).is_not(None)))
-        .outerjoin(Machine, col(Machine.id) == func.coalesce(source.machine_id, Start.machine_id))
-        .outerjoin(QueueEntry, col(QueueEntry.environment_id) == Environment.id)
-        .outerjoin(
-            drawn_on, and_(col(drawn_on.id) == Lease.draws_on, col(drawn_on.released_at).is_(None))
-        )
-        .outerjoin(Reservation, col(Reservation.id) == drawn_on.reservation_id)
-        .where(col(Environment.deleted_at).is_(None), *conditions)
-        .order_by(Person.name, Environment.name)
-    )
+    query = _joined().add_columns(is_managed).where(*conditions)
     if not actor.is_admin:
         is_own = Environment.owner_id == actor.id
         query = query.where(or_(is_own, is_managed, shared_with(lab, actor)))
@@ -162,6 +143,32 @@ def visible(lab: Lab, session: Session, actor: Actor, *conditions: Any) -> list[
             Record(environment, owner, last, machine, entry, reservation, shares, rights)
         )
     return records
+
+
+@functools.cache
+def _joined() -> Any:
+    """Building it takes longer than running it."""
+    # SQLModel types a select of up to four things.
+    selected: tuple[Any, ...] = (Environment, Person, Start, Lease, Machine, QueueEntry)
+    selected += (Reservation.name,)
+    drawn_on, source = aliased(Lease), aliased(Disk)
+    return (
+        select(*selected)
+        .join(Person, col(Person.id) == Environment.owner_id)
+        .outerjoin(Start, col(Start.id) == Environment.start_id)
+        .outerjoin(Lease, col(Lease.id) == Start.lease_id)
+        .outerjoin(Disk, col(Disk.id) == Start.disk_id)
+        # After a move that came to nothing, it is where it was.
+        .outerjoin(source, and_(col(source.id) == Disk.copy_of, col(Start.ended_at).is_not(None)))
+        .outerjoin(Machine, col(Machine.id) == func.coalesce(source.machine_id, Start.machine_id))
+        .outerjoin(QueueEntry, col(QueueEntry.environment_id) == Environment.id)
+        .outerjoin(
+            drawn_on, and_(col(drawn_on.id) == Lease.draws_on, col(drawn_on.released_at).is_(None))
+        )
+        .outerjoin(Reservation, col(Reservation.id) == drawn_on.reservation_id)
+        .where(col(Environment.deleted_at).is_(None))
+        .order_by(Person.name, Environment.name)
+    )
 
 
 def _shares(lab: Lab, session: Session, ids: list[str]) -> defaultdict[str, dict[str, Share]]:

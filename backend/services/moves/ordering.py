@@ -7,14 +7,15 @@ from backend.protocol.moves import CopyOrder, Shipment
 from backend.services.moves.copies import STANDING
 from backend.store.tables import Disk, Environment, Machine
 
+_SOURCE = aliased(Disk)
+
 
 def orders_for(session: Session, machine_id: str) -> tuple[list[Shipment], list[CopyOrder]]:
-    source = aliased(Disk)
     rows = session.exec(
         select(Disk, Machine, col(Environment.spec))
         .select_from(Disk)
-        .join(source, col(source.id) == Disk.copy_of)
-        .join(Machine, col(Machine.id) == source.machine_id)
+        .join(_SOURCE, col(_SOURCE.id) == Disk.copy_of)
+        .join(Machine, col(Machine.id) == _SOURCE.machine_id)
         .join(Environment, col(Environment.id) == Disk.environment_id)
         .where(*STANDING, col(Disk.made_at).is_(None))
         .where(or_(Disk.machine_id == machine_id, Machine.id == machine_id))
