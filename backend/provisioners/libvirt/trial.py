@@ -43,7 +43,7 @@ def why_not(engine: Engine, accelerator: Accelerator, parent: Path) -> str:
             return _outcome(engine, key.hex, console)
         except ProvisionError as error:
             engine.running()  # If libvirt itself is gone, nothing has been found out.
-            return str(error).removesuffix(".")
+            return str(error).partition("\n")[0].removesuffix(".")
         finally:
             engine.destroy(key.hex)
 
