@@ -1,5 +1,6 @@
 import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import configuration, settings
@@ -20,8 +21,12 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test lab takes long to start, so one worker has all that use it."""
+    """A test lab takes long to start, so one worker has all the tests that share one."""
     for item in items:
-        if item.path.parent.name in ("on_lab", "kinds", "installed", "slow"):
-            folder = item.path.parent.name
-            item.add_marker(pytest.mark.xdist_group(item.path.name if folder == "slow" else folder))
+        folder, *rest = item.path.relative_to(Path(__file__).parent).parts
+        group = {"kinds": folder, "installed": folder, "slow": rest[0]}.get(folder)
+        if folder == "on_lab":
+            # Two labs, since one worker would need longer for these than the others for the rest.
+            group = "first_lab" if rest[0] < "test_i" else "second_lab"
+        if group:
+            item.add_marker(pytest.mark.xdist_group(group))

@@ -1,11 +1,7 @@
 import random
 import shlex
 
-import pytest
-
 from tests.lab.members import run
-
-pytestmark = pytest.mark.xdist_group("on_lab")
 
 
 def test_sftp_scp_and_rsync_copy_files(ada, tmp_path):

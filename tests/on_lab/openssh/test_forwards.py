@@ -10,8 +10,6 @@ from tests.lab.talking import Session, dial, exchange, free_port
 from tests.lab.waiting import until
 from tests.on_lab.openssh.inside import PORT, SOCKET
 
-pytestmark = pytest.mark.xdist_group("on_lab")
-
 
 @contextmanager
 def answering():

@@ -14,8 +14,6 @@ from tests.lab.members import new_key, run
 from tests.lab.talking import Session
 from tests.lab.waiting import until
 
-pytestmark = pytest.mark.xdist_group("on_lab")
-
 
 @pytest.fixture
 def agent(tmp_path):

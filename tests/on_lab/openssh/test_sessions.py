@@ -3,13 +3,9 @@ import hashlib
 import random
 import subprocess
 
-import pytest
-
 from tests.lab.members import run
 from tests.lab.talking import OnATerminal, Session
 from tests.lab.waiting import until
-
-pytestmark = pytest.mark.xdist_group("on_lab")
 
 
 def test_a_command_has_its_input_both_outputs_and_its_exit_status(ada):

@@ -5,12 +5,8 @@ import socket
 import subprocess
 from contextlib import contextmanager
 
-import pytest
-
 from tests.lab.talking import Session, dial, exchange
 from tests.on_lab.openssh.inside import FLOOD, PORT, flood
-
-pytestmark = pytest.mark.xdist_group("on_lab")
 
 # Far less than a flood, and more than all the windows and the kernel's buffers on the way.
 MOST_ON_THE_WAY = FLOOD // 4

@@ -1,10 +1,6 @@
-import pytest
-
 from tests.lab.machine import PROGRAMS
 from tests.lab.members import run
 from tests.lab.talking import OnATerminal
-
-pytestmark = pytest.mark.xdist_group("on_lab")
 
 OWN = b"Compression yes\n# n\xe9\nHost *\n    User someone\n    StrictHostKeyChecking no"
 
