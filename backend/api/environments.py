@@ -8,17 +8,20 @@ from backend.api.lists import Items, ThePage
 from backend.api.looking import TheLooks
 from backend.api.repeats import IdempotencyKey
 from backend.services import following
-from backend.services.environments import boot_log, view
+from backend.services.environments import boot_log, events, view
 from backend.services.environments.create import create
 from backend.services.environments.delete import delete
 from backend.services.environments.extend import Extension, extend
 from backend.services.environments.hand_over import HandOver, hand_over
+from backend.services.environments.override import Override, override
 from backend.services.environments.prioritise import NewPriority, prioritise
 from backend.services.environments.request import NewEnvironment, NewStart
 from backend.services.environments.share import NewShare, share, unshare
 from backend.services.environments.start import start
 from backend.services.environments.stop import stop
+from backend.services.environments.telling import Why
 from backend.services.environments.view import EnvironmentView, State
+from backend.services.requests import Description
 from backend.web.dependencies import TheLab
 
 router = APIRouter(prefix="/environments", tags=["environments"])
@@ -76,11 +79,19 @@ def show_boot_log(
     return boot_log.show(lab, actor, name, owner)
 
 
+@router.get("/{name}/events")
+def list_environment_events(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+) -> Items[events.EventView]:
+    """The latest 200, the newest first."""
+    return Items(items=events.listing(lab, actor, name, owner))
+
+
 @router.post("/{name}/stop", status_code=202)
 def stop_environment(
-    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None, body: Why | None = None
 ) -> EnvironmentView:
-    return stop(lab, actor, name, owner)
+    return stop(lab, actor, name, owner, body.reason if body else "")
 
 
 @router.post("/{name}/start", status_code=202)
@@ -97,6 +108,14 @@ def extend_environment(
     return extend(lab, actor, name, body or Extension(), owner)
 
 
+@router.post("/{name}/override")
+def override_guarantee(
+    name: str, body: Override, actor: Caller, lab: TheLab, owner: str | None = None
+) -> EnvironmentView:
+    """Sets its end, sooner than it was or past a quota, until the environment stops."""
+    return override(lab, actor, name, body, owner)
+
+
 @router.put("/{name}/priority")
 def set_priority(
     name: str, body: NewPriority, actor: Caller, lab: TheLab, owner: str | None = None
@@ -106,9 +125,10 @@ def set_priority(
 
 @router.delete("/{name}", status_code=202)
 def delete_environment(
-    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None, reason: Description = ""
 ) -> EnvironmentView:
-    return delete(lab, actor, name, owner)
+    """If it is someone else's, they are told, with the `reason`."""
+    return delete(lab, actor, name, owner, reason)
 
 
 @router.post("/{name}/shares", status_code=201)

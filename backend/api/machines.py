@@ -3,7 +3,9 @@ from fastapi import APIRouter
 from backend.api.callers import Caller
 from backend.api.lists import Items, ThePage
 from backend.services import enrolment
-from backend.services.machines import maintenance, manage, view
+from backend.services.environments import disks
+from backend.services.machines import maintenance, manage, retiring, view
+from backend.services.overview import view as overview
 from backend.web.dependencies import TheLab
 
 router = APIRouter(tags=["machines"])
@@ -12,6 +14,21 @@ router = APIRouter(tags=["machines"])
 @router.get("/machines")
 def list_machines(actor: Caller, lab: TheLab, page: ThePage) -> Items[view.MachineView]:
     return page.of(view.listing(lab, actor), lambda one: [one.name])
+
+
+@router.get("/machines/{machine}")
+def show_machine(machine: str, actor: Caller, lab: TheLab) -> view.MachineView:
+    return view.show(lab, actor, machine)
+
+
+@router.get("/overview")
+def show_overview(actor: Caller, lab: TheLab) -> overview.Overview:
+    return overview.show(lab, actor)
+
+
+@router.get("/disks")
+def list_disks(actor: Caller, lab: TheLab, page: ThePage) -> Items[disks.DiskView]:
+    return page.of(disks.listing(lab, actor), lambda one: (one.owner, one.name, one.id))
 
 
 @router.post("/enrolments", status_code=201)
@@ -28,6 +45,14 @@ def change_machine(
     return manage.change(lab, actor, machine, body)
 
 
+@router.post("/machines/{machine}/retire", status_code=202)
+def retire_machine(
+    machine: str, actor: Caller, lab: TheLab, body: retiring.Retirement | None = None
+) -> retiring.RetirementView:
+    """It is drained, its disks move as their environments stop, and it goes once it is empty."""
+    return retiring.retire(lab, actor, machine, body or retiring.Retirement())
+
+
 @router.get("/maintenance")
 def list_maintenance(
     actor: Caller, lab: TheLab, page: ThePage
@@ -40,6 +65,14 @@ def plan_maintenance(
     body: maintenance.NewMaintenance, actor: Caller, lab: TheLab
 ) -> maintenance.MaintenanceView:
     return maintenance.plan(lab, actor, body)
+
+
+@router.post("/maintenance/preview")
+def preview_maintenance(
+    body: maintenance.NewMaintenance, actor: Caller, lab: TheLab
+) -> maintenance.Preview:
+    """Who would be affected. Nothing changes."""
+    return maintenance.preview(lab, actor, body)
 
 
 @router.delete("/maintenance/{maintenance_id}", status_code=204)

@@ -2,7 +2,7 @@ from fastapi import APIRouter
 
 from backend.api.callers import Caller
 from backend.api.lists import Items, ThePage
-from backend.services.people import blocking, local, sync, view
+from backend.services.people import blocking, groups, local, sync, view
 from backend.services.people.view import PersonView
 from backend.web.dependencies import TheLab
 
@@ -17,6 +17,11 @@ def add_person(body: local.NewPerson, actor: Caller, lab: TheLab) -> PersonView:
 @router.get("/people")
 def list_people(actor: Caller, lab: TheLab, page: ThePage) -> Items[PersonView]:
     return page.of(view.everyone(lab, actor), lambda one: [one.name])
+
+
+@router.get("/groups")
+def list_groups(actor: Caller, lab: TheLab, page: ThePage) -> Items[groups.GroupView]:
+    return page.of(groups.listing(lab, actor), lambda one: [one.name])
 
 
 @router.put("/people/{person}/password", status_code=204)

@@ -58,5 +58,11 @@ def _not_a_flag(value: object) -> object:
     return value
 
 
+def _size_or_nothing(value: object) -> int:
+    return 0 if str(value).strip() == "0" else quantities.parse_size(value)
+
+
+AnySize = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_size_or_nothing)]
+AnyNumber = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(quantities.parse_number)]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Priority = Annotated[Whole, Field(ge=-100, le=100)]

@@ -18,6 +18,7 @@ from backend.store.tables import (
     Dataset,
     Disk,
     Environment,
+    HeldBack,
     Lease,
     Machine,
     Maintenance,
@@ -204,7 +205,7 @@ def _closure(machine: model.Machine, maintenance: Maintenance) -> model.Lease:
 def _machine(
     lab: Lab, machine: Machine, offer: Inventory, datasets: dict[str, str]
 ) -> model.Machine:
-    found = machine.surroundings or Surroundings()
+    found, held = machine.surroundings or Surroundings(), machine.held_back or HeldBack()
     cards = tuple(
         model.Card(
             uuid=card.uuid,
@@ -216,19 +217,26 @@ def _machine(
             for_vms=card.for_vms,
         )
         for card in found.cards.found
-        if not card.is_split
+        if not card.is_split and card.uuid not in held.cards
     )
     is_drained, vms = machine.drained is not None, found.vms or Vms()
     return model.Machine(
         id=machine.id,
         name=machine.name,
-        offered=model.Room(offer.cpu_millis, offer.memory_bytes, offer.disk_bytes, cards),
+        offered=model.Room(
+            max(0, offer.cpu_millis - held.cpu_millis),
+            max(0, offer.memory_bytes - held.memory_bytes),
+            offer.disk_bytes,
+            cards,
+        ),
         no_vms="" if vms.accelerator else vms.reason,
         can_start_vms=not vms.problem,
         free_disk_bytes=0,
         unavailable=DRAINED if is_drained else _UNAVAILABLE.get(state_of(lab, machine)),
         taken_from_outside=model.Room(
-            found.outside.taken_cpu_millis, found.outside.taken_memory_bytes, 0
+            max(0, found.outside.taken_cpu_millis - held.cpu_millis),
+            max(0, found.outside.taken_memory_bytes - held.memory_bytes),
+            0,
         ),
         serves={
             datasets[c.source_id]: not c.problem for c in found.checks if c.source_id in datasets

@@ -1,5 +1,6 @@
 """How a machine joins the lab, and how its agent is known afterwards."""
 
+import shlex
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel
@@ -27,6 +28,8 @@ class EnrolmentView(BaseModel):
     machine: str
     token: str
     expires_at: datetime
+    command: str
+    """For a shell on that machine. It enrols the agent, and runs it."""
 
 
 def invite(lab: Lab, actor: Actor, request: NewEnrolment) -> EnrolmentView:
@@ -40,7 +43,11 @@ def invite(lab: Lab, actor: Actor, request: NewEnrolment) -> EnrolmentView:
                 machine_name=request.machine, digest=bearer.digest(token), expires_at=expires_at
             )
         )
-    return EnrolmentView(machine=request.machine, token=token, expires_at=expires_at)
+    joining = shlex.join(["--portal", lab.settings.portal.url, "--token", token])
+    command = f"sudo labyard-agent enrol {joining} && sudo labyard-agent run"
+    return EnrolmentView(
+        machine=request.machine, token=token, expires_at=expires_at, command=command
+    )
 
 
 def enrol(lab: Lab, request: EnrolmentRequest, origin: Origin) -> Enrolled:
@@ -64,7 +71,7 @@ def enrol(lab: Lab, request: EnrolmentRequest, origin: Origin) -> Enrolled:
                 "machine or lab. Use a token for its own name, or an empty state folder.",
                 "other_machine",
             )
-        machine.credential_digest = digest
+        machine.credential_digest, machine.retired_at = digest, None
         session.add(machine)
         session.delete(enrolment)
         audit.record_for(lab, session, "an agent", origin, "machine.enrol", name)

@@ -22,6 +22,13 @@ def record(session: Session, machine: Machine, found: Surroundings) -> None:
         announce(session, topics.ROOM, topics.orders(machine.id))
 
 
+def forget_missing_cards(machine: Machine) -> None:
+    if found := machine.surroundings:
+        there = tuple(card for card in found.cards.found if card.problem != MISSING)
+        cards = found.cards.model_copy(update={"found": there})
+        machine.surroundings = found.model_copy(update={"cards": cards})
+
+
 def _with_the_lost(before: Cards, now: Cards) -> Cards:
     """A card is not forgotten for being unseen: someone may hold it, and admins must know."""
     known, seen = {card.uuid: card for card in before.found}, {c.uuid: c for c in now.found}

@@ -6,6 +6,7 @@ from backend.services import topics
 from backend.services.environments import expiry
 from backend.services.lab import Lab
 from backend.services.leases import displace, held_back, idle, lengthen, queue
+from backend.services.machines import retiring
 from backend.services.moves import ahead
 from backend.services.notices import outbox
 from backend.services.reservations import lapsing, opening, repair
@@ -26,6 +27,7 @@ _STEPS = (
     lengthen.renew_or_warn,
     displace.everywhere,
     expiry.expire_disks,
+    retiring.finish_those_empty,
     outbox.forget_the_old,
 )
 

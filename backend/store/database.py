@@ -50,6 +50,12 @@ class Database:
         self.after_write()
 
     @contextmanager
+    def trial(self) -> Iterator[Session]:
+        """A write that is undone, to see what it would do."""
+        with self._turn, Session(self.writer) as session:
+            yield session
+
+    @contextmanager
     def alter(self) -> Iterator[Connection]:
         """For migrations. SQLite alters a table by making it anew, which its keys would forbid."""
         with self.writer.connect() as connection:

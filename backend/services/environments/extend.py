@@ -10,7 +10,6 @@ from backend.services.environments.view import EnvironmentView, view_of
 from backend.services.errors import Conflict, Invalid
 from backend.services.lab import Lab
 from backend.services.leases import displace, lengthen
-from backend.services.people import standing
 from backend.services.spans import TypedTime, Zoned, read_time
 
 
@@ -30,11 +29,7 @@ def extend(
         raise Invalid("until and duration say the same thing. Give one of them.", field="until")
     with change(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner).must_allow("extend")
-        run, now, zone = record.run, lab.now(), request.zone(actor.zone)
-        if not run or run.is_stopping or run.start.is_held_back:
-            raise Conflict(f"{record.environment.name} is not running.", "not_running")
-        if not standing.is_welcome(lab, record.owner):
-            raise Conflict(f"{record.owner.name} may not use this lab.", "owner_gone")
+        run, now, zone = record.must_be_at_work(lab), lab.now(), request.zone(actor.zone)
         since = max(now, run.lease.guaranteed_until)
         end = since + (request.duration or lab.settings.environments.default_duration)
         if request.until is not None:

@@ -14,8 +14,9 @@ from backend.protocol.spec import Spec
 from backend.services import topics
 from backend.services.actors import Actor
 from backend.services.environments.runs import Run
-from backend.services.errors import Forbidden, NotFound
+from backend.services.errors import Conflict, Forbidden, NotFound
 from backend.services.lab import Lab
+from backend.services.people import standing
 from backend.services.people.records import name_from
 from backend.store.changes import announce
 from backend.store.tables import (
@@ -77,6 +78,14 @@ class Record:
         if right not in self.rights:
             raise Forbidden(f"You may not {right} {self.environment.name}. {self.owner.name} may.")
         return self
+
+    def must_be_at_work(self, lab: Lab) -> Run:
+        """To be given a guarantee."""
+        if not self.run or self.run.is_stopping or self.run.start.is_held_back:
+            raise Conflict(f"{self.environment.name} is not running.", "not_running")
+        if not standing.is_welcome(lab, self.owner):
+            raise Conflict(f"{self.owner.name} may not use this lab.", "owner_gone")
+        return self.run
 
     def must_allow_spec(self, spec: Spec) -> None:
         self.must_allow("resize")
@@ -160,7 +169,7 @@ def _joined() -> Any:
         .outerjoin(Disk, col(Disk.id) == Start.disk_id)
         # After a move that came to nothing, it is where it was.
         .outerjoin(source, and_(col(source.id) == Disk.copy_of, col(Start.ended_at).is_not(None)))
-        .outerjoin(Machine, col(Machine.id) == func.coalesce(source.machine_id, Start.machine_id))
+        .outerjoin(Machine, col(Machine.id) == func.coalesce(source.machine_id, Disk.machine_id))
         .outerjoin(QueueEntry, col(QueueEntry.environment_id) == Environment.id)
         .outerjoin(
             drawn_on, and_(col(drawn_on.id) == Lease.draws_on, col(drawn_on.released_at).is_(None))

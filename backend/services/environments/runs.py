@@ -27,6 +27,10 @@ class Run:
         return self.environment.name
 
     @property
+    def full_name(self) -> str:
+        return f"{self.owner.name}/{self.name}"
+
+    @property
     def is_stopping(self) -> bool:
         return self.start.wanted is Wanted.STOPPED or self.start.observed is Observed.STOPPING
 

@@ -40,8 +40,8 @@ def start(
                 )
         if not record.run and not record.entry:
             environment.spec = spec
+            audit.record(lab, session, actor, "environment.start", record.full_name)
             admit(lab, session, actor, environment, request)
             record = records.again(lab, session, actor, environment)
             record.announce(session)
-            audit.record(lab, session, actor, "environment.start", record.full_name)
         return view_of(lab, actor, record)

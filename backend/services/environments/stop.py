@@ -2,16 +2,23 @@ from backend.services import audit
 from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records
+from backend.services.environments.telling import tell_owner, with_reason
 from backend.services.environments.view import EnvironmentView, view_of
 from backend.services.lab import Lab
 from backend.services.leases import ending
 
 
-def stop(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> EnvironmentView:
+def stop(
+    lab: Lab, actor: Actor, name: str, owner: str | None = None, reason: str = ""
+) -> EnvironmentView:
     """The disk stays. The room comes back when the machine reports that the start has ended."""
     with change(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner).must_allow("stop")
-        ending.stop(lab, session, record.environment)
+        if record.entry or (record.run and not record.run.is_stopping):
+            more = with_reason("Its disk is kept.", reason)
+            tell_owner(lab, session, actor, record, "stopped", more)
+        by = "" if actor.id == record.owner.id else f"{actor.name} has stopped it."
+        ending.stop(lab, session, record.environment, with_reason(by, reason).strip())
         record.announce(session)
-        audit.record(lab, session, actor, "environment.stop", record.full_name)
+        audit.record(lab, session, actor, "environment.stop", record.full_name, reason)
         return view_of(lab, actor, records.again(lab, session, actor, record.environment))

@@ -1,8 +1,10 @@
 """An environment as people see it."""
 
+import json
 import shlex
 from datetime import datetime
 from typing import Literal
+from urllib.parse import quote
 
 from pydantic import BaseModel
 from sqlmodel import col
@@ -17,7 +19,7 @@ from backend.services.environments.inside import InsideView, inside_of
 from backend.services.environments.records import Record, Right
 from backend.services.lab import Lab
 from backend.services.specs import view as specs
-from backend.store.tables import QueueEntry
+from backend.store.tables import Person, QueueEntry
 
 State = Literal[
     "waiting", "starting", "running", "stopping", "stopped", "failed", "deleting", "unknown"
@@ -32,6 +34,8 @@ class SshAddress(BaseModel):
     host_key: str
     """The gateway's, as in a known_hosts file."""
     fingerprint: str
+    vscode_url: str
+    """Opens its home in VS Code, with Remote-SSH."""
 
 
 class ShareView(BaseModel):
@@ -103,7 +107,7 @@ def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
         created_at=environment.created_at,
         shares=[ShareView(person=name, until=one.until) for name, one in record.shares.items()],
         rights=sorted(record.rights),
-        ssh=_ssh_address(lab, user) if "enter" in record.rights else None,
+        ssh=_ssh_address(lab, user, record.owner) if "enter" in record.rights else None,
     )
 
 
@@ -159,10 +163,13 @@ def _is_silent(lab: Lab, record: Record) -> bool:
     return bool(record.machine and capacity.state_of(lab, record.machine) == "offline")
 
 
-def _ssh_address(lab: Lab, user: str) -> SshAddress:
+def _ssh_address(lab: Lab, user: str, owner: Person) -> SshAddress:
     host = lab.settings.ssh_host
     port = lab.settings.gateway.public_port or lab.settings.gateway.port
     command = shlex.join(["ssh", *([] if port == 22 else ["-p", str(port)]), f"{user}@{host}"])
+    # VS Code's own form for what its plain USER@HOST cannot hold, as a plus in the name.
+    remote = json.dumps({"hostName": host, "user": user, "port": port}).encode().hex()
+    home = quote(owner.home or f"/home/{owner.name}")
     return SshAddress(
         user=user,
         host=host,
@@ -170,4 +177,5 @@ def _ssh_address(lab: Lab, user: str) -> SshAddress:
         command=command,
         host_key=public_line(lab.keys.gateway),
         fingerprint=lab.keys.gateway.get_fingerprint("sha256"),
+        vscode_url=f"vscode://vscode-remote/ssh-remote+{remote}{home}",
     )

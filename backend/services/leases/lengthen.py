@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from sqlmodel import Session, col, or_
 
 from backend.allocator import extension
-from backend.allocator.quota import Bound
+from backend.allocator.quota import Bound, Quota
 from backend.protocol.quantities import from_seconds, show_duration
 from backend.services import capacity
 from backend.services.environments import runs
@@ -17,15 +17,19 @@ from backend.services.people import standing
 from backend.services.quotas.rules import Quotas
 from backend.store.tables import Lease, Machine
 
+OVERRIDDEN = "an admin has set its end"
+
 
 def furthest(lab: Lab, session: Session, run: Run, end: datetime, now: datetime) -> Bound:
     """As far as quota, calendar and the queue's plans allow."""
     machine_id = run.start.machine_id
     if session.get_one(Machine, machine_id).drained is not None:
         return Bound(now, "its machine is drained")
-    machine, quota = capacity.machine(lab, session, machine_id, "all"), Quotas(lab, session)
+    machine, set_end = capacity.machine(lab, session, machine_id, "all"), run.lease.overridden_until
     lease, notice = capacity.lease_on(machine, run.lease.id), lab.settings.leases.time_to_clear
-    return extension.furthest(machine, lease, quota.of(run.owner), end, now, notice)
+    quota = Quota() if set_end else Quotas(lab, session).of(run.owner)
+    bound = extension.furthest(machine, lease, quota, end, now, notice)
+    return Bound(set_end, OVERRIDDEN) if set_end and set_end < bound.until else bound
 
 
 def towards(

@@ -10,7 +10,7 @@ from backend.protocol.spec import Spec
 from backend.services import capacity
 from backend.services.datasets import access
 from backend.services.lab import Lab
-from backend.services.moves.copies import copy_of, disk_of
+from backend.services.moves.copies import copy_of, disk_of, is_enough
 from backend.store.tables import Disk, Environment, Lease, Machine, Person, Reservation
 
 
@@ -66,12 +66,12 @@ def _free_to_move(
     """Only a machine that is heard can send a disk. A copy that is whole needs it no more."""
     found = session.get_one(Machine, disk.machine_id).inventory
     may_move = bool(disk.made_at) and capacity.is_heard(lab, session, disk.machine_id)
-    is_enough = copy and (copy.has_scratch or not request.spec.move_scratch)
+    will_do = copy and is_enough(copy, request.spec.move_scratch)
     return replace(
         request,
         may_move=may_move,
         architecture=found.architecture if found else "",
-        copy_on=copy.machine_id if copy and is_enough and (may_move or copy.made_at) else None,
+        copy_on=copy.machine_id if copy and will_do and (may_move or copy.made_at) else None,
     )
 
 

@@ -1,10 +1,12 @@
 """Time in which a machine is closed. Only by force does it break a promise."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel
 from sqlmodel import Session, col, select
 
+from backend.protocol.messages import Wanted
 from backend.protocol.names import Label
 from backend.protocol.times import show_span
 from backend.services import audit, topics
@@ -15,14 +17,15 @@ from backend.services.environments.runs import Run
 from backend.services.errors import Conflict, Invalid, NotFound
 from backend.services.lab import Lab
 from backend.services.leases import displace, ending
-from backend.services.machines.manage import named
+from backend.services.machines.records import named
 from backend.services.notices.post import when
 from backend.services.people.records import zone_of
 from backend.services.requests import Description
 from backend.services.reservations import records, release, repair
+from backend.services.reservations.records import Booking
 from backend.services.spans import Span
 from backend.store.changes import announce
-from backend.store.tables import Lease, Machine, Maintenance
+from backend.store.tables import Lease, Machine, Maintenance, Start
 
 
 class NewMaintenance(Span):
@@ -41,6 +44,23 @@ class MaintenanceView(BaseModel):
     reason: str
 
 
+class Affected(BaseModel):
+    owner: str
+    name: str
+    what: Literal["environment", "reservation"]
+    is_promised: bool
+    """It takes `force`."""
+    effect: str
+
+
+class Preview(BaseModel):
+    machine: str
+    start: datetime
+    end: datetime
+    when: str
+    affected: list[Affected]
+
+
 def listing(lab: Lab, actor: Actor) -> list[MaintenanceView]:
     query = select(Maintenance, Machine.name).join(Machine).where(Maintenance.ends_at > lab.now())
     with lab.database.read() as session:
@@ -48,18 +68,34 @@ def listing(lab: Lab, actor: Actor) -> list[MaintenanceView]:
         return [_view(actor, one, name) for one, name in rows]
 
 
+def preview(lab: Lab, actor: Actor, request: NewMaintenance) -> Preview:
+    """What `plan` would do, as things stand."""
+    actor.must_be_admin("plan maintenance")
+    with lab.database.trial() as session:
+        closed = _add(lab, session, request, *request.read(request.zone(actor.zone), lab.now()))
+        there = records.having(session, *_overlapping(closed))
+        booked, running = _make_way(lab, session, closed)
+        stuck = {booking.full_name for booking, _ in booked}
+        promised = {run.start.id for run in running}
+        affected = [
+            _of_reservation(booking, booking.full_name in stuck)
+            for booking in {booking.full_name: booking for booking, _ in there}.values()
+        ]
+        on_it = (Start.machine_id == closed.machine_id, Start.wanted == Wanted.RUNNING)
+        for run in runs.present(session, *on_it, Lease.starts_at < closed.ends_at):
+            affected.append(_of_environment(run, run.start.id in promised))
+        shown = _view(actor, closed, request.machine).model_dump(exclude={"id", "reason"})
+        return Preview(**shown, affected=sorted(affected, key=lambda one: not one.is_promised))
+
+
 def plan(lab: Lab, actor: Actor, request: NewMaintenance) -> MaintenanceView:
     actor.must_be_admin("plan maintenance")
     with change(lab, actor) as session:
-        start, end = request.read(request.zone(actor.zone), lab.now())
-        closed = _add(lab, session, request, start, end)
+        closed = _add(lab, session, request, *request.read(request.zone(actor.zone), lab.now()))
         shown = _view(actor, closed, request.machine)
-        there = (Lease.machine_id == closed.machine_id, Lease.guaranteed_until > start)
-        repair.mend(lab, session, is_by_choice=True)
-        booked = records.having(session, *there, Lease.starts_at < end)
-        running = runs.present(session, *there, Lease.starts_at < end)
+        booked, running = _make_way(lab, session, closed)
         affected = [f"the reservation {booking.full_name}" for booking, _ in booked]
-        affected += [f"the environment {run.owner.name}/{run.name}" for run in running]
+        affected += [f"the environment {run.full_name}" for run in running]
         if affected and not request.force:
             affected = list(dict.fromkeys(affected))
             raise Conflict(
@@ -113,6 +149,41 @@ def _add(
     )
     session.add(closed)
     return closed
+
+
+def _overlapping(closed: Maintenance) -> tuple[object, ...]:
+    its_time = Lease.guaranteed_until > closed.starts_at, Lease.starts_at < closed.ends_at
+    return Lease.machine_id == closed.machine_id, *its_time
+
+
+def _make_way(
+    lab: Lab, session: Session, closed: Maintenance
+) -> tuple[list[tuple[Booking, Lease]], list[Run]]:
+    """Reservations move if they can. Return the promises that are left in its way."""
+    repair.mend(lab, session, is_by_choice=True)
+    there = _overlapping(closed)
+    return records.having(session, *there), runs.present(session, *there)
+
+
+def _of_reservation(booking: Booking, is_stuck: bool) -> Affected:
+    return Affected(
+        owner=booking.owner.name,
+        name=booking.name,
+        what="reservation",
+        is_promised=is_stuck,
+        effect="It cannot move, and loses that time." if is_stuck else "It moves to other room.",
+    )
+
+
+def _of_environment(run: Run, is_promised: bool) -> Affected:
+    why = "Its guarantee is cut short" if is_promised else "It has no guarantee for then"
+    return Affected(
+        owner=run.owner.name,
+        name=run.name,
+        what="environment",
+        is_promised=is_promised,
+        effect=f"{why}. If it still runs, it is stopped with notice.",
+    )
 
 
 def _cut_guarantee(lab: Lab, session: Session, run: Run, closed: Maintenance) -> None:

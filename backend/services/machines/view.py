@@ -1,9 +1,11 @@
 """What the lab has, and what is free."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel
-from sqlmodel import select
+from sqlmodel import Session
 
 from backend.allocator.filters import cpu_level
 from backend.allocator.fleet import Fleet
@@ -14,9 +16,10 @@ from backend.protocol.messages import Surroundings
 from backend.protocol.vms import Accelerator, Vms
 from backend.services import capacity
 from backend.services.actors import Actor
-from backend.services.datasets.access import all_datasets
 from backend.services.lab import Lab
-from backend.store.tables import Circle, Machine
+from backend.services.machines.records import named, present
+from backend.services.machines.troubles import Troubles
+from backend.store.tables import HeldBack, Machine
 
 _NOTHING = Room(0, 0, 0)
 
@@ -55,6 +58,11 @@ class MachineView(BaseModel):
     """Why it runs none, or only emulated ones."""
     drained: str | None
     """The admin's reason, which may be empty."""
+    retiring: bool
+    held_cpus: float
+    held_memory_bytes: int
+    held_cards: tuple[str, ...]
+    """These three an admin has taken off its offer."""
     cards: list[Card]
     """Who from outside computes on one is for admins alone."""
     outside_cpus: float
@@ -66,6 +74,13 @@ class MachineView(BaseModel):
     seen_at: datetime | None
 
     @property
+    def standing(self) -> capacity.MachineState | Literal["drained", "retiring"]:
+        """Its state, or while that is good, why it takes nothing."""
+        if self.state != "online" or self.drained is None:
+            return self.state
+        return "retiring" if self.retiring else "drained"
+
+    @property
     def on_vms(self) -> str:
         """As a sentence."""
         how = {"kvm": "runs VMs with KVM", "tcg": "emulates VMs, slowly", None: "runs no VMs"}
@@ -73,29 +88,38 @@ class MachineView(BaseModel):
 
 
 def listing(lab: Lab, actor: Actor) -> list[MachineView]:
-    now = lab.now()
     with lab.database.read() as session:
-        fleet = Fleet(capacity.machines(lab, session), now)
-        free, unpromised = (
-            fleet.calendar(way).room(now, now) for way in (Leaving.NOBODY, Leaving.AT_ONCE)
-        )
-        rooms = {
-            machine.id: (machine.offered, fleet.room_on(row, free), fleet.room_on(row, unpromised))
-            for row, machine in enumerate(fleet.machines)
-        }
-        # Root inside can do no harm where nobody writes.
-        harmless = {one.id for one in all_datasets(session) if one.writers == Circle()}
-        return [
-            _view(lab, actor, machine, harmless, *rooms.get(machine.id, (_NOTHING,) * 3))
-            for machine in session.exec(select(Machine).order_by(Machine.name))
-        ]
+        return views_of(lab, session, actor, present(session))
+
+
+def show(lab: Lab, actor: Actor, name: str) -> MachineView:
+    with lab.database.read() as session:
+        return views_of(lab, session, actor, [named(session, name)])[0]
+
+
+def views_of(
+    lab: Lab, session: Session, actor: Actor, machines: Sequence[Machine]
+) -> list[MachineView]:
+    ids = [machines[0].id] if len(machines) == 1 else None
+    fleet = Fleet(capacity.machines(lab, session, ids=ids), now := lab.now())
+    free, unpromised = (
+        fleet.calendar(way).room(now, now) for way in (Leaving.NOBODY, Leaving.AT_ONCE)
+    )
+    rooms = {
+        machine.id: (machine.offered, fleet.room_on(row, free), fleet.room_on(row, unpromised))
+        for row, machine in enumerate(fleet.machines)
+    }
+    troubles = Troubles(lab, session)
+    return [
+        _view(lab, actor, one, troubles, *rooms.get(one.id, (_NOTHING,) * 3)) for one in machines
+    ]
 
 
 def _view(
     lab: Lab,
     actor: Actor,
     machine: Machine,
-    harmless: set[str],
+    troubles: Troubles,
     offered: Room,
     free: Room,
     unpromised: Room,
@@ -104,7 +128,7 @@ def _view(
     if state != "online" or machine.drained is not None:
         free = unpromised = _NOTHING
     around = machine.surroundings or Surroundings()
-    vms = around.vms or Vms()
+    vms, held = around.vms or Vms(), machine.held_back or HeldBack()
     hidden: dict[str, object] = {} if actor.is_admin else {"outsiders": ()}
     return MachineView(
         name=machine.name,
@@ -126,10 +150,14 @@ def _view(
         vms=vms.accelerator,
         vms_reason=vms.reason,
         drained=machine.drained,
+        retiring=machine.is_retiring,
+        held_cpus=held.cpu_millis / 1000,
+        held_memory_bytes=held.memory_bytes,
+        held_cards=held.cards,
         cards=[card.model_copy(update=hidden) for card in around.cards.found],
         outside_cpus=around.outside.cpu_millis / 1000,
         outside_memory_bytes=around.outside.memory_bytes,
-        warnings=_warnings(lab, around, harmless) if actor.is_admin else [],
+        warnings=[one.text for one in troubles.on(machine)] if actor.is_admin else [],
         processor=Processor(
             architecture=found.architecture,
             vendor=found.cpu_vendor,
@@ -141,25 +169,3 @@ def _view(
         else None,
         seen_at=machine.seen_at,
     )
-
-
-def _warnings(lab: Lab, found: Surroundings, harmless: set[str]) -> list[str]:
-    warnings = list(found.lacks)
-    if found.vms and found.vms.problem:
-        warnings.append(f"No VM can start: {found.vms.problem}")
-    for check in found.checks:
-        warnings += [f"{check.location} cannot be used: {check.problem}."] if check.problem else []
-        if lab.settings.environments.root and check.source_id not in harmless:
-            warnings += [
-                f"{check.location} {danger}, or switch root off." for danger in check.dangers
-            ]
-    if found.cards.problem and not found.cards.found:
-        warnings.append(f"No card is offered: {found.cards.problem}.")
-    for card in found.cards.found:
-        name = f"{card.model} ({card.uuid})".strip()
-        warnings += [f"{name} is not offered: {card.problem}."] if card.problem else []
-        warnings += [
-            f"{name} is not offered: {one.account} runs {one.program} (PID {one.pid}) on it."
-            for one in card.outsiders
-        ]
-    return list(dict.fromkeys(warnings))

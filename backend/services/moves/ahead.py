@@ -5,7 +5,7 @@ from sqlmodel import Session, col, select
 from backend.services import capacity
 from backend.services.environments import runs
 from backend.services.lab import Lab
-from backend.services.moves import copies
+from backend.services.moves import copies, evacuation
 from backend.services.notices.post import when
 from backend.services.reservations.opening import MADE_READY_AHEAD
 from backend.store.tables import Disk, Environment, Lease, Reservation, Start
@@ -23,6 +23,7 @@ def tend_copies(lab: Lab, session: Session) -> None:
     for environment, reservation, booked in rows:
         times.setdefault(environment.id, []).append((reservation, booked))
     wanted = {_make_ready(lab, session, key, its_times) for key, its_times in times.items()}
+    wanted |= evacuation.carry_off(lab, session)
     in_use = select(Start.disk_id).where(col(Start.ended_at).is_(None))
     for copy in session.exec(
         select(Disk).where(*copies.STANDING, col(Disk.id).not_in(in_use))

@@ -1,4 +1,6 @@
-"""An environment has one disk. A copy takes its place only once a start has run on it.
+"""An environment has one disk. A copy takes its place once a start has run on it.
+
+Only where the disk's machine is being retired is it enough that the copy is whole.
 
 A copy is made from a disk at rest, and is dropped by the transaction that orders a start on any
 other. So one that stands is never out of date.
@@ -13,6 +15,7 @@ from backend.services import topics
 from backend.store.changes import announce
 from backend.store.tables import Disk, Environment, Start
 
+ORIGINAL = (col(Disk.copy_of).is_(None), col(Disk.delete_asked_at).is_(None))
 STANDING = (col(Disk.copy_of).is_not(None), col(Disk.delete_asked_at).is_(None))
 
 
@@ -22,7 +25,7 @@ def disk_of(session: Session, environment: Environment) -> Disk | None:
     return session.exec(
         select(Disk)
         .where(col(Disk.id).in_(ordered.where(col(Start.is_held_back).is_(False))))
-        .where(col(Disk.delete_asked_at).is_(None), col(Disk.copy_of).is_(None))
+        .where(*ORIGINAL)
     ).first()
 
 
@@ -32,12 +35,16 @@ def copy_of(session: Session, environment: Environment) -> Disk | None:
     ).first()
 
 
+def is_enough(copy: Disk, with_scratch: bool) -> bool:
+    return copy.has_scratch or not with_scratch
+
+
 def provide(
     session: Session, disk: Disk, machine_id: str, with_scratch: bool, now: datetime
 ) -> Disk:
     """The disk itself, or a copy on that machine. Any other copy is dropped."""
     copy = copy_of(session, session.get_one(Environment, disk.environment_id))
-    if copy and copy.machine_id == machine_id and (copy.has_scratch or not with_scratch):
+    if copy and copy.machine_id == machine_id and is_enough(copy, with_scratch):
         return copy
     if copy:
         drop(session, copy, now)
@@ -63,7 +70,7 @@ def drop(session: Session, copy: Disk, now: datetime) -> None:
 
 
 def take_over(session: Session, copy: Disk, now: datetime) -> None:
-    """A start has run on it, so the old disk is out of date."""
+    """The old disk is out of date from here on."""
     announce_both(session, copy)
     old = session.get_one(Disk, copy.copy_of)
     old.delete_asked_at = old.delete_asked_at or now

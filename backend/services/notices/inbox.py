@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from pydantic import BaseModel, Field
-from sqlmodel import col, select, update
+from sqlmodel import col, func, select, update
 
 from backend.services import audit, topics
 from backend.services.acting import change
@@ -40,6 +40,12 @@ def listing(
     with lab.database.read() as session:
         rows = session.exec(query.limit(most))
         return [NoticeView.model_validate(row, from_attributes=True) for row in rows]
+
+
+def unread_count(lab: Lab, actor: Actor) -> int:
+    theirs = select(func.count()).where(Notice.person_id == actor.id)
+    with lab.database.read() as session:
+        return session.exec(theirs.where(col(Notice.read_at).is_(None))).one()
 
 
 def mark_read(lab: Lab, actor: Actor, seen: Seen) -> None:

@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 from sqlmodel import Session, select
 
 from backend.protocol import quantities
-from backend.protocol.amounts import Duration, Priority, Whole
+from backend.protocol.amounts import AnyNumber, AnySize, Duration, Priority, Whole
 from backend.protocol.spec import WHOLE_CARD
 from backend.services import audit, topics
 from backend.services.acting import change
@@ -21,14 +21,6 @@ from backend.store.changes import announce
 from backend.store.tables import Limits, Quota
 
 
-def _or_nothing(value: object) -> int:
-    return 0 if str(value).strip() == "0" else quantities.parse_size(value)
-
-
-_Size = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_or_nothing)]
-_Number = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(quantities.parse_number)]
-
-
 class NewQuota(Zoned):
     """With neither person nor group, it is each person's."""
 
@@ -36,13 +28,13 @@ class NewQuota(Zoned):
     group: GroupName | None = None
     until: TypedTime | None = None
     """Makes it an exception, which goes before the lasting quota in the limits that it names."""
-    cpus: _Number | None = None
-    memory: _Size | None = None
-    gpus: _Number | None = None
-    gpu_hours: _Number | None = None
+    cpus: AnyNumber | None = None
+    memory: AnySize | None = None
+    gpus: AnyNumber | None = None
+    gpu_hours: AnyNumber | None = None
     longest: Duration | None = None
     disks: Annotated[Whole, Field(ge=0, le=10**6)] | None = None
-    disk: _Size | None = None
+    disk: AnySize | None = None
     priority: Annotated[Priority, Field(ge=0)] | None = None
 
     def limits(self) -> Limits:

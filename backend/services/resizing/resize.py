@@ -8,6 +8,7 @@ from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records
 from backend.services.environments.runs import Run
+from backend.services.environments.telling import tell_owner
 from backend.services.environments.view import EnvironmentView, state_of, view_of
 from backend.services.errors import Conflict
 from backend.services.lab import Lab
@@ -44,6 +45,9 @@ def resize(
                 live.begin(session, record.run, spec)
             else:
                 _restart(lab, session, actor, record.run, spec, request.restart, why_not)
+            tell_owner(
+                lab, session, actor, record, "resized", f"It gets {restarting.size_of(spec)}."
+            )
             record.announce(session)
             audit.record(
                 lab,

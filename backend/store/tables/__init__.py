@@ -5,7 +5,7 @@ from backend.store.tables.datasets import Circle, Dataset
 from backend.store.tables.environments import BootLog, Disk, Environment, Share, Start
 from backend.store.tables.images import Image, ImageState
 from backend.store.tables.leases import Lease, Maintenance, QueueEntry, Reservation
-from backend.store.tables.machines import Enrolment, Machine
+from backend.store.tables.machines import Enrolment, HeldBack, Machine
 from backend.store.tables.notices import Delivery, Notice, Way
 from backend.store.tables.people import (
     AuditEntry,
@@ -35,6 +35,7 @@ __all__ = [
     "Environment",
     "Fact",
     "Guess",
+    "HeldBack",
     "HeldTicket",
     "Image",
     "ImageState",

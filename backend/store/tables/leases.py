@@ -38,6 +38,8 @@ class Lease(Table, table=True):
     """What it would be guaranteed without the reservation that it draws on, if that is less."""
     asked_at: datetime | None = None
     """When its owner last extended it."""
+    overridden_until: datetime | None = None
+    """An admin has set its end, which no quota shortens and no renewal passes."""
     idle_warned_at: datetime | None = None
     stop_at: datetime | None = None
     """Set with its notice."""

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from pydantic import BaseModel
 from sqlmodel import Field
 
 from backend.protocol.messages import (
@@ -21,6 +22,14 @@ class Enrolment(Table, table=True):
     expires_at: datetime
 
 
+class HeldBack(BaseModel, frozen=True):
+    """What an admin takes off a machine's offer."""
+
+    cpu_millis: int = 0
+    memory_bytes: int = 0
+    cards: tuple[str, ...] = ()
+
+
 class Machine(Table, table=True):
     id: str = own_id()
     name: str = Field(unique=True)
@@ -30,6 +39,10 @@ class Machine(Table, table=True):
     shares_cards: bool = flag()
     drained: str | None = None
     """The reason of the admin by whose word it takes nothing new."""
+    held_back: HeldBack | None = document(HeldBack, nullable=True, default=None)
+    is_retiring: bool = flag()
+    retired_at: datetime | None = None
+    """The row stays, as history for its starts and leases."""
     # Observed: only its agent changes what follows.
     inventory: Inventory | None = document(Inventory, nullable=True, default=None)
     condition: Condition = word(Condition, default=Condition.PREPARING)

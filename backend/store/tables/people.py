@@ -121,7 +121,7 @@ class AuditEntry(Table, table=True):
     at: datetime
     actor: str
     action: str
-    subject: str
+    subject: str = Field(index=True)
     detail: str
     way: str
     address: str

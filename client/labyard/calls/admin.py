@@ -8,12 +8,15 @@ from labyard.calls.base import Calls
 from labyard.connection import segment
 from labyard.errors import LabyardError
 from labyard.fields import PresetFields, QuotaFields
-from labyard.models import AuditEntry, Person, Preset, Quota, Sync, Unsent
+from labyard.models import AuditEntry, Group, Person, Preset, Quota, Sync, Unsent
 
 
 class AdminCalls(Calls):
     def people(self) -> list[Person]:
         return self._list(Person, "/people")
+
+    def groups(self) -> list[Group]:
+        return self._list(Group, "/groups")
 
     def add_person(
         self, name: str, password: str, *, role: str = "member", uid: int | None = None

@@ -8,7 +8,7 @@ from typing_extensions import Unpack
 from labyard.calls.base import Calls
 from labyard.connection import segment
 from labyard.fields import Duration, EnvironmentFields, SizeFields, StartFields, Time
-from labyard.models import Environment, Jupyter
+from labyard.models import Environment, Jupyter, PastEvent
 
 
 class EnvironmentCalls(Calls):
@@ -36,8 +36,16 @@ class EnvironmentCalls(Calls):
         path = f"/environments/{segment(name)}/boot-log"
         return str(self._call("GET", path, owner=owner)["text"])
 
-    def stop(self, name: str, *, owner: str | None = None) -> Environment:
-        return self._on("POST", name, "/stop", owner)
+    def history(self, name: str, *, owner: str | None = None) -> list[PastEvent]:
+        """Its latest events, the newest first."""
+        found = self._call("GET", f"/environments/{segment(name)}/events", owner=owner)
+        return [PastEvent.of(one) for one in found["items"]]
+
+    def stop(
+        self, name: str, *, owner: str | None = None, reason: str | None = None
+    ) -> Environment:
+        """If it is someone else's, they are told, with the `reason`."""
+        return self._on("POST", name, "/stop", owner, {"reason": reason} if reason else None)
 
     def start(
         self, name: str, *, owner: str | None = None, **fields: Unpack[StartFields]
@@ -73,8 +81,18 @@ class EnvironmentCalls(Calls):
         body = {"duration": duration, "until": until, "time_zone": time_zone}
         return self._on("POST", name, "/extend", owner, body)
 
-    def delete(self, name: str, *, owner: str | None = None) -> Environment:
-        return self._on("DELETE", name, "", owner)
+    def override(
+        self, name: str, *, owner: str, until: Time, reason: str, time_zone: str | None = None
+    ) -> Environment:
+        """For admins. Sets the end of its guarantee: sooner than it was, or past a quota."""
+        body = {"until": until, "reason": reason, "time_zone": time_zone}
+        return self._on("POST", name, "/override", owner, body)
+
+    def delete(
+        self, name: str, *, owner: str | None = None, reason: str | None = None
+    ) -> Environment:
+        path = f"/environments/{segment(name)}"
+        return Environment.of(self._call("DELETE", path, owner=owner, reason=reason))
 
     def queue(self) -> list[Environment]:
         return self._list(Environment, "/queue")

@@ -5,12 +5,21 @@ from typing_extensions import Unpack
 from labyard.calls.base import Calls
 from labyard.connection import segment
 from labyard.fields import SpanFields, Words
-from labyard.models import Enrolment, Machine, Maintenance
+from labyard.models import Affected, Disk, Enrolment, Machine, Maintenance, Overview, Retirement
 
 
 class MachineCalls(Calls):
     def machines(self) -> list[Machine]:
         return self._list(Machine, "/machines")
+
+    def machine(self, name: str) -> Machine:
+        return Machine.of(self._call("GET", f"/machines/{segment(name)}"))
+
+    def overview(self) -> Overview:
+        return Overview.of(self._call("GET", "/overview"))
+
+    def disks(self) -> list[Disk]:
+        return self._list(Disk, "/disks")
 
     def add_machine(self, name: str) -> Enrolment:
         return Enrolment.of(self._call("POST", "/enrolments", {"machine": name}))
@@ -23,14 +32,29 @@ class MachineCalls(Calls):
         shares_cards: bool | None = None,
         drained: bool | None = None,
         reason: str | None = None,
+        held_cpus: float | str | None = None,
+        held_memory: int | str | None = None,
+        held_cards: Words | None = None,
+        forget_missing_cards: bool | None = None,
     ) -> Machine:
         body = {
             "labels": labels,
             "shares_cards": shares_cards,
             "drained": drained,
             "reason": reason,
+            "held_cpus": held_cpus,
+            "held_memory": held_memory,
+            "held_cards": held_cards,
+            "forget_missing_cards": forget_missing_cards,
         }
         return Machine.of(self._call("PATCH", f"/machines/{segment(name)}", body))
+
+    def retire_machine(
+        self, name: str, *, reason: str = "", give_up_disks: bool = False
+    ) -> Retirement:
+        """It goes once it is empty. Asking again shows what it still waits for."""
+        body = {"reason": reason, "give_up_disks": give_up_disks}
+        return Retirement.of(self._call("POST", f"/machines/{segment(name)}/retire", body))
 
     def maintenance(self) -> list[Maintenance]:
         return self._list(Maintenance, "/maintenance")
@@ -40,6 +64,11 @@ class MachineCalls(Calls):
     ) -> Maintenance:
         body = {"machine": machine, "reason": reason, "force": force, **span}
         return Maintenance.of(self._call("POST", "/maintenance", body))
+
+    def affected_by_maintenance(self, machine: str, **span: Unpack[SpanFields]) -> list[Affected]:
+        """Nothing changes."""
+        preview = self._call("POST", "/maintenance/preview", {"machine": machine, **span})
+        return [Affected.of(one) for one in preview["affected"]]
 
     def cancel_maintenance(self, maintenance_id: str) -> None:
         self._call("DELETE", f"/maintenance/{segment(maintenance_id)}")

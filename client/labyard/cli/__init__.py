@@ -8,6 +8,8 @@ import typer
 from labyard.cli import (
     account,
     admin,
+    admin_machines,
+    admin_overview,
     admin_rules,
     completion,
     datasets,
@@ -51,7 +53,8 @@ for part in (
     app.add_typer(part.app)
 app.add_typer(reservations.booking)
 app.add_typer(reservations.app, name="reservations")
-admin.app.add_typer(admin_rules.app)
+for part in (admin_overview, admin_machines, admin_rules):
+    admin.app.add_typer(part.app)
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(images.app, name="images")
 app.add_typer(tokens.app, name="tokens")

@@ -5,25 +5,12 @@ import typer
 from labyard.cli import prompts
 from labyard.cli.help import examples
 from labyard.cli.options import EnvironmentName, PersonName
-from labyard.cli.output import Json, moment, say, show_json, show_table, tell
+from labyard.cli.output import Json, moment, say, show_json, show_list, show_table, tell
 from labyard.client import Client
 
 app = typer.Typer(
     help="Machines, people, quotas and the audit log. For admins.", no_args_is_help=True
 )
-
-
-@app.command(epilog=examples("admin add-machine gpu3"))
-def add_machine(name: str, as_json: Json = False) -> None:
-    """Print the command that makes a machine part of the lab."""
-    with Client() as client:
-        enrolment = client.add_machine(name)
-    if as_json:
-        show_json(enrolment)
-        return
-    until = f"{enrolment.expires_at.astimezone():%d %b, %H:%M}"
-    say(f"Run this as root on {enrolment.machine}. It works once, until {until}.")
-    print(f"labyard-agent enrol --portal {client.url} --token {enrolment.token}")
 
 
 @app.command()
@@ -61,6 +48,21 @@ def people(as_json: Json = False) -> None:
     else:
         rows = ((p.name, p.role, p.uid, p.source, p.state, p.detail) for p in found)
         show_table([("NAME", "ROLE", "UID", "FROM", "STATE", ""), *rows])
+
+
+@app.command()
+def groups(as_json: Json = False) -> None:
+    """List the directory's groups, with those of their members who have been here."""
+    with Client() as client:
+        found = client.groups()
+    show_list(
+        found,
+        as_json,
+        "Nobody from a directory has been here.",
+        name=lambda one: one.name,
+        managers=lambda one: ",".join(one.managers),
+        members=lambda one: ",".join(one.members),
+    )
 
 
 @app.command(epilog=examples("admin block ada --reason 'Left in May'"))

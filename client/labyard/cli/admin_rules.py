@@ -1,17 +1,13 @@
-"""Admins' commands for quotas, presets and machines' time."""
-
-from typing import Annotated
+"""Admins' commands for quotas, presets and the outbox."""
 
 import typer
 
 from labyard.cli.help import examples
-from labyard.cli.options import SPAN, SPEC, ZONE, Fields, MachineName, PresetName, with_fields
+from labyard.cli.options import SPEC, ZONE, Fields, PresetName, with_fields
 from labyard.cli.output import Json, moment, say, show_list, tell
 from labyard.client import Client
 
 app = typer.Typer()
-
-Reason = Annotated[str, typer.Option(help="Members see it.")]
 
 
 @app.command(
@@ -81,83 +77,6 @@ def remove_preset(name: PresetName) -> None:
     with Client() as client:
         client.remove_preset(name)
     say("The preset is removed.")
-
-
-@app.command()
-def set_machine(
-    name: MachineName,
-    labels: Annotated[str | None, typer.Option(help="All of them, as in a,b. '' for none.")] = None,
-    share_cards: Annotated[
-        bool | None,
-        typer.Option("--share-cards/--whole-cards", help="Shares are kept by trust alone."),
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Label a machine, or let people ask for shares of its cards."""
-    with Client() as client:
-        machine = client.change_machine(name, labels=labels, shares_cards=share_cards)
-    cards = "shares of its cards" if machine.shares_cards else "whole cards"
-    labels = ", ".join(machine.labels) or "none"
-    tell(machine, as_json, f"{machine.name} gives out {cards}. Its labels: {labels}.")
-
-
-@app.command(epilog=examples("admin drain gpu3 --reason 'A fan is broken'"))
-def drain(name: MachineName, reason: Reason = "", as_json: Json = False) -> None:
-    """Give a machine nothing new. What runs there runs on, and its reservations move."""
-    with Client() as client:
-        machine = client.change_machine(name, drained=True, reason=reason)
-        stuck = [one for one in client.reservations(everyone=True) if one.state == "endangered"]
-    line = f"{machine.name} is drained. To undo that: labyard admin resume {machine.name}"
-    tell(machine, as_json, line)
-    for one in stuck:
-        say(f"{one.owner}/{one.name}: {one.detail} {one.owner} has been told.")
-
-
-@app.command()
-def resume(name: MachineName, as_json: Json = False) -> None:
-    """Let a drained machine take environments again."""
-    with Client() as client:
-        machine = client.change_machine(name, drained=False)
-    tell(machine, as_json, f"{machine.name} takes environments again.")
-
-
-@app.command(epilog=examples("admin plan-maintenance gpu3 --start 'sat 8:00' --duration 4h"))
-@with_fields(**SPAN)
-def plan_maintenance(
-    machine: MachineName,
-    fields: Fields,
-    reason: Reason = "",
-    force: Annotated[bool, typer.Option("--force", help="Cut short what is in the way.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Close a machine for a time. Reservations move, and all else is stopped with notice."""
-    with Client() as client:
-        planned = client.plan_maintenance(machine, reason=reason, force=force, **fields)
-    tell(planned, as_json, f"{planned.machine} is closed {planned.when}.")
-
-
-@app.command()
-def maintenance(as_json: Json = False) -> None:
-    """List the maintenance that is planned."""
-    with Client() as client:
-        found = client.maintenance()
-    show_list(
-        found,
-        as_json,
-        "None is planned.",
-        id=lambda one: one.id,
-        machine=lambda one: one.machine,
-        when=lambda one: one.when,
-        reason=lambda one: one.reason,
-    )
-
-
-@app.command()
-def cancel_maintenance(maintenance_id: str) -> None:
-    """Call it off, or end it early."""
-    with Client() as client:
-        client.cancel_maintenance(maintenance_id)
-    say("The maintenance is called off.")
 
 
 @app.command()

@@ -28,6 +28,7 @@ from labyard.cli.output import (
     moment,
     say,
     show_json,
+    show_list,
     show_table,
     show_value,
     size,
@@ -38,6 +39,8 @@ from labyard.errors import LabyardError
 from labyard.models import Environment, Usage
 
 app = typer.Typer()
+
+Reason = Annotated[str | None, typer.Option(help="If it is someone else's, they are told this.")]
 
 _OF_A_START = {
     "duration": "The guarantee, such as 8h. Without it, it is renewed while there is work.",
@@ -123,6 +126,20 @@ def show(name: EnvironmentName, owner: Owner = None, as_json: Json = False) -> N
     show_table((label, fact) for label, fact in rows if fact)
 
 
+@app.command(epilog=examples("history train"))
+def history(name: EnvironmentName, owner: Owner = None, as_json: Json = False) -> None:
+    """Show an environment's events, with why it was placed where it was and why it stopped."""
+    with Client() as client:
+        found = client.history(name, owner=owner)
+    show_list(
+        found,
+        as_json,
+        "It has none.",
+        when=lambda one: moment(one.at),
+        what=lambda one: f"{one.text} {one.why}",
+    )
+
+
 @app.command()
 def boot_log(name: EnvironmentName, owner: Owner = None, as_json: Json = False) -> None:
     """Show the end of what a VM's console has shown."""
@@ -138,13 +155,14 @@ def boot_log(name: EnvironmentName, owner: Owner = None, as_json: Json = False) 
 def stop(
     name: EnvironmentName,
     owner: Owner = None,
+    reason: Reason = None,
     no_wait: NoWait = False,
     timeout: Timeout = None,
     as_json: Json = False,
 ) -> None:
     """Stop an environment. Its files are kept, and its room is given back."""
     with Client() as client:
-        follow(client, client.stop(name, owner=owner), no_wait, as_json, timeout)
+        follow(client, client.stop(name, owner=owner, reason=reason), no_wait, as_json, timeout)
 
 
 @app.command(epilog=examples("start train", "start train --gpus 2 --queue"))
@@ -181,6 +199,7 @@ def extend(
 def delete(
     name: EnvironmentName,
     owner: Owner = None,
+    reason: Reason = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     no_wait: NoWait = False,
     timeout: Timeout = None,
@@ -193,7 +212,7 @@ def delete(
             if not sys.stdin.isatty():
                 raise LabyardError(f"This deletes all the files of {name}. Add --yes to do that.")
             typer.confirm(f"Delete {name} and all its files for good?", abort=True, err=True)
-        asked = client.delete(name, owner=owner)
+        asked = client.delete(name, owner=owner, reason=reason)
         if follow(client, asked, no_wait, as_json, timeout) is None:
             tell(
                 replace(asked, raw=asked.raw | {"state": "deleted"}), as_json, f"{name} is deleted."

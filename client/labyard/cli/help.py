@@ -9,16 +9,17 @@ from typer.core import TyperArgument, TyperGroup
 
 # Each heading, and the commands under it in their order. One that none names comes last.
 _MAIN = {
-    "Environments": "create list show stop start extend resize delete wait top boot-log",
+    "Environments": "create list show stop start extend resize delete wait top history boot-log",
     "Getting in": "ssh ssh-config open share unshare",
     "Room and time": "free reserve reservations availability calendar queue priority quota",
     "The lab": "machines presets images datasets notices events admin",
     "Your account": "login logout whoami keys tokens time-zone completion",
 }
 _ADMIN = {
-    "Machines": "add-machine set-machine drain resume",
+    "What goes on": "overview disks override",
+    "Machines": "add-machine set-machine hold-back drain resume retire",
     "Maintenance": "maintenance plan-maintenance cancel-maintenance",
-    "People": "people add-person reset-password block unblock hand-over sync",
+    "People": "people groups add-person reset-password block unblock hand-over sync",
     "Rules": "quotas set-quota remove-quota set-preset remove-preset",
     "Records": "audit outbox",
 }

@@ -1,8 +1,17 @@
 """What the portal answers. Fields that a later portal adds are in `raw`."""
 
-from labyard.models.environments import Environment, Jupyter, Mounted, Share, SshAddress, Usage
+from labyard.models.environments import (
+    Environment,
+    Jupyter,
+    Mounted,
+    PastEvent,
+    Share,
+    SshAddress,
+    Usage,
+)
 from labyard.models.library import Dataset, Image
 from labyard.models.machines import (
+    Affected,
     Card,
     Enrolment,
     Machine,
@@ -10,9 +19,20 @@ from labyard.models.machines import (
     Maintenance,
     Outsider,
     Processor,
+    Retirement,
 )
 from labyard.models.news import Event, Gone, Notice, Unsent
-from labyard.models.people import AuditEntry, Key, Person, Sync, Token
+from labyard.models.overview import (
+    Amounts,
+    CardUse,
+    Disk,
+    Idle,
+    MachineUse,
+    Overview,
+    PersonUse,
+    Trouble,
+)
+from labyard.models.people import AuditEntry, Group, Key, Person, Sync, Token
 from labyard.models.reply import R, Reply
 from labyard.models.room import (
     Availability,
@@ -27,39 +47,51 @@ from labyard.models.room import (
 )
 
 __all__ = [
+    "Affected",
+    "Amounts",
     "AuditEntry",
     "Availability",
     "BookedTime",
     "CalendarEntry",
     "Card",
+    "CardUse",
     "Dataset",
+    "Disk",
     "Enrolment",
     "Environment",
     "Event",
     "Gone",
+    "Group",
+    "Idle",
     "Image",
     "Jupyter",
     "Key",
     "Limit",
     "Machine",
     "MachineCard",
+    "MachineUse",
     "Maintenance",
     "Mounted",
     "Notice",
     "Outsider",
+    "Overview",
+    "PastEvent",
     "Person",
+    "PersonUse",
     "Preset",
     "Processor",
     "Quota",
     "R",
     "Reply",
     "Reservation",
+    "Retirement",
     "Share",
     "Smaller",
     "Spec",
     "SshAddress",
     "Sync",
     "Token",
+    "Trouble",
     "Unsent",
     "Usage",
 ]

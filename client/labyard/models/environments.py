@@ -26,6 +26,7 @@ class SshAddress(Reply):
     command: str
     host_key: str
     fingerprint: str
+    vscode_url: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,3 +95,11 @@ class Environment(Reply):
 class Jupyter(Reply):
     port: int
     path: str
+
+
+@dataclass(frozen=True)
+class PastEvent(Reply):
+    at: datetime
+    what: str
+    text: str
+    why: str

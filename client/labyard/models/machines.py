@@ -69,6 +69,10 @@ class Machine(Reply):
     unpromised_gpus: int
     """Free, or only borrowed."""
     processor: Processor | None
+    retiring: bool
+    held_cpus: float
+    held_memory_bytes: int
+    held_cards: list[str]
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class Enrolment(Reply):
     machine: str
     token: str = field(repr=False)
     expires_at: datetime
+    command: str = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -86,3 +91,23 @@ class Maintenance(Reply):
     end: datetime
     when: str
     reason: str
+
+
+@dataclass(frozen=True)
+class Affected(Reply):
+    """By maintenance."""
+
+    owner: str
+    name: str
+    what: str
+    is_promised: bool
+    effect: str
+
+
+@dataclass(frozen=True)
+class Retirement(Reply):
+    machine: str
+    retired: bool
+    running: list[str]
+    reservations: list[str]
+    disks: list[str]

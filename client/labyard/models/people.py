@@ -57,3 +57,10 @@ class AuditEntry(Reply):
     detail: str
     way: str
     address: str
+
+
+@dataclass(frozen=True)
+class Group(Reply):
+    name: str
+    members: list[str]
+    managers: list[str]

@@ -1,0 +1,28 @@
+"""Whatever someone else does to an environment, its owner is told, with the reason."""
+
+from sqlmodel import Session
+
+from backend.services.actors import Actor
+from backend.services.environments.records import Record
+from backend.services.lab import Lab
+from backend.services.notices.post import post
+from backend.services.requests import Description, Request
+
+
+class Why(Request):
+    reason: Description = ""
+    """Its owner is told, if that is someone else."""
+
+
+def with_reason(sentence: str, reason: str) -> str:
+    return f"{sentence} The reason: {reason.removesuffix('.')}." if reason else sentence
+
+
+def tell_owner(
+    lab: Lab, session: Session, actor: Actor, record: Record, done: str, more: str = ""
+) -> None:
+    """`done` is a word such as "stopped"."""
+    if actor.id != record.owner.id:
+        name, on = record.environment.name, record.run.start if record.run else None
+        text = f"{actor.name} has {done} {name}. {more}".strip()
+        post(lab, session, record.owner, "stepped-in", f"{name} was {done}", text, on=on)

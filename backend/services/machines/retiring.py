@@ -1,0 +1,153 @@
+"""A machine leaves the lab once nothing of anyone's is left on it."""
+
+from pydantic import BaseModel
+from sqlmodel import Session, col, delete, select, update
+
+from backend.protocol.messages import Observed
+from backend.services import audit, capacity, topics
+from backend.services.acting import change
+from backend.services.actors import THE_PORTAL, Actor
+from backend.services.environments import runs
+from backend.services.environments.deletion import begin_deletion, finish_deletion
+from backend.services.errors import Conflict
+from backend.services.lab import Lab
+from backend.services.leases import ending
+from backend.services.machines.records import named, present
+from backend.services.moves import copies, evacuation
+from backend.services.notices.post import post
+from backend.services.requests import Description, Request
+from backend.services.reservations import records, release, repair
+from backend.store.changes import announce
+from backend.store.columns import new_id
+from backend.store.tables import (
+    Disk,
+    Enrolment,
+    Environment,
+    Image,
+    ImageState,
+    Lease,
+    Machine,
+    Maintenance,
+    Person,
+    Start,
+)
+
+
+class Retirement(Request):
+    reason: Description = ""
+    """Members see it."""
+    give_up_disks: bool = False
+    """For a machine that will never report again: the environments on it are deleted."""
+
+
+class RetirementView(BaseModel):
+    machine: str
+    retired: bool
+    running: list[str]
+    """Like the next two, what it waits for, each with its owner's name before its own."""
+    reservations: list[str]
+    disks: list[str]
+
+
+def retire(lab: Lab, actor: Actor, name: str, request: Retirement) -> RetirementView:
+    """It is drained, and disks move as their environments stop. Undraining it calls that off."""
+    actor.must_be_admin("retire machines")
+    with change(lab, actor) as session:
+        machine = named(session, name)
+        if request.give_up_disks and capacity.is_heard(lab, session, machine.id):
+            raise Conflict(
+                f"{machine.name} is reporting, so its disks can move and need not be given up.",
+                "still_there",
+            )
+        was_retiring, machine.is_retiring = machine.is_retiring, True
+        machine.drained = request.reason or machine.drained or "It is being retired."
+        repair.mend(lab, session)
+        lost = _give_up(lab, session, machine) if request.give_up_disks else []
+        if not was_retiring:
+            _tell_those_on_it(lab, session, machine)
+        detail = " ".join([request.reason, *(f"Given up: {one}." for one in lost)])
+        audit.record(lab, session, actor, "machine.retire", machine.name, detail)
+        announce(session, topics.ROOM)
+        return _finish_if_empty(lab, session, machine)
+
+
+def finish_those_empty(lab: Lab, session: Session) -> None:
+    for machine in present(session, Machine.is_retiring):
+        _finish_if_empty(lab, session, machine)
+
+
+def _finish_if_empty(lab: Lab, session: Session, machine: Machine) -> RetirementView:
+    booked = records.having(session, Lease.machine_id == machine.id)
+    running = runs.present(session, Start.machine_id == machine.id)
+    disks = [f"{owner.name}/{one.name}" for _, one, owner in _disks(session, machine)]
+    if is_empty := not (booked or running or disks):
+        _finish(lab, session, machine)
+    return RetirementView(
+        machine=machine.name,
+        retired=is_empty,
+        running=[run.full_name for run in running],
+        reservations=sorted({booking.full_name for booking, _ in booked}),
+        disks=sorted(set(disks)),
+    )
+
+
+def _finish(lab: Lab, session: Session, machine: Machine) -> None:
+    """Its name can be enrolled again, and nothing of the old hardware is then remembered."""
+    machine.retired_at, machine.is_retiring, machine.credential_digest = lab.now(), False, new_id()
+    machine.inventory = machine.surroundings = machine.held_back = None
+    machine.drained = machine.seen_at = None
+    machine.labels, machine.shares_cards = [], False
+    session.exec(delete(Maintenance).where(col(Maintenance.machine_id) == machine.id))
+    session.exec(delete(Enrolment).where(col(Enrolment.machine_name) == machine.name))
+    its_images = update(Image).where(col(Image.machine_id) == machine.id)
+    unfinished = its_images.where(col(Image.state) == ImageState.SAVING)
+    session.exec(unfinished.values(state=ImageState.FAILED, detail="Its machine was retired."))
+    # Saved images are in a place that all machines share, so any can remove one.
+    if heirs := [one for one in present(session) if one.inventory and not one.is_retiring]:
+        session.exec(its_images.values(machine_id=heirs[0].id))
+    audit.record(lab, session, THE_PORTAL, "machine.retired", machine.name)
+    announce(session, topics.ROOM, topics.ALL_ORDERS)
+
+
+def _tell_those_on_it(lab: Lab, session: Session, machine: Machine) -> None:
+    for run in runs.present(session, Start.machine_id == machine.id, *runs.AT_WORK):
+        text = (
+            f"{machine.name}, where {run.name} runs, is being retired. Stop {run.name} when you "
+            "can. Its disk then moves to another machine, and you can start it again."
+        )
+        run.tell(lab, session, "retiring", "is on a machine that is being retired", text)
+
+
+def _give_up(lab: Lab, session: Session, machine: Machine) -> list[str]:
+    """Return the environments that are lost. One with a whole copy elsewhere is not."""
+    now, why, lost = lab.now(), f"its machine, {machine.name}, is gone", []
+    for run in runs.present(session, Start.machine_id == machine.id):
+        ending.stop(lab, session, run.environment, f"It has ended, since {why}.")
+        run.start.observed, run.start.ended_at, run.lease.released_at = Observed.STOPPED, now, now
+    for booking, lease in records.having(session, Lease.machine_id == machine.id):
+        release.release(lab, session, records.with_id(session, lease.reservation_id), lease, why)
+        text = f"Your reservation {booking.name} has lost its room, since {why}."
+        booking.tell(lab, session, "reservation-cancelled", "has lost its room", text, machine.id)
+    for disk, environment, owner in _disks(session, machine):
+        if disk.made_at and disk == copies.disk_of(session, environment):
+            copy = copies.copy_of(session, environment)
+            if copy and copy.made_at:
+                evacuation.settle_on(lab, session, environment, copy)
+            else:
+                begin_deletion(lab, session, environment)
+                text = f"{environment.name} is deleted with the files on its disk, since {why}."
+                post(lab, session, owner, "deleted", f"{environment.name} is lost", text)
+                lost.append(f"{owner.name}/{environment.name}")
+        disk.delete_asked_at, disk.deleted_at = disk.delete_asked_at or now, now
+        finish_deletion(session, environment, now)
+    return lost
+
+
+def _disks(session: Session, machine: Machine) -> list[tuple[Disk, Environment, Person]]:
+    query = (
+        select(Disk, Environment, Person)
+        .join(Environment, col(Environment.id) == Disk.environment_id)
+        .join(Person, col(Person.id) == Environment.owner_id)
+        .where(Disk.machine_id == machine.id, col(Disk.deleted_at).is_(None))
+    )
+    return list(session.exec(query))

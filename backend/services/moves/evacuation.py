@@ -1,0 +1,86 @@
+"""Moves stopped environments' disks off the machines that are being retired."""
+
+from sqlmodel import Session, col, select, update
+
+from backend.allocator import filters, model
+from backend.protocol.spec import Spec
+from backend.services import audit, capacity, topics
+from backend.services.actors import THE_PORTAL
+from backend.services.lab import Lab
+from backend.services.moves import copies
+from backend.services.notices.post import post
+from backend.store.changes import announce
+from backend.store.tables import Disk, Environment, Machine, Person, Start
+
+_AT_ONCE = 3
+
+
+def carry_off(lab: Lab, session: Session) -> set[str]:
+    """Return the ids of the copies that are under way."""
+    running = select(Start.environment_id).where(col(Start.ended_at).is_(None))
+    rows = session.exec(
+        select(Disk, Environment, Machine)
+        .join(Environment, col(Environment.id) == Disk.environment_id)
+        .join(Machine, col(Machine.id) == Disk.machine_id)
+        .where(Machine.is_retiring, col(Environment.id).not_in(running))
+        .where(*copies.ORIGINAL, col(Disk.made_at).is_not(None))
+        .order_by(col(Disk.created_at), Disk.id)
+    ).all()
+    under_way: set[str] = set()
+    for disk, environment, source in rows:
+        copy = copies.copy_of(session, environment)
+        is_heard = capacity.is_heard(lab, session, source.id)
+        if copy and copy.made_at and copies.is_enough(copy, environment.spec.move_scratch):
+            settle_on(lab, session, environment, copy)
+        elif is_heard and (copy or len(under_way) < _AT_ONCE):
+            machines = capacity.machines(lab, session)
+            if target := _target(machines, _freed(environment.spec), disk, source, copy):
+                with_scratch = environment.spec.move_scratch
+                under_way.add(copies.provide(session, disk, target.id, with_scratch, lab.now()).id)
+        elif copy:
+            under_way.add(copy.id)
+    return under_way
+
+
+def settle_on(lab: Lab, session: Session, environment: Environment, copy: Disk) -> None:
+    """The copy is whole, and becomes the disk without a start."""
+    left = session.get_one(Machine, session.get_one(Disk, copy.copy_of).machine_id)
+    reached, name = session.get_one(Machine, copy.machine_id), environment.name
+    copies.take_over(session, copy, lab.now())
+    # An environment finds its disk through its starts.
+    its_starts = update(Start).where(col(Start.environment_id) == environment.id)
+    session.exec(its_starts.values(disk_id=copy.id))
+    environment.spec = _freed(environment.spec)
+    owner = session.get_one(Person, environment.owner_id)
+    detail = f"Its disk has moved to {reached.name}, since {left.name} is being retired."
+    post(lab, session, owner, "moved", f"{name} has moved", f"{name}: {detail}")
+    audit.record(lab, session, THE_PORTAL, "environment.move", f"{owner.name}/{name}", detail)
+    announce(session, topics.environments(owner.id))
+
+
+def _freed(spec: Spec) -> Spec:
+    """From the machine that it may have asked for by name."""
+    return spec.model_copy(update={"hardware": spec.hardware.model_copy(update={"machine": None})})
+
+
+def _target(
+    machines: list[model.Machine], spec: Spec, disk: Disk, source: Machine, copy: Disk | None
+) -> model.Machine | None:
+    """Where the copy has begun, or else best where the environment can run."""
+    any_time = model.Request(spec, disk.created_at, disk.created_at)
+
+    def merit(one: model.Machine) -> tuple[bool, bool, int]:
+        can_run = not filters.of_hardware(spec, one) + filters.of_room(any_time, one, one.offered)
+        return has_begun(one), can_run, one.free_disk_bytes
+
+    def has_begun(one: model.Machine) -> bool:
+        return bool(copy and copy.machine_id == one.id)
+
+    able = (
+        one
+        for one in machines
+        if not one.unavailable and not filters.runs_the_kind(spec, one)
+        if source.inventory and one.architecture == source.inventory.architecture
+        if has_begun(one) or one.free_disk_bytes >= disk.size_bytes
+    )
+    return max(able, key=merit, default=None)

@@ -1,0 +1,1 @@
+"""The lab at a glance, for admins."""

@@ -1,0 +1,155 @@
+"""Admins' commands for machines and their time."""
+
+from typing import Annotated
+
+import typer
+
+from labyard.cli.help import examples
+from labyard.cli.options import SPAN, Fields, MachineName, with_fields
+from labyard.cli.output import Json, counted, say, show_json, show_list, size, tell
+from labyard.client import Client
+
+app = typer.Typer()
+
+Reason = Annotated[str, typer.Option(help="Members see it.")]
+
+
+@app.command(epilog=examples("admin add-machine gpu3"))
+def add_machine(name: str, as_json: Json = False) -> None:
+    """Print the command that makes a machine part of the lab."""
+    with Client() as client:
+        enrolment = client.add_machine(name)
+    if as_json:
+        show_json(enrolment)
+        return
+    until = f"{enrolment.expires_at.astimezone():%d %b, %H:%M}"
+    say(f"Run this as root on {enrolment.machine}. It works once, until {until}.")
+    print(f"labyard-agent enrol --portal {client.url} --token {enrolment.token}")
+
+
+@app.command()
+def set_machine(
+    name: MachineName,
+    labels: Annotated[str | None, typer.Option(help="All of them, as in a,b. '' for none.")] = None,
+    share_cards: Annotated[
+        bool | None,
+        typer.Option("--share-cards/--whole-cards", help="Shares are kept by trust alone."),
+    ] = None,
+    forget_missing_cards: Annotated[
+        bool, typer.Option("--forget-missing-cards", help="Those taken out on purpose.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Label a machine, or let people ask for shares of its cards."""
+    with Client() as client:
+        machine = client.change_machine(
+            name, labels=labels, shares_cards=share_cards, forget_missing_cards=forget_missing_cards
+        )
+    cards = "shares of its cards" if machine.shares_cards else "whole cards"
+    labels = ", ".join(machine.labels) or "none"
+    tell(machine, as_json, f"{machine.name} gives out {cards}. Its labels: {labels}.")
+
+
+@app.command(epilog=examples("admin hold-back gpu3 --cpus 4 --memory 16G"))
+@with_fields(cpus="0 for none.", memory="0 for none.", cards="UUIDs, as in a,b. '' for none.")
+def hold_back(name: MachineName, fields: Fields, as_json: Json = False) -> None:
+    """Take room off a machine's offer, as for whoever sits at it. What runs there runs on."""
+    with Client() as client:
+        machine = client.change_machine(name, **{f"held_{k}": v for k, v in fields.items()})
+    held = f"{counted(machine.held_cpus, 'CPU')}, {size(machine.held_memory_bytes)} of memory"
+    cards = counted(len(machine.held_cards), "card")
+    tell(machine, as_json, f"{machine.name} holds back {held} and {cards}.")
+
+
+@app.command(epilog=examples("admin retire gpu3"))
+def retire(
+    name: MachineName,
+    reason: Reason = "",
+    give_up_disks: Annotated[
+        bool,
+        typer.Option("--give-up-disks", help="It is dead: delete the environments on it for good."),
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Take a machine out of the lab. Disks move off it as their environments stop."""
+    with Client() as client:
+        left = client.retire_machine(name, reason=reason, give_up_disks=give_up_disks)
+    if as_json or left.retired:
+        tell(left, as_json, f"{left.machine} is retired. Stop its agent.")
+        return
+    say(f"{left.machine} goes once it is empty. To call that off: labyard admin resume {name}")
+    waits = {"Running": left.running, "Reserved": left.reservations, "Disks": left.disks}
+    for what, names in waits.items():
+        if names:
+            say(f"{what}: {', '.join(names)}")
+
+
+@app.command(epilog=examples("admin drain gpu3 --reason 'A fan is broken'"))
+def drain(name: MachineName, reason: Reason = "", as_json: Json = False) -> None:
+    """Give a machine nothing new. What runs there runs on, and its reservations move."""
+    with Client() as client:
+        machine = client.change_machine(name, drained=True, reason=reason)
+        stuck = [one for one in client.reservations(everyone=True) if one.state == "endangered"]
+    line = f"{machine.name} is drained. To undo that: labyard admin resume {machine.name}"
+    tell(machine, as_json, line)
+    for one in stuck:
+        say(f"{one.owner}/{one.name}: {one.detail} {one.owner} has been told.")
+
+
+@app.command()
+def resume(name: MachineName, as_json: Json = False) -> None:
+    """Let a drained machine take environments again."""
+    with Client() as client:
+        machine = client.change_machine(name, drained=False)
+    tell(machine, as_json, f"{machine.name} takes environments again.")
+
+
+@app.command(epilog=examples("admin plan-maintenance gpu3 --start 'sat 8:00' --duration 4h"))
+@with_fields(**SPAN)
+def plan_maintenance(
+    machine: MachineName,
+    fields: Fields,
+    reason: Reason = "",
+    force: Annotated[bool, typer.Option("--force", help="Cut short what is in the way.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list who is affected.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Close a machine for a time. Reservations move, and all else is stopped with notice."""
+    with Client() as client:
+        if dry_run:
+            show_list(
+                client.affected_by_maintenance(machine, **fields),
+                as_json,
+                "Nobody is affected.",
+                owner=lambda one: one.owner,
+                name=lambda one: one.name,
+                what=lambda one: one.what,
+                effect=lambda one: one.effect,
+            )
+            return
+        planned = client.plan_maintenance(machine, reason=reason, force=force, **fields)
+    tell(planned, as_json, f"{planned.machine} is closed {planned.when}.")
+
+
+@app.command()
+def maintenance(as_json: Json = False) -> None:
+    """List the maintenance that is planned."""
+    with Client() as client:
+        found = client.maintenance()
+    show_list(
+        found,
+        as_json,
+        "None is planned.",
+        id=lambda one: one.id,
+        machine=lambda one: one.machine,
+        when=lambda one: one.when,
+        reason=lambda one: one.reason,
+    )
+
+
+@app.command()
+def cancel_maintenance(maintenance_id: str) -> None:
+    """Call it off, or end it early."""
+    with Client() as client:
+        client.cancel_maintenance(maintenance_id)
+    say("The maintenance is called off.")
