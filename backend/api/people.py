@@ -19,6 +19,11 @@ def list_people(actor: Caller, lab: TheLab, page: ThePage) -> Items[PersonView]:
     return page.of(view.everyone(lab, actor), lambda one: [one.name])
 
 
+@router.get("/people/{person}")
+def show_person(person: str, actor: Caller, lab: TheLab) -> PersonView:
+    return view.show(lab, actor, person)
+
+
 @router.get("/groups")
 def list_groups(actor: Caller, lab: TheLab, page: ThePage) -> Items[groups.GroupView]:
     return page.of(groups.listing(lab, actor), lambda one: [one.name])

@@ -13,6 +13,11 @@ def show_my_quota(actor: Caller, lab: TheLab, page: ThePage) -> Items[view.Limit
     return page.of(view.mine(lab, actor), lambda one: (one.whose, one.limit))
 
 
+@router.get("/people/{person}/quota")
+def show_quota(person: str, actor: Caller, lab: TheLab, page: ThePage) -> Items[view.LimitView]:
+    return page.of(view.of_person(lab, actor, person), lambda one: (one.whose, one.limit))
+
+
 @router.get("/quotas")
 def list_quotas(actor: Caller, lab: TheLab, page: ThePage) -> Items[view.QuotaView]:
     return page.of(view.listing(lab, actor), lambda one: (one.whose, bool(one.until), one.id))

@@ -1,13 +1,12 @@
 from fastapi import APIRouter, Request, Response
 
-from backend.pages.rendering import page, redirect
+from backend.pages.rendering import local_path, page, redirect
 from backend.pages.visitors import Form, SignedIn, set_cookie
-from backend.services import browsers, tokens
+from backend.services import browsers
 from backend.services.actors import Actor
 from backend.services.errors import Problem
 from backend.services.lab import Lab
 from backend.services.people import local, preferences, view
-from backend.services.quotas import view as quotas
 from backend.web.dependencies import TheLab
 
 router = APIRouter(prefix="/account")
@@ -18,28 +17,14 @@ def show(request: Request, visitor: SignedIn, lab: TheLab, saved: bool = False) 
     return _page(request, lab, visitor.actor, saved=saved)
 
 
-@router.post("/tokens")
-def create_token(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
-    try:
-        issued = tokens.create(lab, visitor.actor, tokens.NewToken.typed(form))
-    except Problem as problem:
-        return _page(request, lab, visitor.actor, problem)
-    return _page(request, lab, visitor.actor, issued=issued)
-
-
-@router.post("/tokens/{token_id}/revoke")
-def revoke_token(token_id: str, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
-    tokens.revoke(lab, visitor.actor, token_id)
-    return redirect("/account")
-
-
 @router.post("/preferences")
 def set_preferences(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    then = local_path(form.pop("then", "/account"))
     try:
         preferences.set_preferences(lab, visitor.actor, preferences.Preferences.typed(form))
     except Problem as problem:
-        return _page(request, lab, visitor.actor, problem)
-    return redirect("/account")
+        return _page(request, lab, visitor.actor, problem, form)
+    return redirect(then)
 
 
 @router.post("/password")
@@ -59,18 +44,15 @@ def _page(
     lab: Lab,
     actor: Actor,
     problem: Problem | None = None,
-    issued: tokens.IssuedToken | None = None,
+    typed: dict[str, str] | None = None,
     saved: bool = False,
 ) -> Response:
     return page(
         request,
         "account.html",
         problem,
-        tokens=tokens.mine(lab, actor),
-        limits=quotas.mine(lab, actor),
+        typed,
         me=view.me(lab, actor),
         has_password=local.has_password(lab, actor),
-        url=lab.settings.portal.url,
-        issued=issued,
         saved=saved,
     )

@@ -1,23 +1,41 @@
-"""What the forms for an environment and for a reservation share."""
+from fastapi import APIRouter, Request, Response
 
+from backend.pages import fit
+from backend.pages.rendering import address, page, path_of, redirect
+from backend.pages.specs import choices, spec_fields
+from backend.pages.visitors import Form, SignedIn
 from backend.services.actors import Actor
-from backend.services.datasets import view as datasets
-from backend.services.images import records as images
+from backend.services.environments.create import create
+from backend.services.environments.request import NewEnvironment
+from backend.services.errors import Problem
 from backend.services.lab import Lab
-from backend.services.machines import view as machines
-from backend.services.specs import presets
+from backend.services.reservations.manage import reserve
+from backend.services.reservations.request import NewReservation
+from backend.web.dependencies import TheLab
+
+router = APIRouter(prefix="/ask")
 
 
-def spec_fields(form: dict[str, str]) -> dict[str, object]:
-    return {**form, "datasets": form.get("datasets", "").replace(",", " ").split() or None}
+@router.get("")
+def show(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
+    return _page(request, lab, visitor.actor, None, dict(request.query_params))
 
 
-def choices(lab: Lab, actor: Actor) -> dict[str, object]:
-    return {
-        "machines": machines.listing(lab, actor),
-        "defaults": lab.settings.environments,
-        "presets": presets.listing(lab, actor),
-        "images": [image for image in images.listing(lab, actor) if image.state == "ready"],
-        "may_name_others": images.may_name_others(lab, actor),
-        "datasets": [dataset for dataset in datasets.listing(lab, actor) if dataset.readable],
-    }
+@router.post("")
+def ask(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    actor, fields = visitor.actor, spec_fields(fit.taken(form))
+    try:
+        if "start" not in fields:
+            return redirect(path_of(create(lab, actor, NewEnvironment.typed(fields))))
+        fields["new_environment"] = fields.get("name")
+        booked = reserve(lab, actor, NewReservation.typed(fields))
+        return redirect(address("reservations", booked.name))
+    except Problem as problem:
+        return _page(request, lab, actor, problem, form)
+
+
+def _page(
+    request: Request, lab: Lab, actor: Actor, problem: Problem | None, typed: dict[str, str]
+) -> Response:
+    found = fit.of(lab, actor, typed, is_ahead=False)
+    return page(request, "ask.html", problem, typed, fit=found, **choices(lab, actor))

@@ -1,6 +1,6 @@
 from fastapi import APIRouter, Request, Response
 
-from backend.pages.rendering import page, redirect
+from backend.pages.rendering import local_path, page, redirect
 from backend.pages.visitors import Form, SignedIn
 from backend.services.notices import inbox
 from backend.web.dependencies import TheLab
@@ -15,5 +15,6 @@ def listing(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
 
 @router.post("/read")
 def mark_read(form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    then = local_path(form.pop("then", "/"))
     inbox.mark_read(lab, visitor.actor, inbox.Seen.typed(form))
-    return redirect("/")
+    return redirect(then)

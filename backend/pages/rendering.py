@@ -1,6 +1,7 @@
 """Templates, and the page that shows a refusal."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime
 from http import HTTPStatus
 from importlib.resources import files
@@ -12,10 +13,11 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
+from backend.pages import words
 from backend.protocol.quantities import show_cpus, show_duration, show_size
 from backend.protocol.times import show_time
 from backend.services.environments.view import EnvironmentView
-from backend.services.errors import NotSignedIn, Problem
+from backend.services.errors import Conflict, Invalid, NotSignedIn, Problem, Unavailable
 
 FRONTEND = Path(str(files("frontend")))
 
@@ -23,18 +25,33 @@ FRONTEND = Path(str(files("frontend")))
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
+_TIME = Markup('<time datetime="{}" title="{}">{}</time>')
+
+
 @jinja2.pass_context
 def _time(context: jinja2.runtime.Context, moment: datetime) -> Markup:
-    shown = show_time(moment, context["visitor"].actor.zone)
-    return Markup('<time datetime="{}">{}</time>').format(
-        moment.isoformat(timespec="seconds"), shown
-    )
+    zone = context["visitor"].actor.zone
+    shown = words.near(moment, context["now"], zone)
+    return _TIME.format(moment.isoformat(timespec="seconds"), show_time(moment, zone), shown)
+
+
+@jinja2.pass_context
+def _here_with(context: jinja2.runtime.Context, **changes: object) -> str:
+    """This page's address with other values in its query."""
+    query = {key: value for key, value in (context["query"] | changes).items() if value}
+    return f"{quote(context['path'])}?{urlencode(query)}".removesuffix("?")
 
 
 def path_of(environment: EnvironmentView, *steps: str) -> str:
-    path = "/".join(["/environments", environment.name, *(quote(s, safe="") for s in steps)])
     is_own = "share" in environment.rights
-    return path if is_own else f"{path}?{urlencode({'owner': environment.owner})}"
+    owner = "" if is_own else environment.owner
+    return address("environments", environment.name, *steps, owner=owner)
+
+
+def address(*steps: str, **query: object) -> str:
+    path = "".join(f"/{quote(step, safe='')}" for step in steps)
+    given = urlencode({key: value for key, value in query.items() if value})
+    return f"{path}?{given}" if given else path
 
 
 _templates = jinja2.Environment(
@@ -50,7 +67,14 @@ _templates.filters.update(
     duration=show_duration,
     time=_time,
     path=path_of,
+    number=words.number,
+    counted=words.counted,
+    rough=words.rough,
+    rough_size=words.rough_size,
+    card_name=words.card_name,
+    capital=words.capital,
 )
+_templates.globals.update(address=address, here_with=_here_with)
 
 
 def render(template: str, **values: object) -> str:
@@ -68,12 +92,26 @@ def page(
     html = render(
         template,
         visitor=getattr(request.state, "visitor", None),
+        now=request.app.state.lab.now(),
         path=request.url.path,
+        query=dict(request.query_params),
+        sent_form=getattr(request.state, "form_id", "") if request.method == "POST" else None,
         problem=problem,
         typed=typed or {},
         **values,
     )
     return HTMLResponse(html, problem.status if problem else HTTPStatus.OK)
+
+
+def submitted(
+    change: Callable[[], object], then: str, again: Callable[[Problem], Response]
+) -> Response:
+    """Goes on to `then`, or shows the form `again` with why it was refused."""
+    try:
+        change()
+    except (Conflict, Invalid, Unavailable) as problem:
+        return again(problem)
+    return redirect(then)
 
 
 def local_path(asked: str) -> str:

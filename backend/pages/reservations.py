@@ -1,9 +1,8 @@
-from urllib.parse import urlencode
-
 from fastapi import APIRouter, Request, Response
 
-from backend.pages.asking import choices, spec_fields
-from backend.pages.rendering import page, redirect
+from backend.pages import fit
+from backend.pages.rendering import address, page, redirect
+from backend.pages.specs import choices, spec_fields
 from backend.pages.visitors import Form, SignedIn
 from backend.services.actors import Actor
 from backend.services.environments import view as environments
@@ -19,15 +18,12 @@ router = APIRouter()
 
 @router.get("/reservations")
 def listing(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
-    return page(
-        request, "reservations.html", reservations=view.listing(lab, visitor.actor), feed=None
-    )
+    return _list_page(request, lab, visitor.actor)
 
 
 @router.post("/feed")
 def new_feed(request: Request, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
-    made, listed = feed.new_address(lab, visitor.actor), view.listing(lab, visitor.actor)
-    return page(request, "reservations.html", reservations=listed, feed=made)
+    return _list_page(request, lab, visitor.actor, feed.new_address(lab, visitor.actor).url)
 
 
 @router.get("/feeds/{secret}.ics")
@@ -37,13 +33,14 @@ def read_feed(secret: str, lab: TheLab, origin: TheOrigin) -> Response:
 
 @router.get("/reserve")
 def form_page(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
-    return _form_page(request, lab, visitor.actor)
+    return _form_page(request, lab, visitor.actor, None, dict(request.query_params))
 
 
 @router.post("/reserve")
 def reserve(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
     try:
-        return _to(manage.reserve(lab, visitor.actor, NewReservation.typed(spec_fields(form))))
+        asked = NewReservation.typed(spec_fields(fit.taken(form)))
+        return _to(manage.reserve(lab, visitor.actor, asked))
     except (Conflict, Invalid) as problem:
         return _form_page(request, lab, visitor.actor, problem, form)
 
@@ -71,15 +68,18 @@ def cancel(name: str, _: Form, visitor: SignedIn, lab: TheLab, owner: str = "") 
 
 
 def _to(reservation: view.ReservationView) -> Response:
-    return redirect(f"/reservations/{reservation.name}?{urlencode({'owner': reservation.owner})}")
+    return redirect(address("reservations", reservation.name, owner=reservation.owner))
+
+
+def _list_page(request: Request, lab: Lab, actor: Actor, feed_url: str = "") -> Response:
+    own = view.listing(lab, actor)
+    others = [one for one in view.listing(lab, actor, everyone=True) if one not in own]
+    return page(request, "reservations.html", reservations=own, others=others, feed_url=feed_url)
 
 
 def _form_page(
-    request: Request,
-    lab: Lab,
-    actor: Actor,
-    problem: Problem | None = None,
-    typed: dict[str, str] | None = None,
+    request: Request, lab: Lab, actor: Actor, problem: Problem | None, typed: dict[str, str]
 ) -> Response:
     own = {"me": people.me(lab, actor), "environments": environments.listing(lab, actor)}
-    return page(request, "reserve.html", problem, typed, **own, **choices(lab, actor))
+    found = fit.of(lab, actor, typed, is_ahead=True)
+    return page(request, "reserve.html", problem, typed, fit=found, **own, **choices(lab, actor))

@@ -3,35 +3,34 @@ from fastapi.staticfiles import StaticFiles
 
 from backend.pages import (
     account,
+    asking,
+    calendar,
     environments,
     events,
-    images,
+    fit,
+    home,
     keys,
+    library,
     notices,
     reservations,
     resizing,
+    saving,
     shares,
     sign_in,
+    stepping_in,
     terminal,
+    tokens,
 )
+from backend.pages.admin import routes as admin
 from backend.pages.apps import routes as apps
 from backend.pages.rendering import FRONTEND
 
 
 def add_to(app: FastAPI) -> None:
     for part in (
-        sign_in,
-        environments,
-        resizing,
-        terminal,
-        apps,
-        reservations,
-        notices,
-        shares,
-        images,
-        keys,
-        account,
-        events,
+        *(sign_in, home, events, asking, fit, calendar, reservations, notices, library),
+        *(environments, resizing, terminal, apps, shares, saving, stepping_in),
+        *(account, keys, tokens, admin),
     ):
         app.include_router(part.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=FRONTEND / "static"))

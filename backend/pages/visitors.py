@@ -13,6 +13,7 @@ from backend.services import browsers
 from backend.services.actors import Actor
 from backend.services.errors import Forbidden
 from backend.services.lab import Lab
+from backend.services.notices import inbox
 from backend.web.dependencies import TheLab, TheOrigin
 
 _MARK = "-mark"
@@ -23,6 +24,7 @@ _FORGED = "This form did not come from this portal, or from an earlier sign-in. 
 class Visitor:
     actor: Actor
     cookie: str = field(repr=False)
+    unread: int
 
     @property
     def form_token(self) -> str:
@@ -55,7 +57,8 @@ def is_from_here(socket: HTTPConnection, lab: Lab) -> bool:
 
 def visitor_of(request: Request, lab: TheLab, origin: TheOrigin) -> Visitor:
     cookie = cookie_of(request, lab)
-    visitor = request.state.visitor = Visitor(browsers.holder(lab, cookie, origin), cookie)
+    actor = browsers.holder(lab, cookie, origin)
+    visitor = request.state.visitor = Visitor(actor, cookie, inbox.unread_count(lab, actor))
     return visitor
 
 
@@ -90,8 +93,11 @@ async def _form_from_here(request: Request, lab: TheLab) -> dict[str, str]:
         site is None and origin is not None and origin.partition("://")[2] not in ours
     ):
         raise Forbidden(_FORGED, "forged_form")
-    async with request.form(max_files=0, max_fields=100) as form:
-        return {name: str(value) for name, value in form.items()}
+    async with request.form(max_files=0, max_fields=200) as form:
+        # Boxes of one name are a list.
+        fields = {name: ",".join(map(str, form.getlist(name))) for name in form}
+    request.state.form_id = fields.pop("form_id", "")
+    return fields
 
 
 SignedIn = Annotated[Visitor, Depends(visitor_of)]

@@ -22,8 +22,16 @@ class Request(BaseModel):
     @classmethod
     def typed(cls, fields: Mapping[str, object]) -> Self:
         """From a form or a command line, where a blank field is one that was left out."""
-        given = {name: value for name, value in fields.items() if str(value or "").strip()}
+        return cls.whole({name: value for name, value in fields.items() if not _is_blank(value)})
+
+    @classmethod
+    def whole(cls, fields: Mapping[str, object]) -> Self:
+        """From a form in which a blank field is one that was emptied."""
         try:
-            return cls.model_validate(given)
+            return cls.model_validate(fields)
         except ValidationError as error:
             raise Invalid.of(error.errors()) from None
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())

@@ -8,6 +8,15 @@ function suggestTimeZone() {
   }
 }
 
+// A preset stands for what is left blank, so the blank fields show its figures.
+function showPreset(form) {
+  const usual = new URLSearchParams(form.querySelector("[name=preset]:checked")?.dataset.usual);
+  for (const input of form.querySelectorAll("#cpus, #memory, #disk, #gpus")) {
+    input.dataset.plain ??= input.placeholder;
+    input.placeholder = usual.get(input.name) ?? input.dataset.plain;
+  }
+}
+
 async function copy(button) {
   const source = document.getElementById(button.dataset.copy);
   let copied = true;
@@ -22,21 +31,32 @@ async function copy(button) {
   setTimeout(() => (button.textContent = "Copy"), 2000);
 }
 
+// Only what differs is changed, which keeps the focus, a selection and a click that is half made.
+function bringUpToDate(live, fresh) {
+  const isTheirs = (name, node) => name === "open" || (name === "value" && node.matches("input:not([type=hidden])"));
+  Idiomorph.morph(live, [...fresh.childNodes], {
+    morphStyle: "innerHTML",
+    callbacks: {
+      beforeAttributeUpdated: (name, node) => !isTheirs(name, node),
+      beforeNodeMorphed: (node) => !node.dataset?.copy,
+    },
+  });
+}
+
 function keepLive(live) {
   const offline = document.getElementById("offline");
-  let shown = live.innerHTML;
   let events;
 
   live.addEventListener("htmx:beforeSwap", ({ detail }) => {
     const page = new DOMParser().parseFromString(detail.serverResponse, "text/html");
-    const fresh = page.getElementById("live")?.innerHTML;
-    // A swap loses a selection, or a click that is half made, so none is made for nothing.
-    detail.shouldSwap = fresh !== undefined && fresh !== shown;
-    detail.isError = false;
-    shown = fresh ?? shown;
-    if (detail.xhr.status === 404) location.assign("/");
+    const fresh = page.getElementById("live");
+    detail.shouldSwap = detail.isError = false;
+    if (fresh) {
+      bringUpToDate(live, fresh);
+      document.getElementById("unread").textContent = page.getElementById("unread").textContent;
+    } else if ([403, 404].includes(detail.xhr.status)) location.assign("/");
     // The sign-in page, which is a 401 where it asks for a Kerberos ticket.
-    else if ([200, 401].includes(detail.xhr.status) && fresh === undefined) location.assign(detail.xhr.responseURL);
+    else if ([200, 401].includes(detail.xhr.status)) location.assign(detail.xhr.responseURL);
   });
 
   // Browsers allow six connections to a host, so tabs that nobody looks at give theirs up.
@@ -61,10 +81,19 @@ function keepLive(live) {
   listen();
 }
 
+// Someone whose sign-in has ended would find the whole sign-in page in the form.
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (detail.target.id === "fit" && !detail.xhr.responseURL.includes("/fit?")) detail.shouldSwap = false;
+});
 document.addEventListener("click", ({ target }) => target.dataset?.copy && copy(target));
+document.addEventListener("change", ({ target }) => target.name === "preset" && showPreset(target.form));
 document.addEventListener("DOMContentLoaded", () => {
   const live = document.getElementById("live");
   if (live) keepLive(live);
   suggestTimeZone();
+  document.querySelectorAll("[name=preset]:checked").forEach(({ form }) => showPreset(form));
+  for (const tab of document.querySelectorAll(".tabs [aria-current]")) {
+    tab.parentNode.scrollLeft = tab.offsetLeft - innerWidth / 3;
+  }
   document.querySelector("form[data-send-at-once]")?.submit();
 });

@@ -3,6 +3,7 @@
 import re
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -12,6 +13,7 @@ expect.set_options(timeout=60_000)
 
 # How Chromium and htmx log a refusal, and a portal that is down. The tests bring both about.
 _FAILED_REQUESTS = ("Failed to load resource", "htmx:sendError", "htmx:afterRequest")
+_AXE = Path(__file__).parent / "vendor/axe-core-4.14.1/axe.min.js"
 _NO_LOOKUPS = (
     "MAP *localhost 127.0.0.1, MAP *.lab.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 )
@@ -42,6 +44,12 @@ def new_page(portal_url, **options):
             if not is_a_visit and not request.url.startswith(portal_url):
                 note(request.url)
 
+        def on_response(response):
+            is_a_part = response.request.resource_type in ("script", "stylesheet", "image")
+            if response.status >= (400 if is_a_part else 500):
+                note(f"{response.status} for {response.url}")
+
+        page.on("response", on_response)
         page.on("console", on_console)
         page.on("pageerror", note)
         page.on("request", on_request)
@@ -57,10 +65,21 @@ def new_page(portal_url, **options):
     assert faults == []
 
 
+def serious_findings(page):
+    """Those of axe-core, on the page as it stands."""
+    page.evaluate(_AXE.read_text())
+    found = page.evaluate("async () => (await axe.run({resultTypes: ['violations']})).violations")
+    return [
+        f"{page.url}: {one['id']} at {[node['target'] for node in one['nodes'][:3]]}"
+        for one in found
+        if one["impact"] in ("serious", "critical")
+    ]
+
+
 def sign_in(page, lab, member):
     page.goto(lab.hub.url)
     fill_in_sign_in(page, member.name)
-    expect(page.get_by_role("heading", name="Environments")).to_be_visible()
+    expect(page.get_by_role("heading", name="Environments", exact=True)).to_be_visible()
 
 
 def fill_in_sign_in(page, name):

@@ -6,7 +6,6 @@ from playwright.sync_api import expect
 
 from tests.lab import sample_app
 from tests.lab.chromium import click_for_tab, fill_in_sign_in, new_page, run_in, sign_in
-from tests.lab.members import run
 from tests.lab.opening import labyard_open
 from tests.lab.waiting import until
 
@@ -17,54 +16,6 @@ COOKIES_SEEN = "async () => (await (await fetch('/any')).json()).cookie"
 def page(lab):
     with new_page(lab.hub.url) as page:
         yield page
-
-
-def test_from_sign_in_to_a_running_environment_and_back(lab, ada, page):
-    ada.client.remove_ssh_key(ada.client.ssh_keys()[0].id)
-    sign_in(page, lab, ada)
-
-    page.get_by_role("link", name="Add a key").click()
-    page.get_by_label("Public key").fill(ada.public_key)
-    page.get_by_role("button", name="Add key").click()
-    expect(page.get_by_text(run("ssh-keygen", "-lf", ada.key).stdout.split()[1])).to_be_visible()
-
-    page.get_by_role("link", name="Ask for an environment").click()
-    page.get_by_label("Name").fill("train")
-    page.get_by_role("textbox", name="Memory", exact=True).fill("lots")
-    page.get_by_role("button", name="Create").click()
-    expect(page.get_by_role("alert")).to_contain_text("memory must be a size")
-    expect(page.get_by_label("Name")).to_have_value("train")
-
-    # With the agent away, the page has to show the start before it is over, and then follow it.
-    page.get_by_role("textbox", name="Memory", exact=True).fill("1.5 gb")
-    lab.machines["small"].agent.end()
-    try:
-        page.get_by_role("button", name="Create").click()
-        expect(page.locator(".state")).to_have_text("starting")
-        page.evaluate("window.sameDocument = true")
-    finally:
-        lab.machines["small"].start_agent()
-    expect(page.locator(".state")).to_have_text("running")
-    assert page.evaluate("window.sameDocument")
-    expect(page.get_by_text("1 CPU, 1.5G of memory")).to_be_visible()
-
-    page.get_by_role("button", name="Copy").click()
-    expect(page.get_by_role("button", name="Copied")).to_be_visible()
-    ssh, *line = page.evaluate("navigator.clipboard.readText()").split()
-    assert run(ssh, *ada.ssh_options, *line, "hostname").stdout == "train\n"
-
-    page.get_by_role("button", name="Stop").click()
-    expect(page.locator(".state")).to_have_text("stopped")
-    page.get_by_role("button", name="Start").click()
-    expect(page.locator(".state")).to_have_text("running")
-
-    page.get_by_role("link", name="Delete…").click()
-    page.get_by_role("button", name="Delete for good").click()
-    expect(page.get_by_text("You have none yet")).to_be_visible()
-
-    page.get_by_role("button", name="Sign out").click()
-    page.goto(f"{lab.hub.url}/keys")
-    expect(page).to_have_url(re.compile("/sign-in"))
 
 
 def test_an_open_page_follows_changes_from_elsewhere_and_outlives_the_portal(lab, ada, page):
@@ -82,28 +33,6 @@ def test_an_open_page_follows_changes_from_elsewhere_and_outlives_the_portal(lab
     expect(page.get_by_role("heading", name="scripted")).to_be_visible()
     ada.client.delete("scripted")
     expect(page.get_by_text("You have none yet")).to_be_visible()
-
-
-def test_booking_weekly_changing_and_cancelling(lab, ada, page):
-    sign_in(page, lab, ada)
-    page.get_by_role("link", name="Reservations").click()
-    page.get_by_role("link", name="Book room").click()
-    expect(page.get_by_label("Time zone")).not_to_have_value("")
-    typed = {"Name": "class", "From": "03/04 9:00", "Until": "11:30", "Weeks running": "3"}
-    for label, text in (typed | {"Time zone": "berlin", "GPUs": "2"}).items():
-        page.get_by_label(label, exact=True).fill(text)
-    page.get_by_role("button", name="Book").click()
-    expect(page.get_by_role("alert")).to_contain_text("03/04 can mean 3 April")
-    page.get_by_label("From").fill("tomorrow 9:00")
-    page.get_by_role("button", name="Book").click()
-    expect(page.get_by_text("09:00 to 11:30 CE")).to_have_count(3)
-
-    page.get_by_label("GPUs").fill("3")
-    page.get_by_role("button", name="Change").click()
-    expect(page.get_by_role("alert")).to_contain_text("2 GPUs, 4 CPUs")
-    page.get_by_text("Cancel…").click()
-    page.get_by_role("button", name="Cancel class").click()
-    expect(page.get_by_text("You have none")).to_be_visible()
 
 
 def test_a_terminal_and_an_app_from_their_buttons_to_signing_out(lab, ada, page):

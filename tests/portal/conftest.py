@@ -11,11 +11,13 @@ from tests.lab.slapd import BASE, Slapd
 from tests.portal.stage import Stage
 
 
-@pytest.fixture(autouse=True)
-def cheap_hashes(monkeypatch):
+@pytest.fixture(autouse=True, scope="module")
+def cheap_hashes():
     """A real one costs more than most tests do. The test lab's portal makes real ones."""
     hasher = argon2.PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
-    monkeypatch.setattr(passwords, "_hasher", hasher)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(passwords, "_hasher", hasher)
+        yield
 
 
 @pytest.fixture

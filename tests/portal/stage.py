@@ -8,7 +8,7 @@ import sqlite3
 import ssl
 import tempfile
 import threading
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -144,6 +144,18 @@ class Stage(ExitStack):
         with closing(sqlite3.connect(self.folder / DATABASE_NAME)) as database:
             return "\n".join(database.iterdump())
 
+    @contextmanager
+    def undone_afterwards(self):
+        with (
+            closing(sqlite3.connect(self.folder / DATABASE_NAME)) as database,
+            closing(sqlite3.connect(":memory:")) as before,
+        ):
+            database.backup(before)
+            try:
+                yield
+            finally:
+                before.backup(database)
+
     def _http(self, url, headers):
         client = httpx.Client(
             base_url=url, headers=headers, trust_env=False, timeout=60, verify=_NO_TLS
@@ -155,7 +167,7 @@ class PlayedAgent:
     def __init__(self, http, enrolled, cpus, memory, cards, vms, facts):
         self.http = http
         self.cards, self.insides, self.is_silent, self._seen = list(cards), {}, False, {}
-        self.enrolled, self.vms = enrolled, vms
+        self.enrolled, self.vms, self.checks = enrolled, vms, []
         self.inventory = {
             **{"architecture": "x86_64", "cpu_vendor": "amd", "cpu_model": "x", "cpu_flags": []},
             **{"found_cpus": cpus, "found_memory_bytes": memory},
@@ -180,7 +192,9 @@ class PlayedAgent:
     def heartbeat(self):
         order = {"epoch": self.epoch, "sequence": next(self.sequence)}
         order["surroundings"] = {"cards": {"found": self.cards}, "vms": self.vms}
-        return order | {"condition": "ready", "free_disk_bytes": 90 * GIB}
+        order["surroundings"]["checks"] = self.checks
+        free = self.inventory["disk_bytes"] * 9 // 10
+        return order | {"condition": "ready", "free_disk_bytes": free}
 
     def report(self, **said):
         return self.http.post("/agent/report", json=self.heartbeat() | said)

@@ -6,9 +6,10 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from backend.cli.portal import application
-from tests.lab.directory import PASSWORD
+from tests.lab.directory import PASSWORD, Directory
+from tests.lab.slapd import BASE, Slapd
 from tests.portal.played_environment import PlayedEnvironment
-from tests.portal.stage import KEY, form_token
+from tests.portal.stage import KEY, Stage, form_token
 from tests.portal.visiting import onward
 
 # Each is to ada what the word says. "reader" has a read-only token of hers, and "blocked" was an
@@ -28,6 +29,8 @@ SIGN_IN = {"username": "ada", "password": PASSWORD}
 NEW_PASSWORD = {"password": PASSWORD, "current_password": PASSWORD}
 SHARE = {"person": "eve", "understood": True}
 BOOKING = {"start": "9:00", "duration": "1h"}
+OVERRIDE = {"until": "in 2d", "reason": "For a deadline"}
+CLOSED = {"start": "9 May", "duration": "1h"}
 
 
 def another_size(scene):
@@ -61,6 +64,8 @@ RULES = {
     "POST /api/v1/environments/{name}/hand-over": (ADMIN, {"person": "bob"}),
     "POST /api/v1/environments/{name}/save": (OWNER, {"name": "new"}),
     "POST /api/v1/environments/{name}/extend": (DELETERS, None),
+    "POST /api/v1/environments/{name}/override": (ADMIN, OVERRIDE),
+    "GET /api/v1/environments/{name}/events": (VIEWERS, None),
     "POST /api/v1/environments/{name}/resize": (DELETERS, another_size),
     "PUT /api/v1/environments/{name}/priority": (STOPPERS, {"priority": -1}),
     "GET /api/v1/events": (PEOPLE, None),
@@ -87,7 +92,15 @@ RULES = {
     "GET /api/v1/outbox": (ADMIN, None),
     "PATCH /api/v1/machines/{machine}": (ADMIN, {"labels": ["new"]}),
     "GET /api/v1/maintenance": (PEOPLE, None),
-    "POST /api/v1/maintenance": (ADMIN, {"machine": "m1", "start": "9 May", "duration": "1h"}),
+    "POST /api/v1/maintenance": (ADMIN, CLOSED | {"machine": "m1"}),
+    "POST /api/v1/maintenance/preview": (ADMIN, CLOSED | {"machine": "m1"}),
+    "GET /api/v1/machines/{machine}": (PEOPLE, None),
+    "POST /api/v1/machines/{machine}/retire": (ADMIN, None),
+    "GET /api/v1/overview": (ADMIN, None),
+    "GET /api/v1/disks": (ADMIN, None),
+    "GET /api/v1/groups": (ADMIN, None),
+    "GET /api/v1/people/{person}": (ADMIN, None),
+    "GET /api/v1/people/{person}/quota": (ADMIN, None),
     "DELETE /api/v1/maintenance/{maintenance_id}": (ADMIN, None),
     "GET /api/v1/datasets": (PEOPLE, None),
     "POST /api/v1/datasets": (ADMIN, {"name": "new", "source": "/data/new"}),
@@ -155,11 +168,50 @@ RULES = {
     "POST /keys/{key_id}/remove": (OWNER, None),
     "GET /account": (PEOPLE, None),
     "POST /account/password": (LOCAL_PEOPLE, NEW_PASSWORD),
+    "GET /fit": (PEOPLE, None),
+    "GET /calendar": (PEOPLE, None),
+    "GET /machines": (PEOPLE, None),
+    "GET /environments": (PEOPLE, None),
+    "GET /environments/{name}/step-in": (STOPPERS, None),
+    "POST /environments/{name}/override": (ADMIN, OVERRIDE),
+    "POST /environments/{name}/priority": (STOPPERS, {"priority": -1}),
+    "POST /environments/{name}/hand-over": (ADMIN, {"person": "bob"}),
+    "POST /datasets": (ADMIN, {"name": "new", "source": "/data/new"}),
+    "GET /datasets/{dataset}": (ADMIN | {"manager"}, None),
+    "POST /datasets/{dataset}": (ADMIN | {"manager"}, {"description": "new"}),
+    "POST /datasets/{dataset}/remove": (ADMIN, None),
+    "POST /images": (ADMIN, {"name": "new", "reference": "ubuntu:24.04"}),
+    "GET /admin": (ADMIN, None),
+    "GET /admin/disks": (ADMIN, None),
+    "GET /admin/machines": (ADMIN, None),
+    "POST /admin/machines": (ADMIN, {"machine": "new"}),
+    "GET /admin/machines/{machine}": (ADMIN, None),
+    "POST /admin/machines/{machine}": (ADMIN, {"labels": "new"}),
+    "POST /admin/machines/{machine}/retire": (ADMIN, None),
+    "POST /admin/machines/{machine}/maintenance": (ADMIN, CLOSED | {"confirmed": "true"}),
+    "POST /admin/maintenance/{maintenance_id}/cancel": (ADMIN, None),
+    "GET /admin/people": (ADMIN, None),
+    "POST /admin/people": (ADMIN, {"name": "new"}),
+    "POST /admin/sync": (ADMIN, None),
+    "GET /admin/groups": (ADMIN, None),
+    "GET /admin/people/{person}": (ADMIN, None),
+    "POST /admin/people/{person}/block": (ADMIN, None),
+    "POST /admin/people/{person}/unblock": (ADMIN, None),
+    "POST /admin/people/{person}/password": (ADMIN, {"password": PASSWORD}),
+    "GET /admin/quotas": (ADMIN, None),
+    "POST /admin/quotas": (ADMIN, {"gpus": 1}),
+    "POST /admin/quotas/{quota_id}/remove": (ADMIN, None),
+    "GET /admin/presets": (ADMIN, None),
+    "POST /admin/presets": (ADMIN, {"name": "new"}),
+    "POST /admin/presets/{preset}/remove": (ADMIN, None),
+    "GET /admin/audit": (ADMIN, None),
+    "GET /account/tokens": (PEOPLE, None),
     "POST /account/tokens": (PEOPLE, None),
     "POST /account/tokens/{token_id}/revoke": (OWNER, None),
 }
 # What machines observe is no one's doing, and a question changes nothing.
 NOT_AUDITED = {"POST /api/v1/availability", "POST /api/v1/agent/hello", "POST /api/v1/agent/report"}
+NOT_AUDITED |= {"POST /api/v1/maintenance/preview"}
 
 
 class Scene:
@@ -281,17 +333,31 @@ def send(http, request):
     return response.status_code < 400 and not to_sign_in, text
 
 
-@pytest.fixture
-def scene(directory, portal):
+@pytest.fixture(scope="module")
+def first_scene(host, certificate, tmp_path_factory):
+    directory = Directory(Slapd(host, "rfc2307bis", certificate))
     for name, group in (("ada", "vision"), ("grace", "leads")):
         directory.add_person(name)
         directory.add_group(group, name)
+    ldap = {"url": directory.slapd.url, "base_dn": BASE, "sync_every": "1h"}
+    ldap["managers"] = {"vision": ["leads"]}
     sections = {"datasets": {"roots": ["/data"]}, "images": {"folder": "/images"}}
-    return Scene(portal(managers={"vision": ["leads"]}, sections=sections))
+    with Stage(tmp_path_factory.mktemp("lab"), ldap=ldap, **sections) as stage:
+        yield Scene(stage)
+    directory.slapd.stop()
 
 
-def test_every_route_has_a_rule(stage):
-    routes = iter_route_contexts(application(stage.lab).routes)
+@pytest.fixture
+def scene(first_scene):
+    """Setting it up takes longer than a test, so it is put back as it was."""
+    things = dict(first_scene.things)
+    with first_scene.stage.undone_afterwards():
+        yield first_scene
+    first_scene.things = things
+
+
+def test_every_route_has_a_rule(scene):
+    routes = iter_route_contexts(application(scene.stage.lab).routes)
     found = {f"{verb} {r.path}" for r in routes for verb in r.methods or ["GET"] if verb != "HEAD"}
     assert found == RULES.keys()
 

@@ -19,7 +19,7 @@ from backend.services.environments.inside import InsideView, inside_of
 from backend.services.environments.records import Record, Right
 from backend.services.lab import Lab
 from backend.services.specs import view as specs
-from backend.store.tables import Person, QueueEntry
+from backend.store.tables import Machine, Person, QueueEntry
 
 State = Literal[
     "waiting", "starting", "running", "stopping", "stopped", "failed", "deleting", "unknown"
@@ -77,6 +77,10 @@ def listing(
     """With `everyone`, all that the actor may see."""
     conditions = [] if everyone and not owner else [records.owned_by(lab, actor, owner)]
     return _views(lab, actor, *conditions)
+
+
+def on_machine(lab: Lab, actor: Actor, name: str) -> list[EnvironmentView]:
+    return _views(lab, actor, Machine.name == name)
 
 
 def shared_with_me(lab: Lab, actor: Actor) -> list[EnvironmentView]:

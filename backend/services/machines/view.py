@@ -46,6 +46,8 @@ class MachineView(BaseModel):
     free_disk_bytes: int
     gpus: int
     free_gpus: int
+    free_cards: list[str]
+    """Their UUIDs."""
     unpromised_cpus: float
     unpromised_memory_bytes: int
     unpromised_gpus: int
@@ -142,6 +144,7 @@ def _view(
         free_disk_bytes=free.disk_bytes,
         gpus=len(offered.cards),
         free_gpus=len(free.cards),
+        free_cards=[card.uuid for card in free.cards],
         unpromised_cpus=unpromised.cpu_millis / 1000,
         unpromised_memory_bytes=unpromised.memory_bytes,
         unpromised_gpus=len(unpromised.cards),

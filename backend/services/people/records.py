@@ -9,6 +9,8 @@ from sqlmodel import Session, col, select
 from backend.identity import accounts
 from backend.identity.directory.entries import Group
 from backend.protocol.messages import Owner, OwnersGroup
+from backend.protocol.quantities import quoted
+from backend.services.errors import NotFound
 from backend.services.lab import Lab
 from backend.store.tables import Membership, Person
 
@@ -22,6 +24,13 @@ def name_from(lab: Lab, typed: str) -> str:
 def named(session: Session, name: str) -> Person | None:
     """`name` is as it is kept. What people type goes through `name_from` first."""
     return session.exec(select(Person).where(Person.name == name)).first()
+
+
+def known(lab: Lab, session: Session, typed: str) -> Person:
+    """The directory is not asked."""
+    if person := named(session, name_from(lab, typed)):
+        return person
+    raise NotFound(f"Nobody named {quoted(typed)} has been here.")
 
 
 def zone_of(lab: Lab, person: Person) -> ZoneInfo:

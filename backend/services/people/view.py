@@ -36,6 +36,12 @@ def me(lab: Lab, actor: Actor) -> PersonView:
         return view_of(lab, session, session.get_one(Person, actor.id))
 
 
+def show(lab: Lab, actor: Actor, name: str) -> PersonView:
+    actor.must_be_admin("look people up")
+    with lab.database.read() as session:
+        return view_of(lab, session, records.known(lab, session, name))
+
+
 def everyone(lab: Lab, actor: Actor) -> list[PersonView]:
     """Local accounts, and those of the directory who have been here."""
     actor.must_be_admin("list people")

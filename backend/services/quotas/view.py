@@ -12,6 +12,7 @@ from backend.allocator.calendar import tick
 from backend.protocol.quantities import show_duration, show_size
 from backend.services.actors import Actor
 from backend.services.lab import Lab
+from backend.services.people.records import known
 from backend.services.quotas.rules import AT_ONCE, Quotas, Rule
 from backend.store.tables import Person, Quota
 
@@ -63,13 +64,18 @@ def listing(lab: Lab, actor: Actor) -> list[QuotaView]:
 
 def mine(lab: Lab, actor: Actor) -> list[LimitView]:
     with lab.database.read() as session:
-        rules = Quotas(lab, session).rules(session.get_one(Person, actor.id))
-        return [
-            _limit(rule, stored)
-            for rule in rules
-            for stored in _LIMITS
-            if rule.most(stored) is not None
-        ]
+        return _limits(lab, session, session.get_one(Person, actor.id))
+
+
+def of_person(lab: Lab, actor: Actor, name: str) -> list[LimitView]:
+    actor.must_be_admin("see another person's quota")
+    with lab.database.read() as session:
+        return _limits(lab, session, known(lab, session, name))
+
+
+def _limits(lab: Lab, session: Session, person: Person) -> list[LimitView]:
+    rules = Quotas(lab, session).rules(person)
+    return [_limit(rule, one) for rule in rules for one in _LIMITS if rule.most(one) is not None]
 
 
 def view_of(session: Session, quota: Quota) -> QuotaView:

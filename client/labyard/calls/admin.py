@@ -8,12 +8,15 @@ from labyard.calls.base import Calls
 from labyard.connection import segment
 from labyard.errors import LabyardError
 from labyard.fields import PresetFields, QuotaFields
-from labyard.models import AuditEntry, Group, Person, Preset, Quota, Sync, Unsent
+from labyard.models import AuditEntry, Group, Limit, Person, Preset, Quota, Sync, Unsent
 
 
 class AdminCalls(Calls):
     def people(self) -> list[Person]:
         return self._list(Person, "/people")
+
+    def person(self, name: str) -> Person:
+        return Person.of(self._call("GET", f"/people/{segment(name)}"))
 
     def groups(self) -> list[Group]:
         return self._list(Group, "/groups")
@@ -64,6 +67,10 @@ class AdminCalls(Calls):
 
     def quotas(self) -> list[Quota]:
         return self._list(Quota, "/quotas")
+
+    def quota_of(self, name: str) -> list[Limit]:
+        """What limits that person, with how much of it they use."""
+        return self._list(Limit, f"/people/{segment(name)}/quota")
 
     def set_quota(self, **fields: Unpack[QuotaFields]) -> Quota:
         return Quota.of(self._call("POST", "/quotas", fields))

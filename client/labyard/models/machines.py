@@ -54,6 +54,7 @@ class Machine(Reply):
     free_disk_bytes: int
     gpus: int
     free_gpus: int
+    free_cards: list[str]
     cards: list[MachineCard]
     outside_cpus: float
     outside_memory_bytes: int

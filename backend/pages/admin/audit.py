@@ -1,0 +1,23 @@
+from fastapi import APIRouter, Request, Response
+
+from backend.pages.rendering import page
+from backend.pages.tables import ROWS
+from backend.pages.visitors import SignedIn
+from backend.services import audit
+from backend.web.dependencies import TheLab
+
+router = APIRouter()
+
+
+@router.get("/audit")
+def search(
+    request: Request,
+    visitor: SignedIn,
+    lab: TheLab,
+    text: str = "",
+    actor: str = "",
+    before: str = "",
+) -> Response:
+    asked = audit.Search.typed({"text": text, "actor": actor, "before": before, "limit": ROWS + 1})
+    found = audit.search(lab, visitor.actor, asked)
+    return page(request, "admin/audit.html", entries=found[:ROWS], has_more=len(found) > ROWS)

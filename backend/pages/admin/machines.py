@@ -1,0 +1,106 @@
+from functools import partial
+
+from fastapi import APIRouter, Request, Response
+
+from backend.pages.rendering import address, page, redirect, submitted
+from backend.pages.tables import Asked, Looking
+from backend.pages.visitors import Form, SignedIn
+from backend.services import enrolment
+from backend.services.actors import Actor
+from backend.services.environments import view as environments
+from backend.services.errors import Conflict, Invalid, Problem
+from backend.services.lab import Lab
+from backend.services.machines import maintenance, manage, retiring, view
+from backend.services.overview import view as overview
+from backend.services.reservations import view as reservations
+from backend.web.dependencies import TheLab
+
+router = APIRouter(prefix="/machines")
+
+# What a blank field or a box that is not ticked means, in each of the page's forms.
+_BLANKS = {
+    "offer": {"labels": "", "shares_cards": "false"},
+    "hold": {"held_cpus": "0", "held_memory": "0", "held_cards": ""},
+}
+
+
+@router.get("")
+def listing(request: Request, visitor: SignedIn, lab: TheLab, looking: Looking) -> Response:
+    return _list_page(request, lab, visitor.actor, looking)
+
+
+@router.post("")
+def add(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    try:
+        invited = enrolment.invite(lab, visitor.actor, enrolment.NewEnrolment.typed(form))
+    except Invalid as problem:
+        return _list_page(request, lab, visitor.actor, Asked(), problem, form)
+    return _list_page(request, lab, visitor.actor, Asked(), invited=invited)
+
+
+@router.get("/{machine}")
+def show(request: Request, machine: str, visitor: SignedIn, lab: TheLab) -> Response:
+    return machine_page(request, lab, visitor.actor, machine, {})
+
+
+@router.post("/{machine}")
+def change(request: Request, machine: str, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    given = {name: text for name, text in form.items() if text.strip()}
+    fields = _BLANKS.get(request.state.form_id, {}) | given
+    return submitted(
+        lambda: manage.change(lab, visitor.actor, machine, manage.MachineChange.whole(fields)),
+        address("admin", "machines", machine),
+        partial(machine_page, request, lab, visitor.actor, machine, form),
+    )
+
+
+@router.post("/{machine}/retire")
+def retire(request: Request, machine: str, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    try:
+        left = retiring.retire(lab, visitor.actor, machine, retiring.Retirement.typed(form))
+    except (Conflict, Invalid) as problem:
+        return machine_page(request, lab, visitor.actor, machine, form, problem)
+    return redirect("/admin/machines" if left.retired else address("admin", "machines", machine))
+
+
+def machine_page(
+    request: Request,
+    lab: Lab,
+    actor: Actor,
+    name: str,
+    typed: dict[str, str],
+    problem: Problem | None = None,
+    preview: maintenance.Preview | None = None,
+) -> Response:
+    machine, whole = view.show(lab, actor, name), overview.show(lab, actor)
+    name, booked = machine.name, reservations.listing(lab, actor, everyone=True)
+    return page(
+        request,
+        "admin/machine.html",
+        problem,
+        typed,
+        machine=machine,
+        use=next(one for one in whole.machines if one.name == name),
+        troubles=[one for one in whole.troubles if one.machine == name],
+        environments=environments.on_machine(lab, actor, name),
+        reservations=[one for one in booked if any(time.machine == name for time in one.times)],
+        maintenance=[one for one in maintenance.listing(lab, actor) if one.machine == name],
+        preview=preview,
+    )
+
+
+def _list_page(
+    request: Request,
+    lab: Lab,
+    actor: Actor,
+    looking: Asked,
+    problem: Problem | None = None,
+    typed: dict[str, str] | None = None,
+    invited: enrolment.EnrolmentView | None = None,
+) -> Response:
+    part = looking.of(
+        view.listing(lab, actor),
+        lambda one: (one.name, one.standing, *one.labels, *(card.model for card in one.cards)),
+    )
+    values = {"part": part, "invited": invited, "maintenance": maintenance.listing(lab, actor)}
+    return page(request, "admin/machines.html", problem, typed, **values)
