@@ -1,0 +1,57 @@
+"""The figures over time."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+
+from backend.api.callers import Caller
+from backend.services.usage import demand, report, series, sheets
+from backend.services.usage.period import Period
+from backend.services.usage.view import UsageReport
+from backend.web.dependencies import TheLab
+
+router = APIRouter(tags=["usage"])
+
+_AS_CSV: dict[str, Any] = {
+    "response_class": Response,
+    "responses": {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
+}
+
+
+@router.get("/environments/{name}/usage")
+def show_environment_usage(
+    name: str, actor: Caller, lab: TheLab, span: series.ChartSpan = "hour", owner: str | None = None
+) -> series.EnvironmentSeries:
+    return series.of_environment(lab, actor, name, span, owner)
+
+
+@router.get("/usage")
+def report_usage(
+    asked: Annotated[report.UsageQuestion, Query()], actor: Caller, lab: TheLab
+) -> UsageReport:
+    """Admins see all, a manager their groups, and a member their own."""
+    return report.usage(lab, actor, asked)
+
+
+@router.get("/usage.csv", **_AS_CSV)
+def export_usage(
+    asked: Annotated[sheets.UsageSheet, Query()], actor: Caller, lab: TheLab
+) -> Response:
+    sheet = sheets.of_usage(lab, actor, asked)
+    return Response(sheet.text, headers=sheet.headers)
+
+
+@router.get("/demand")
+def report_demand(
+    asked: Annotated[Period, Query()], actor: Caller, lab: TheLab
+) -> demand.DemandReport:
+    """What was refused, or waited, for lack of hardware. For admins."""
+    return demand.demand(lab, actor, asked)
+
+
+@router.get("/demand.csv", **_AS_CSV)
+def export_demand(
+    asked: Annotated[sheets.DemandSheet, Query()], actor: Caller, lab: TheLab
+) -> Response:
+    sheet = sheets.of_demand(lab, actor, asked)
+    return Response(sheet.text, headers=sheet.headers)

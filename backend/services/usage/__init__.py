@@ -1,0 +1,1 @@
+"""What was leased and really used over time, and the demand that was not met."""

@@ -1,0 +1,99 @@
+"""Records the requests that were refused, or had to wait, for lack of hardware."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from sqlalchemy.exc import DBAPIError
+from sqlmodel import Session, and_, col, or_, select
+
+from backend.allocator.fleet import Fleet
+from backend.allocator.model import Request
+from backend.services.errors import Problem
+from backend.services.lab import Lab
+from backend.services.usage.shortage import Shortage, hardware_of, shortage_of
+from backend.store.tables import Environment, Need, QueueEntry, Start
+
+log = logging.getLogger(__name__)
+
+AMOUNTS = ("cpu_millis", "memory_bytes", "disk_bytes", "gpu_millis")
+
+_IS_OPEN = col(Need.ended_at).is_(None)
+_DAY = timedelta(days=1)
+# Of one person. A script that makes up names of cards must not fill the database.
+_MOST_KINDS_IN_A_DAY = 50
+
+
+def unmet(problem: Problem, person_id: str, fleet: Fleet, request: Request) -> Problem:
+    """Marks a refusal as demand. It cannot be written yet, since its transaction will be undone."""
+    if problem.code in ("no_room", "never_fits") and (found := shortage_of(fleet, request)):
+        problem.need = _need(person_id, found, fleet.now)
+    return problem
+
+
+@contextmanager
+def noting_refusals(lab: Lab) -> Iterator[None]:
+    """Around a transaction."""
+    try:
+        yield
+    except Problem as problem:
+        if isinstance(problem.need, Need):
+            try:
+                with lab.database.write() as session:
+                    _refused(session, problem.need)
+            except DBAPIError as error:  # The asker is still owed the reasons.
+                log.warning("A refusal was not recorded: %s", error.orig)
+        raise
+
+
+def begin_wait(
+    lab: Lab, session: Session, environment: Environment, fleet: Fleet, request: Request
+) -> None:
+    earlier = select(Need).where(Need.environment_id == environment.id, _IS_OPEN)
+    for need in session.exec(earlier).all():
+        need.ended_at = lab.now()
+    if found := shortage_of(fleet, request):
+        need = _need(environment.owner_id, found, lab.now())
+        need.environment_id = environment.id
+        session.add(need)
+
+
+def end_waits(lab: Lab, session: Session) -> None:
+    """A step of each pass, after those that start and withdraw."""
+    is_held_back = and_(col(Start.is_held_back).is_(True), col(Start.ended_at).is_(None))
+    over = (
+        select(Need, Start.created_at, Start.is_held_back)
+        .join(Environment, col(Environment.id) == Need.environment_id)
+        .outerjoin(Start, col(Start.id) == Environment.start_id)
+        .outerjoin(QueueEntry, col(QueueEntry.environment_id) == Environment.id)
+        .where(_IS_OPEN, col(QueueEntry.environment_id).is_(None))
+        .where(or_(col(Start.id).is_(None), ~is_held_back))
+    )
+    for need, started_at, was_withdrawn in session.exec(over).all():
+        need.ended_at = lab.now()
+        need.was_served = bool(started_at and started_at >= need.began_at and not was_withdrawn)
+
+
+def _need(person_id: str, found: Shortage, now: datetime) -> Need:
+    return Need(
+        person_id=person_id,
+        short=found.short,
+        hardware=hardware_of(found.spec),
+        never=found.never,
+        began_at=now,
+        **{name: getattr(found.spec, name) for name in AMOUNTS},
+    )
+
+
+def _refused(session: Session, new: Need) -> None:
+    theirs = select(Need).where(Need.person_id == new.person_id, Need.refusals > 0)
+    recent = session.exec(theirs.where(Need.began_at > new.began_at - _DAY)).all()
+    lack = new.short, new.hardware, new.never
+    need = next((one for one in recent if (one.short, one.hardware, one.never) == lack), new)
+    if need is new and len(recent) >= _MOST_KINDS_IN_A_DAY:
+        return
+    need.refusals, need.ended_at = need.refusals + 1, new.began_at
+    for name in AMOUNTS:
+        setattr(need, name, max(getattr(need, name), getattr(new, name)))
+    session.add(need)

@@ -1,0 +1,101 @@
+"""What hardware a request lacked, if that is why it could not be had."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from backend.allocator import filters, offer
+from backend.allocator.fleet import Fleet
+from backend.allocator.holds import Leaving
+from backend.allocator.model import Machine, Request, Shortfall
+from backend.protocol.names import folded
+from backend.protocol.quantities import show_size
+from backend.protocol.spec import Spec
+
+Short = Literal["gpus", "processor", "labels", "memory", "cpus", "disk", "uptime"]
+"""With `uptime`, a machine had the room, and was offline, drained or in maintenance."""
+
+# Where several are short, the first counts. What is not here is a setting, and cannot be bought.
+_KINDS: dict[str, Short] = {
+    **dict.fromkeys(("gpus", "gpu_models", "gpu_memory", "gpu_capability"), "gpus"),
+    **dict.fromkeys(("architecture", "cpu_vendor", "cpu_level", "cpu_flags"), "processor"),
+    **{"labels": "labels", "memory": "memory", "cpus": "cpus", "disk": "disk"},
+}
+_LONGEST_WORDS = 300
+
+
+@dataclass(frozen=True)
+class Shortage:
+    short: Short
+    never: bool
+    spec: Spec
+
+
+def shortage_of(fleet: Fleet, request: Request) -> Shortage | None:
+    """By the machine that came nearest."""
+    spec, request = request.spec, replace(request, ends_at=request.starts_at + offer.needs(request))
+    when_empty = {
+        row: [
+            *filters.of_hardware(spec, machine),
+            *filters.of_room(request, machine, machine.offered),
+        ]
+        for row, machine in enumerate(fleet.machines)
+        if request.can_be_on(machine) and not filters.is_the_one_named(spec, machine)
+    }
+    if not when_empty:
+        return None
+    if not (able := [row for row, lacking in when_empty.items() if not lacking]):
+        short = _nearest(list(when_empty.values()))
+        return short and Shortage(short, True, spec)
+    # One who waits for a borrower to leave is short of something only while that stays.
+    for leaving in (Leaving.BORROWERS, Leaving.NOBODY):
+        free = fleet.calendar(leaving).room(request.starts_at, request.ends_at)
+        lacks, is_one_down = [], False
+        for row in able:
+            machine, room = fleet.machines[row], fleet.room_on(row, free, spec.card_millis)
+            lacking = filters.of_room(request, machine, room)
+            if _is_closed(machine, request) or (machine.unavailable and not lacking):
+                is_one_down = True
+            else:
+                lacks.append(lacking)
+        if all(lacks):
+            short = "uptime" if is_one_down else _nearest(lacks)
+            return short and Shortage(short, False, spec)
+    return None
+
+
+def hardware_of(spec: Spec) -> str:
+    """The same words for the same thing, however it was typed."""
+    wanted, words = spec.hardware, []
+    if spec.gpus:
+        models = sorted({" ".join(folded(one).upper().split()) for one in wanted.gpu_models})
+        gpu = f"{' or '.join(models)} GPU" if models else "any GPU"
+        words.append(gpu + (f" of {show_size(size)}" if (size := spec.gpu_memory_bytes) else ""))
+        if wanted.gpu_capability:
+            words.append("compute capability {}.{}".format(*wanted.gpu_capability))
+    words += filter(None, (wanted.architecture, wanted.cpu_vendor))
+    words += [f"x86-64-v{wanted.cpu_level}"] if wanted.cpu_level else []
+    words += sorted(set(wanted.cpu_flags))
+    words += [f"label {label}" for label in sorted(set(wanted.labels))]
+    words += [f"machine {wanted.machine}"] if wanted.machine else []
+    return ", ".join(words)[:_LONGEST_WORDS] or "any machine"
+
+
+def _is_closed(machine: Machine, request: Request) -> bool:
+    return any(
+        one.starts_at < request.ends_at and request.starts_at < one.guaranteed_until
+        for one in machine.leases
+        if one.purpose == "maintenance"
+    )
+
+
+def _nearest(lacks: Sequence[Sequence[Shortfall]]) -> Short | None:
+    def distance(lacking: Sequence[Shortfall]) -> tuple[bool, int, float]:
+        kinds = {_KINDS[one.what] for one in lacking if one.what in _KINDS}
+        share = min(one.free / one.needed if one.needed else 0 for one in lacking)
+        return "gpus" in kinds, len(kinds), -share
+
+    lacking = {one.what for one in min(lacks, key=distance)}
+    if "vm_cards" in lacking:  # Its cards are there, and only do not count for a VM.
+        return None
+    return next((short for what, short in _KINDS.items() if what in lacking), None)

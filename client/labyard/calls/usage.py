@@ -1,0 +1,47 @@
+"""What was leased and used over time, and the demand that was not met."""
+
+from typing import Literal
+
+from typing_extensions import Unpack
+
+from labyard.calls.base import Calls
+from labyard.connection import segment
+from labyard.fields import SpanFields
+from labyard.models.usage import DemandReport, EnvironmentSeries, UsageReport
+
+Separator = Literal["comma", "semicolon"]
+
+
+class UsageFields(SpanFields, total=False):
+    by: Literal["person", "group", "machine"]
+    name: str
+    group: str
+
+
+class UsageCalls(Calls):
+    def environment_usage(
+        self, name: str, span: str = "hour", *, owner: str | None = None
+    ) -> EnvironmentSeries:
+        """`span` is hour, day, week or month."""
+        path = f"/environments/{segment(name)}/usage"
+        return EnvironmentSeries.of(self._call("GET", path, span=span, owner=owner))
+
+    def usage(self, **fields: Unpack[UsageFields]) -> UsageReport:
+        """Without times, of the last 30 days."""
+        return UsageReport.of(self._connection.call("GET", "/usage", None, **fields))
+
+    def usage_csv(
+        self,
+        *,
+        table: Literal["totals", "series"] = "totals",
+        separator: Separator = "comma",
+        **fields: Unpack[UsageFields],
+    ) -> bytes:
+        """To be written to a file as it is."""
+        return self._connection.csv("/usage.csv", table=table, separator=separator, **fields)
+
+    def demand(self, **span: Unpack[SpanFields]) -> DemandReport:
+        return DemandReport.of(self._connection.call("GET", "/demand", None, **span))
+
+    def demand_csv(self, *, separator: Separator = "comma", **span: Unpack[SpanFields]) -> bytes:
+        return self._connection.csv("/demand.csv", separator=separator, **span)

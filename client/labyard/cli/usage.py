@@ -1,0 +1,191 @@
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from labyard.calls.usage import Separator
+from labyard.cli.help import examples
+from labyard.cli.options import ZONE, EnvironmentName, Fields, Owner, with_fields
+from labyard.cli.output import Json, counted, moment, say, show_json, show_table, size
+from labyard.client import Client
+from labyard.models.usage import DemandRow, Hours, Level, Means, UsageReport
+
+app = typer.Typer()
+for_admins = typer.Typer()
+
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")]
+Semicolons = Annotated[
+    bool, typer.Option("--semicolons", help="Print CSV with semicolons and decimal commas.")
+]
+
+_PERIOD = {
+    "start": "Such as '1 March', monday or '2w ago'.",
+    "end": "Or now.",
+    "duration": "Such as 7d. Without any times, the last 30d.",
+    **ZONE,
+}
+_WHOSE = {
+    "by": "person, group or machine.",
+    "name": "Only this person, group or machine.",
+    "group": "Only the people in this group.",
+}
+_BARS = "▁▂▃▄▅▆▇█"
+_WIDTH = 60
+_UNKNOWN = "?"
+
+
+@app.command(
+    epilog=examples("usage --duration 7d", "usage --by group --start '1 March' --csv > march.csv")
+)
+@with_fields(**_WHOSE, **_PERIOD)
+def usage(
+    fields: Fields,
+    over_time: Annotated[
+        bool, typer.Option("--over-time", help="A line for each step of time.")
+    ] = False,
+    as_csv: Csv = False,
+    semicolons: Semicolons = False,
+    as_json: Json = False,
+) -> None:
+    """Show what was leased, and how much of it was really used.
+
+    You see your own, a manager their groups', and an admin all.
+    """
+    with Client() as client:
+        if separator := _separator(as_csv, semicolons, as_json):
+            sheet = client.usage_csv(
+                table="series" if over_time else "totals", separator=separator, **fields
+            )
+            sys.stdout.buffer.write(sheet)
+            return
+        report = client.usage(**fields)
+    if as_json:
+        show_json(report)
+    elif not report.rows:
+        say(f"Nothing was leased from {report.when}.")
+    else:
+        say(f"From {report.when}: used of leased.")
+        (_show_series if over_time else _show_totals)(report)
+
+
+@app.command(epilog=examples("chart train --span day"))
+def chart(
+    name: EnvironmentName,
+    span: Annotated[str, typer.Option(help="hour, day, week or month.")] = "hour",
+    owner: Owner = None,
+    as_json: Json = False,
+) -> None:
+    """Show what an environment has used over time, of what it held."""
+    with Client() as client:
+        series = client.environment_usage(name, span, owner=owner)
+    points = series.points
+    if as_json:
+        show_json(series)
+        return
+    lines = [
+        _line("CPUs", [one.cpus for one in points], _number),
+        _line("memory", [one.memory_bytes for one in points], _size),
+        _line("GPUs", [one.gpus for one in points], _number),
+        _line("GPU memory", [one.gpu_memory_bytes for one in points], _size),
+        _line("disk", [one.disk_bytes for one in points], _size),
+    ]
+    if not any(lines):
+        say(f"{name} has no figures for the last {span}. They come each minute while it runs.")
+        return
+    say(f"From {moment(series.start)} until now. A {_UNKNOWN} is a time without figures.")
+    show_table(filter(None, lines))
+
+
+@for_admins.command(epilog=examples("admin demand --duration 90d"))
+@with_fields(**_PERIOD)
+def demand(
+    fields: Fields, as_csv: Csv = False, semicolons: Semicolons = False, as_json: Json = False
+) -> None:
+    """Show what was refused or waited for lack of hardware: what to buy next."""
+    with Client() as client:
+        if separator := _separator(as_csv, semicolons, as_json):
+            sys.stdout.buffer.write(client.demand_csv(separator=separator, **fields))
+            return
+        report = client.demand(**fields)
+    if as_json:
+        show_json(report)
+    elif not report.rows:
+        say(f"Nobody lacked hardware from {report.when}.")
+    else:
+        say(f"From {report.when}. One person's repeated tries are one need.")
+        head = ("SHORT", "ASKED FOR", "PEOPLE", "NEEDS", "REFUSALS", "WAITS", "LARGEST", "")
+        show_table([head, *map(_demand_line, report.rows)])
+
+
+def _separator(as_csv: bool, semicolons: bool, as_json: bool) -> Separator | None:
+    if as_json and (as_csv or semicolons):
+        raise typer.BadParameter("Ask for JSON or for CSV, and not for both.")
+    return "semicolon" if semicolons else "comma" if as_csv else None
+
+
+def _show_totals(report: UsageReport) -> None:
+    def cell(hours: Hours) -> str:
+        share = "" if hours.used_share is None else f" ({hours.used_share:.0%})"
+        return _used_of_leased(hours, _number, share)
+
+    shown = [*report.rows, report.total] if len(report.rows) > 1 else report.rows
+    rows = [(r.name, *map(cell, (r.cpu_hours, r.memory_gib_hours, r.gpu_hours))) for r in shown]
+    show_table([(report.by.upper(), "CPU-HOURS", "MEMORY GIB-HOURS", "GPU-HOURS"), *rows])
+    if (cpu := report.total.cpu_hours).unmeasured > cpu.leased / 200:
+        say(f"{cpu.unmeasured / cpu.leased:.0%} has no figures, and the shares leave that out.")
+    if report.by == "group":
+        say("Someone in several groups counts in each, and once in the total.")
+
+
+def _show_series(report: UsageReport) -> None:
+    rows = [
+        (
+            moment(one.at),
+            _used_of_leased(one.cpus, _number),
+            _used_of_leased(one.memory_bytes, _size),
+            _used_of_leased(one.gpus, _number),
+        )
+        for one in report.series
+    ]
+    show_table([("FROM", "CPUS", "MEMORY", "GPUS"), *rows])
+
+
+def _used_of_leased(amounts: Hours | Means, show: Callable[[float], str], share: str = "") -> str:
+    used = _UNKNOWN if amounts.used is None else show(amounts.used)
+    parts = [f"{used} of {show(amounts.leased)}{share}"] if amounts.leased else []
+    return ", ".join(parts + ([f"{show(amounts.offered)} offered"] if amounts.offered else []))
+
+
+def _line(label: str, levels: Sequence[Level], show: Callable[[float], str]) -> tuple[str, ...]:
+    if not (most := max(one.held or 0 for one in levels)):
+        return ()
+    each, bars = -(-len(levels) // _WIDTH), ""
+    for first in range(0, len(levels), each):
+        part = levels[first : first + each]
+        if used := [one.used for one in part if one.used is not None]:
+            bars += _BARS[min(int(sum(used) / len(used) / most * len(_BARS)), len(_BARS) - 1)]
+        else:
+            bars += _UNKNOWN if any(one.held for one in part) else " "
+    peak = max((one.used for one in levels if one.used is not None), default=None)
+    return label, bars, f"up to {_UNKNOWN if peak is None else show(peak)} of {show(most)}"
+
+
+def _demand_line(row: DemandRow) -> tuple[object, ...]:
+    largest = [counted(row.most_gpus, "GPU")] if row.most_gpus else []
+    largest += [counted(row.most_cpus, "CPU"), size(row.most_memory_bytes)]
+    largest += [f"{size(row.most_disk_bytes)} of disk"] if row.short == "disk" else []
+    waits = f"{row.waits}, up to {_number(row.longest_wait_hours or 0)}h" if row.waits else 0
+    note = f"{row.still_waiting} still waiting" if row.still_waiting else ""
+    return (
+        *(row.short_in_words, row.hardware, len(row.people), row.needs, row.refusals, waits),
+        *(", ".join(largest), "no machine has that" if row.never_fits else note),
+    )
+
+
+def _number(amount: float) -> str:
+    return f"{amount:,.0f}" if amount >= 100 else f"{round(amount, 2):g}"
+
+
+def _size(amount: float) -> str:
+    return size(int(amount))
