@@ -17,6 +17,7 @@ from backend.api import (
     reservations,
     resizing,
     room,
+    usage,
 )
 
 PREFIX = "/api/v1"
@@ -29,7 +30,7 @@ router = APIRouter(
 )
 for part in (
     *(account, environments, resizing, jupyter, events, reservations, room, quotas, notices),
-    *(datasets, images, machines, people, audit, agents),
+    *(datasets, images, machines, people, audit, usage, agents),
 ):
     router.include_router(part.router)
 

@@ -1,5 +1,6 @@
 from fastapi import APIRouter, Request, Response
 
+from backend.pages import charts
 from backend.pages.apps.routes import site_of
 from backend.pages.rendering import local_path, page, path_of, redirect
 from backend.pages.tables import Looking
@@ -15,6 +16,7 @@ from backend.services.environments.stop import stop
 from backend.services.environments.telling import Why
 from backend.services.errors import Conflict, Invalid, Problem
 from backend.services.lab import Lab
+from backend.services.usage import series
 from backend.web.dependencies import TheLab
 
 router = APIRouter(prefix="/environments")
@@ -28,8 +30,15 @@ def everyones(request: Request, visitor: SignedIn, lab: TheLab, looking: Looking
 
 
 @router.get("/{name}")
-def show(request: Request, name: str, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
-    return _page(request, lab, visitor.actor, name, owner)
+def show(
+    request: Request,
+    name: str,
+    visitor: SignedIn,
+    lab: TheLab,
+    owner: str = "",
+    span: series.ChartSpan = "hour",
+) -> Response:
+    return _page(request, lab, visitor.actor, name, owner, span=span)
 
 
 @router.get("/{name}/boot-log")
@@ -95,13 +104,17 @@ def _page(
     owner: str,
     problem: Problem | None = None,
     typed: dict[str, str] | None = None,
+    span: series.ChartSpan = "hour",
 ) -> Response:
+    figures = series.of_environment(lab, actor, name, span, owner)
     return page(
         request,
         "environment.html",
         problem,
         typed,
         environment=view.show(lab, actor, name, owner),
+        span=span,
+        charts=charts.of_environment(figures, actor.zone),
         events=events.listing(lab, actor, name, owner),
         needs_key=ssh_keys.needs_one(lab, actor),
         serves_apps=site_of(request, lab) is not None,

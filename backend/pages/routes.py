@@ -20,6 +20,7 @@ from backend.pages import (
     stepping_in,
     terminal,
     tokens,
+    usage,
 )
 from backend.pages.admin import routes as admin
 from backend.pages.apps import routes as apps
@@ -30,7 +31,7 @@ def add_to(app: FastAPI) -> None:
     for part in (
         *(sign_in, home, events, asking, fit, calendar, reservations, notices, library),
         *(environments, resizing, terminal, apps, shares, saving, stepping_in),
-        *(account, keys, tokens, admin),
+        *(account, keys, tokens, usage, admin),
     ):
         app.include_router(part.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=FRONTEND / "static"))

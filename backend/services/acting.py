@@ -8,13 +8,14 @@ from sqlmodel import Session
 from backend.services.actors import Actor
 from backend.services.lab import Lab
 from backend.services.people import standing
+from backend.services.usage import needs
 from backend.store.tables import Person
 
 
 @contextmanager
 def change(lab: Lab, actor: Actor) -> Iterator[Session]:
     actor.must_not_be_read_only()
-    with lab.database.write() as session:
+    with needs.noting_refusals(lab), lab.database.write() as session:
         # Else a key that is added while its owner is being blocked would outlast the block.
         if actor.id:
             standing.must_be_welcome(lab, session.get_one(Person, actor.id))

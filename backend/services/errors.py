@@ -11,6 +11,8 @@ _FINDINGS_SHOWN = 5
 class Problem(Exception):
     status = 500
     code = "internal"
+    need: object = None
+    """The hardware that was lacking. It is recorded once the transaction is undone."""
 
     def __init__(self, detail: str, code: str | None = None, **facts: object) -> None:
         """`detail` is a sentence for people. `code` and `facts` are for programs, and stay."""

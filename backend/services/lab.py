@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from backend.connect.keys import LabKeys
 from backend.identity import extras
+from backend.services.usage import tally
 from backend.settings import Settings, SettingsError
 from backend.store import schema
 from backend.store.changes import Changes
@@ -68,7 +69,9 @@ class Lab:
         keys = LabKeys.load(folder / "keys")
         directory, realm = _directory(settings, now), _realm(settings)
         changes = Changes(database)
-        return cls(lab_id, settings, database, changes, keys, now, directory, realm, now())
+        lab = cls(lab_id, settings, database, changes, keys, now, directory, realm, now())
+        tally.follow_leases(lab)
+        return lab
 
     async def aside(
         self, call: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs

@@ -17,6 +17,7 @@ from backend.services.lab import Lab
 from backend.services.moves import copies
 from backend.services.notices.post import post
 from backend.services.resizing import live, restarting
+from backend.services.usage import tally
 from backend.store.changes import announce
 from backend.store.tables import Disk, Environment, Lease, Machine, Start
 
@@ -47,6 +48,7 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
         machine.condition, machine.detail = report.condition, report.detail
         machine.free_disk_bytes = report.free_disk_bytes
         surroundings.record(session, machine, report.surroundings)
+        tally.hear(lab, session, machine, report)
         saved.record(session, machine, report)
 
         changed = _record_disks(session, machine, report, now)

@@ -10,6 +10,7 @@ from backend.services.machines import retiring
 from backend.services.moves import ahead
 from backend.services.notices import outbox
 from backend.services.reservations import lapsing, opening, repair
+from backend.services.usage import needs, tally
 
 _SECONDS_BETWEEN_PASSES = 2
 # Changes come in bursts, and people's own requests need the database too.
@@ -29,6 +30,8 @@ _STEPS = (
     expiry.expire_disks,
     retiring.finish_those_empty,
     outbox.forget_the_old,
+    needs.end_waits,
+    tally.keep_up,
 )
 
 

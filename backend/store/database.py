@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, event
+from sqlalchemy.orm import sessionmaker
 from sqlmodel import Session, create_engine
 
 _SECONDS_FOR_LOCK = 30
@@ -29,6 +30,7 @@ class Database:
         event.listen(self.engine, "connect", _configure)
         event.listen(self.engine, "begin", _begin)
         self.writer = self.engine.execution_options(writes=True)
+        self.writing = sessionmaker(self.writer, class_=Session, expire_on_commit=False)
         # SQLite's own lock is what counts, but it waits by sleeping. This one wakes at once.
         self._turn = threading.Lock()
         self.after_write: Callable[[], None] = lambda: None
@@ -45,7 +47,7 @@ class Database:
 
         Do not wait for the network or a file in here.
         """
-        with self._turn, Session(self.writer, expire_on_commit=False) as session, session.begin():
+        with self._turn, self.writing() as session, session.begin():
             yield session
         self.after_write()
 

@@ -38,6 +38,7 @@ from labyard.models import (
     Unsent,
     Usage,
 )
+from labyard.models.usage import DemandReport, EnvironmentSeries, UsageReport
 from labyard.version import __version__
 
 __all__ = [
@@ -48,10 +49,12 @@ __all__ = [
     "Card",
     "Client",
     "Dataset",
+    "DemandReport",
     "DidNotStart",
     "Enrolment",
     "Environment",
     "EnvironmentFields",
+    "EnvironmentSeries",
     "Event",
     "Gone",
     "Image",
@@ -86,5 +89,6 @@ __all__ = [
     "Unreachable",
     "Unsent",
     "Usage",
+    "UsageReport",
     "__version__",
 ]

@@ -95,6 +95,13 @@ class Connection:
             return None, tag
         return self._read(response), response.headers.get("etag")
 
+    def csv(self, path: str, **query: object) -> bytes:
+        response = self._send("GET", path, params=_given(query))
+        if not response.headers.get("content-type", "").startswith("text/csv"):
+            self._read(response)
+            raise Unreachable(f"{self._url} answered with no CSV.")
+        return response.content
+
     def stream(self, path: str, last_id: str, **query: object) -> Iterator[tuple[str, Any, str]]:
         """Server-sent events, each as its kind, its data and the last id so far."""
         headers = {"Last-Event-ID": last_id} if last_id else {}

@@ -3,6 +3,7 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
+from labyard import Refused
 from tests.lab.chromium import new_page, sign_in
 from tests.lab.hosts import Host
 from tests.lab.machine import Machine
@@ -70,7 +71,7 @@ def setting_rules(walk, lab, ada, shared):
     walk.arrives("the label loan")
 
     walk.follow("Library")
-    walk.fill({"Dataset’s name": "slides", "Source": str(shared), "Or only these": ada.name})
+    walk.fill({"Name of the dataset": "slides", "Source": str(shared), "Or only these": ada.name})
     walk.press("Add dataset")
     walk.arrives("/datasets/slides")
     assert [one.readers for one in lab.admin.datasets()] == [[ada.name]]
@@ -101,7 +102,7 @@ def planning_maintenance(walk, ada):
 
 def stepping_in(walk, ada):
     walk.follow("Environments")
-    walk.arrives("Everyone’s environments")
+    walk.arrives("CPUs used")
     walk.follow("thesis", "Step in…")
     walk.fill({"Guaranteed until": "in 3d", "Reason for the override": "Her deadline"})
     walk.arrives()
@@ -132,6 +133,16 @@ def looking_back(walk, ada):
     walk.page.goto(f"{ada.client.url}/admin/machines/medium")
     walk.fill({"Labels": ""})
     walk.press("Save offer")
+    with pytest.raises(Refused, match="GPU"):
+        ada.client.create("large", gpus=1, gpu_memory="80G")
+    walk.follow("Demand")
+    walk.arrives("any GPU of 80G", "the lab has none")
+    with walk.page.expect_download() as download:
+        walk.follow("demand")
+    assert ada.name in download.value.path().read_text("utf-8-sig")
+    walk.follow("Usage", "By machine", "Day")
+    until(lambda: walk.page.reload() and walk.page.get_by_role("figure").count())
+    walk.arrives("CPU-hours leased")
     walk.follow("Audit log")
     walk.fill({"Text": "goes <b>"})
     walk.press("Search")

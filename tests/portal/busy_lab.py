@@ -3,6 +3,7 @@
 import itertools
 import random
 
+from tests.portal import history
 from tests.portal.asking import ask, card, create, ok, set_quota
 from tests.portal.stage import GIB, KEY
 
@@ -67,6 +68,7 @@ def fill(stage):
         ok(ask(people[name], "wide", gpus=8, gpu_memory="80G", duration="12h", queue=True))
     _make_trouble(stage, agents)
     _use_it(chance, stage)
+    history.fill(stage)
     return people
 
 

@@ -156,6 +156,10 @@ class Stage(ExitStack):
             finally:
                 before.backup(database)
 
+    def dump_but_for_demand(self):
+        """A refusal for lack of hardware is recorded, and changes nothing else."""
+        return re.sub(r'INSERT INTO "need" .*\n', "", self.dump())
+
     def _http(self, url, headers):
         client = httpx.Client(
             base_url=url, headers=headers, trust_env=False, timeout=60, verify=_NO_TLS

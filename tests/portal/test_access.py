@@ -120,6 +120,11 @@ RULES = {
     "POST /api/v1/people/{person}/unblock": (ADMIN, None),
     "POST /api/v1/directory/sync": (ADMIN, None),
     "GET /api/v1/audit": (ADMIN, None),
+    "GET /api/v1/environments/{name}/usage": (VIEWERS, None),
+    "GET /api/v1/usage": (PEOPLE, None),
+    "GET /api/v1/usage.csv": (PEOPLE, None),
+    "GET /api/v1/demand": (ADMIN, None),
+    "GET /api/v1/demand.csv": (ADMIN, None),
     "POST /api/v1/agent/enrol": (ANYONE, lambda scene: {"token": scene.enrolment_token()}),
     "POST /api/v1/agent/hello": (MACHINE, lambda scene: scene.agent.greeting),
     "POST /api/v1/agent/report": (MACHINE, lambda scene: scene.agent.heartbeat()),
@@ -204,6 +209,10 @@ RULES = {
     "GET /admin/presets": (ADMIN, None),
     "POST /admin/presets": (ADMIN, {"name": "new"}),
     "POST /admin/presets/{preset}/remove": (ADMIN, None),
+    "GET /usage": (PEOPLE, None),
+    "GET /usage.csv": (PEOPLE, None),
+    "GET /admin/demand": (ADMIN, None),
+    "GET /admin/demand.csv": (ADMIN, None),
     "GET /admin/audit": (ADMIN, None),
     "GET /account/tokens": (PEOPLE, None),
     "POST /account/tokens": (PEOPLE, None),
@@ -292,7 +301,7 @@ class Scene:
         method, template = route.split()
         path, body = template.format(**self.things), RULES[route][1]
         body = body(self) if callable(body) else body
-        is_strict = path.endswith(("/audit", "/calendar"))
+        is_strict = path.endswith(("/audit", "/calendar", "v1/usage", "/demand", ".csv"))
         query = {} if is_strict else {"owner": "ada", "everyone": "true", "wait": 0}
         if path.startswith("/api/"):
             http = self.callers[who]

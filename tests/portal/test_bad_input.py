@@ -68,14 +68,17 @@ def stage(tmp_path_factory):
 
 
 def refusal(stage, status, content, path="/environments", kind="application/json"):
-    before = stage.dump()
+    before, but_for_demand = stage.dump(), stage.dump_but_for_demand()
     response = stage.admin.post(path, content=content, headers={"Content-Type": kind})
     assert response.status_code == status, response.text
     assert response.headers["Content-Type"] == "application/problem+json"
     problem = response.json()
     assert problem["detail"].endswith(".")
     assert len(problem["detail"]) < 300
-    assert stage.dump() == before
+    if problem["code"] == "never_fits":
+        assert stage.dump_but_for_demand() == but_for_demand
+    else:
+        assert stage.dump() == before
     return problem
 
 

@@ -204,7 +204,7 @@ def test_weeks_are_booked_all_or_not_at_all(stage, agent, ada, bob):
     no = refused(
         book(ada, "class", "9:00", "12:00", cpus=2, weeks=4, new_environment="x"), "no_room"
     )
-    assert stage.dump() == before
+    assert stage.dump_but_for_demand() == before
     assert "Tue 15 Jan 2030, 09:00 to 12:00 UTC" in no["detail"]
     assert (no["earliest_start"], no["smaller"]["cpus"]) == (stamp("11:00"), 1)
     assert len(reserve(ada, "class", "11:00", "14:00", cpus=2, weeks=4)["times"]) == 4
@@ -292,7 +292,7 @@ def test_a_change_that_does_not_fit_leaves_the_reservation_as_before(stage, agen
     before = stage.dump()
     refused(ada.patch("/reservations/class", json={"cpus": 3}), "no_room")
     refused(ada.patch("/reservations/class", json={"cpus": 5}), "never_fits")
-    assert stage.dump() == before
+    assert stage.dump_but_for_demand() == before
 
     changed = ok(ada.patch("/reservations/class", json={"start": "7:00", "cpus": 4}))
     assert [(one["start"], one["end"]) for one in changed["times"]] == [

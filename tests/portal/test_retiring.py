@@ -102,6 +102,17 @@ def test_an_empty_machine_is_retired_at_once_and_its_name_can_join_again(stage, 
     assert (again["free_cpus"], again["labels"], again["drained"]) == (16, [], None)
 
 
+def test_what_is_held_back_or_retired_counts_as_offered_no_more(stage, agent):
+    stage.reach("1:00")
+    ok(change(stage, held_cpus=3))
+    stage.reach("1:00", "2:00")
+    ok(retire(stage))
+    stage.agents.clear()
+    stage.reach("9:00")
+    report = ok(stage.admin.get("/usage", params={"by": "machine", "duration": "1d"}))
+    assert report["total"]["cpu_hours"]["offered"] == 4 + 1
+
+
 def test_a_disk_is_deleted_only_once_its_copy_is_whole_and_starts_from_there(
     stage, ada, agent, stopped
 ):

@@ -12,6 +12,7 @@ from backend.services.leases.deciding import decide
 from backend.services.leases.grant import grant
 from backend.services.leases.wishes import wish_of
 from backend.services.quotas.rules import Quotas
+from backend.services.usage import lacking
 from backend.store.tables import Environment
 
 
@@ -25,6 +26,7 @@ def admit(
         Quotas(lab, session).must_allow_priority(wish.owner, asked.priority)
     can_wait = asked.queue and lab.settings.queue.enabled
     decision = decide(lab, session, wish, can_wait)
+    lacking.note_wait(lab, session, wish, decision, can_wait)
     if decision.placement:
         run = grant(lab, session, wish, decision.placement)
         displace.on(lab, session, run.start.machine_id)
@@ -34,4 +36,4 @@ def admit(
         has_queue = lab.settings.queue.enabled
         step = "It can wait in the queue." if has_queue else "This lab has no queue." * asked.queue
         refusal = advice.on_now(lab, session, wish, decision, actor.zone)
-        raise refusal.as_problem(step, can_queue=has_queue)
+        raise lacking.refused(refusal.as_problem(step, can_queue=has_queue), wish, decision)

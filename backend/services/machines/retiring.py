@@ -17,6 +17,7 @@ from backend.services.moves import copies, evacuation
 from backend.services.notices.post import post
 from backend.services.requests import Description, Request
 from backend.services.reservations import records, release, repair
+from backend.services.usage import tally
 from backend.store.changes import announce
 from backend.store.columns import new_id
 from backend.store.tables import (
@@ -93,6 +94,7 @@ def _finish_if_empty(lab: Lab, session: Session, machine: Machine) -> Retirement
 
 def _finish(lab: Lab, session: Session, machine: Machine) -> None:
     """Its name can be enrolled again, and nothing of the old hardware is then remembered."""
+    tally.close(lab, session, machine)
     machine.retired_at, machine.is_retiring, machine.credential_digest = lab.now(), False, new_id()
     machine.inventory = machine.surroundings = machine.held_back = None
     machine.drained = machine.seen_at = None

@@ -19,6 +19,7 @@ from backend.services.lab import Lab
 from backend.services.leases.wishes import wish_for
 from backend.services.quotas.rules import Excess
 from backend.services.reservations.request import times_of
+from backend.services.usage import needs
 from backend.store.tables import Environment, Lease, Person, Reservation
 
 Spans = Sequence[tuple[datetime, datetime]]
@@ -91,7 +92,8 @@ def refusal(
         if found.earliest_start:
             earliest = show_time(next_minute(found.earliest_start), zone)
             found.detail += f" The earliest start for all weeks is {earliest}."
-    return found.as_problem(code=code)
+    problem = found.as_problem(code=code)
+    return needs.unmet(problem, reservation.owner_id, fleet, failing) if failing else problem
 
 
 def placed(

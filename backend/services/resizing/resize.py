@@ -17,6 +17,7 @@ from backend.services.leases.deciding import decide
 from backend.services.leases.wishes import wish_for
 from backend.services.resizing import live, restarting
 from backend.services.specs.fields import SizeFields
+from backend.services.usage import lacking
 
 
 class NewSize(SizeFields):
@@ -66,7 +67,8 @@ def _must_ever_fit(
     wish = wish_for(lab, session, record.owner, spec, None, record.environment)
     decision = decide(lab, session, wish)
     if not decision.placement and advice.never_fits(decision.fleet, wish.request):
-        raise advice.on_now(lab, session, wish, decision, actor.zone).as_problem()
+        refusal = advice.on_now(lab, session, wish, decision, actor.zone).as_problem()
+        raise lacking.refused(refusal, wish, decision)
 
 
 def _restart(
@@ -76,13 +78,15 @@ def _restart(
     wish = restarting.wish_after(lab, session, run.environment, run.lease, spec)
     decision = decide(lab, session, wish, without=run.lease.id)
     if not (found := decision.placement):
-        raise advice.on_now(lab, session, wish, decision, actor.zone).as_problem()
+        refusal = advice.on_now(lab, session, wish, decision, actor.zone).as_problem()
+        raise lacking.refused(refusal, wish, decision)
     if found.must_wait:
-        raise Conflict(
+        refusal = Conflict(
             f"That room is free only once a borrower has left. To wait for it, stop {run.name} and "
             "start it at that size.",
             "no_room",
         )
+        raise lacking.refused(refusal, wish, decision)
     if not may:
         is_a_move = found.machine.id != run.start.machine_id
         raise Conflict(

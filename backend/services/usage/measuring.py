@@ -5,22 +5,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from backend.protocol.cards import Card
-from backend.protocol.messages import Inventory, Report
+from backend.protocol.messages import Report
 from backend.protocol.quantities import MIB
 from backend.protocol.spec import WHOLE_CARD
 from backend.protocol.usage import Usage
 from backend.services.usage.holding import amounts_of
 from backend.services.usage.ledger import Figures, Stretch, holder
+from backend.store.tables import HeldBack, Machine
 
 # Far beyond any machine. A faulty agent's figure must not overflow the lab's sums.
 _MOST = 2**32
 
 
-def offer_of(inventory: Inventory | None, cards: Sequence[Card]) -> dict[str, int]:
+def offer_of(machine: Machine, cards: Sequence[Card]) -> dict[str, int]:
+    found, held = machine.inventory, machine.held_back or HeldBack()
+    offered = (not card.is_split and card.uuid not in held.cards for card in cards)
     return {
-        "offered_cpu": min(inventory.cpu_millis, _MOST) if inventory else 0,
-        "offered_memory": _mib(inventory.memory_bytes) if inventory else 0,
-        "offered_gpu": WHOLE_CARD * sum(not card.is_split for card in cards),
+        "offered_cpu": min(max(0, found.cpu_millis - held.cpu_millis), _MOST) if found else 0,
+        "offered_memory": _mib(max(0, found.memory_bytes - held.memory_bytes)) if found else 0,
+        "offered_gpu": WHOLE_CARD * sum(offered),
     }
 
 

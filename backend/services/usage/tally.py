@@ -42,7 +42,7 @@ def hear(lab: "Lab", session: Session, machine: Machine, report: Report) -> None
     connection, now = session.connection(), second(lab.now())
     cards = (machine.surroundings or Surroundings()).cards.found
     facts = {
-        "offer": measuring.offer_of(machine.inventory, cards),
+        "offer": measuring.offer_of(machine, cards),
         "card_sizes": measuring.sizes_of(cards),
     }
     if not (tally := connection.execute(_READ, {"of": machine.id}).first()):
@@ -65,6 +65,14 @@ def keep_up(lab: "Lab", session: Session) -> None:
     for tally in connection.execute(behind.limit(_MACHINES_IN_A_PASS)).all():
         _count(lab, connection, tally, holding.leases_on(connection, tally.machine_id), now)
     ledger.roll_up(connection, lab.settings.portal.zone, now)
+
+
+def close(lab: "Lab", session: Session, machine: Machine) -> None:
+    """It offers nothing from now on."""
+    session.flush()
+    connection = session.connection()
+    if tally := connection.execute(_READ, {"of": machine.id}).first():
+        _count(lab, connection, tally, [], second(lab.now()), offer={})
 
 
 def _before_changes(lab: "Lab", session: Session, *_: object) -> None:

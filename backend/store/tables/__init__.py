@@ -21,6 +21,7 @@ from backend.store.tables.people import (
 )
 from backend.store.tables.receipts import Receipt
 from backend.store.tables.rules import Limits, Preset, Quota
+from backend.store.tables.usage import Need, Sample, Tally
 
 __all__ = [
     "AuditEntry",
@@ -44,6 +45,7 @@ __all__ = [
     "Machine",
     "Maintenance",
     "Membership",
+    "Need",
     "Notice",
     "Person",
     "Preset",
@@ -52,11 +54,13 @@ __all__ = [
     "Receipt",
     "Reservation",
     "Role",
+    "Sample",
     "Share",
     "Source",
     "SshKey",
     "Start",
     "Table",
+    "Tally",
     "Topic",
     "Way",
 ]

@@ -26,6 +26,7 @@ from labyard.cli import (
     ssh_config,
     statuses,
     tokens,
+    usage,
     watching,
 )
 from labyard.cli.help import MainGroup, examples
@@ -48,13 +49,14 @@ app = typer.Typer(
 )
 for part in (
     *(environments, resizing, watching, ssh, ssh_config, opening, sharing),
-    *(machines, room, notices, account, completion),
+    *(machines, room, usage, notices, account, completion),
 ):
     app.add_typer(part.app)
 app.add_typer(reservations.booking)
 app.add_typer(reservations.app, name="reservations")
 for part in (admin_overview, admin_machines, admin_rules):
     admin.app.add_typer(part.app)
+admin.app.add_typer(usage.for_admins)
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(images.app, name="images")
 app.add_typer(tokens.app, name="tokens")

@@ -9,9 +9,10 @@ from typer.core import TyperArgument, TyperGroup
 
 # Each heading, and the commands under it in their order. One that none names comes last.
 _MAIN = {
-    "Environments": "create list show stop start extend resize delete wait top history boot-log",
+    "Environments": "create list show stop start extend resize delete wait",
+    "Looking at one": "top chart history boot-log",
     "Getting in": "ssh ssh-config open share unshare",
-    "Room and time": "free reserve reservations availability calendar queue priority quota",
+    "Room and time": "free reserve reservations availability calendar queue priority quota usage",
     "The lab": "machines presets images datasets notices events admin",
     "Your account": "login logout whoami keys tokens time-zone completion",
 }
@@ -21,7 +22,7 @@ _ADMIN = {
     "Maintenance": "maintenance plan-maintenance cancel-maintenance",
     "People": "people groups add-person reset-password block unblock hand-over sync",
     "Rules": "quotas set-quota remove-quota set-preset remove-preset",
-    "Records": "audit outbox",
+    "Records": "audit demand outbox",
 }
 _SECTIONS = {"labyard": _MAIN, "admin": _ADMIN}
 

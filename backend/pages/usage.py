@@ -1,0 +1,62 @@
+"""Usage and demand over time, as charts, tables and CSV."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from fastapi import APIRouter, Request, Response
+
+from backend.pages import charts
+from backend.pages.rendering import page
+from backend.pages.visitors import SignedIn
+from backend.services.errors import Invalid
+from backend.services.usage import demand, report, sheets
+from backend.services.usage.period import Period
+from backend.web.dependencies import TheLab
+
+router = APIRouter()
+
+Report = TypeVar("Report")
+
+
+@router.get("/usage")
+def show_usage(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
+    asked = _fields(request, report.UsageQuestion)
+    found, problem = _tried(
+        lambda: report.usage(lab, visitor.actor, report.UsageQuestion.typed(asked))
+    )
+    drawn = charts.of_report(found) if found else []
+    return page(request, "usage.html", problem, asked, report=found, charts=drawn)
+
+
+@router.get("/usage.csv")
+def export_usage(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
+    asked = sheets.UsageSheet.typed(_fields(request, sheets.UsageSheet))
+    sheet = sheets.of_usage(lab, visitor.actor, asked)
+    return Response(sheet.text, headers=sheet.headers)
+
+
+@router.get("/admin/demand")
+def show_demand(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
+    visitor.actor.must_be_admin("see the demand for hardware")
+    asked = _fields(request, Period)
+    found, problem = _tried(lambda: demand.demand(lab, visitor.actor, Period.typed(asked)))
+    return page(request, "admin/demand.html", problem, asked, report=found)
+
+
+@router.get("/admin/demand.csv")
+def export_demand(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
+    asked = sheets.DemandSheet.typed(_fields(request, sheets.DemandSheet))
+    sheet = sheets.of_demand(lab, visitor.actor, asked)
+    return Response(sheet.text, headers=sheet.headers)
+
+
+def _fields(request: Request, question: type[Period]) -> dict[str, str]:
+    return {k: v for k, v in request.query_params.items() if k in question.model_fields}
+
+
+def _tried(read: Callable[[], Report]) -> tuple[Report | None, Invalid | None]:
+    """So that times which cannot be read stay in the form."""
+    try:
+        return read(), None
+    except Invalid as problem:
+        return None, problem
