@@ -32,8 +32,13 @@ class Reconciler:
         offered_cores: Sequence[int],
         settings: MachineSettings,
         wake: Callable[[], None],
+        hand_in: Callable[[StartOrder], None] = lambda _: None,
     ) -> None:
-        """The machine is as well as the first of them. `wake` is called when a pass is due."""
+        """The machine is as well as the first of them. `wake` is called when a pass is due.
+
+        A start has ended only once `hand_in` has returned, which follows its stop.
+        """
+        self._hand_in = hand_in
         self._provisioners = {one.kind: one for one in provisioners}
         self._main_kind = provisioners[0].kind
         self._offered_cores = offered_cores
@@ -89,7 +94,8 @@ class Reconciler:
         self, order: StartOrder, instances: dict[str, Instance], is_coming: bool
     ) -> StartReport:
         kind, instance = order.spec.kind, instances.get(order.id)
-        start = self._starts.setdefault(order.id, Start(self._provisioners[kind], self._wake))
+        new = Start(self._provisioners[kind], self._wake, self._hand_in)
+        start = self._starts.setdefault(order.id, new)
         arrival = self._arrivals.awaited(order.disk_id) if is_coming else None
         if arrival:
             start.wait_for_its_disk(arrival.step, arrival.failure)

@@ -21,7 +21,13 @@ class Start:
     All of it may be lost: the order and the instance's labels are enough to go on from.
     """
 
-    def __init__(self, provisioner: Provisioner, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        provisioner: Provisioner,
+        wake: Callable[[], None],
+        hand_in: Callable[[StartOrder], None],
+    ) -> None:
+        self._hand_in = hand_in
         self.provisioner = provisioner
         self._wake = wake
         self._work: Future[str | None] | None = None
@@ -89,7 +95,7 @@ class Start:
                 self._detail, self._retry_at = "", 0  # Of a resize.
             self._observed = Observed.STOPPING
             if time.monotonic() >= self._retry_at:
-                self._begin(lambda: self.provisioner.stop(order))
+                self._begin(lambda: self._stop(order))
         elif pick_cores and (self._observed is Observed.STARTING or is_rebooting):
             self._observed, amount = Observed.STARTING, order.spec.cpu_millis
             cores = instance.cores if instance and instance.alive else pick_cores(amount)
@@ -115,6 +121,11 @@ class Start:
             size=(instance.cpu_millis, instance.memory_bytes) if instance and is_settled else None,
             boot_log=self.provisioner.boot_log(start_id),
         )
+
+    def _stop(self, order: StartOrder) -> str:
+        ending = self.provisioner.stop(order)
+        self._hand_in(order)
+        return ending
 
     def _keep_its_size(
         self, order: StartOrder, instance: Instance, pick_cores: Callable[[int], Sequence[int]]

@@ -1,5 +1,6 @@
 # The first process of every container, run by the kit's busybox.
 # It waits for the disk, makes sure that the owner has an account, and keeps sshd running.
+# With a command, it goes on in command.sh.
 start=/.labyard/start
 read -r HOME_IS <>$start/go || exit 1
 cd /
@@ -17,8 +18,13 @@ stop() {
 trap stop TERM
 
 /.labyard/kit/ssh/sshd -t -f $start/sshd_config || exit 1
-while :; do
-    /.labyard/kit/ssh/sshd -D -e -f $start/sshd_config &
-    wait $!
-    sleep 1
-done
+keep_sshd() {
+    while :; do
+        /.labyard/kit/ssh/sshd -D -e -f $start/sshd_config &
+        wait $!
+        sleep 1
+    done
+}
+[ -e $start/command/script ] || keep_sshd
+keep_sshd &
+. $start/command/supervisor

@@ -1,0 +1,39 @@
+# The rest of the first process, where a start carries a command. Nothing can kill this process from
+# inside, so the command's end is always seen.
+here=$start/command
+
+# While these are open, what is written waits for a keeper that is away, and is not refused.
+exec 3<>$here/output 4<>$here/ending
+until [ -e $here/began ]; do sleep 0.02; done
+
+# The owner's variables are set only once root's rights are gone.
+as_owner="/.labyard/kit/ssh/setpriv --reuid $UID --regid $GID --init-groups"
+ran_in=home
+$as_owner $PATH/sh $here/folder 2>/dev/null 3>&- 4>&- && ran_in=folder
+sh=/bin/sh
+[ -x $sh ] || sh=$shell
+
+stopped=0
+trap 'stopped=1 woken=1; kill -TERM -1 2>/dev/null' TERM
+/.labyard/kit/ssh/env -i --default-signal SHELL="$shell" \
+    $PATH/setsid $as_owner "$sh" $here/script $ran_in </dev/null >$here/output 2>&1 3>&- 4>&- &
+pid=$!
+while :; do
+    woken=
+    wait $pid
+    status=$?
+    [ "$woken" ] && [ $status -gt 128 ] || break
+done
+
+kills=$(cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null |
+    awk '$1 == "oom_kill" { print $2 }')
+echo "$status $stopped ${kills:-0} $ran_in" >&4
+until [ -e $here/kept/ending ]; do sleep 0.02; done
+
+# What it has left running gets the signal of any stop, and five seconds.
+[ $stopped = 1 ] || kill -TERM -1 2>/dev/null
+tries=100
+while kill -0 -1 2>/dev/null && { [ $stopped = 1 ] || [ $((tries -= 1)) -gt 0 ]; }; do
+    sleep 0.05
+done
+exit 0
