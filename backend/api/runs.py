@@ -1,0 +1,120 @@
+import hashlib
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Path, Query, Response
+from fastapi.concurrency import run_in_threadpool
+
+from backend.api.callers import Caller
+from backend.api.lists import Items, ThePage, cursor_at, not_a_cursor, place_in
+from backend.api.looking import TheLooks
+from backend.api.repeats import IdempotencyKey
+from backend.services.commands import forgetting, logs, manage, results, view
+from backend.services.commands.request import NewRun
+from backend.services.commands.submit import submit
+from backend.services.commands.view import RunView
+from backend.services.environments.prioritise import NewPriority
+from backend.web.dependencies import TheLab
+
+router = APIRouter(prefix="/runs", tags=["runs"])
+
+_USUAL_PAGE = 100
+_UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "It still has that ETag."}}
+
+Run = Annotated[str, Path(description="Its id, such as 12 or 12.3, or your newest of this name.")]
+Wait = Annotated[float, Query(ge=0, le=60, description="The most seconds to wait.")]
+
+
+@router.post("", status_code=201)
+def create_run(body: NewRun, actor: Caller, lab: TheLab, key: IdempotencyKey) -> RunView:
+    return submit(lab, actor, body, key)
+
+
+@router.get("")
+def list_runs(
+    actor: Caller,
+    lab: TheLab,
+    page: ThePage,
+    owner: str | None = None,
+    everyone: bool = False,
+    ended: bool | None = None,
+) -> Items[RunView]:
+    """The newest first. Without `limit`, a page has 100."""
+    limit, before = page.limit or _USUAL_PAGE, _id_in(page.cursor) if page.cursor else None
+    found = view.listing(lab, actor, owner, everyone, ended, before, limit + 1)
+    following = cursor_at([found[limit - 1].id]) if len(found) > limit else None
+    return Items(items=found[:limit], next=following)
+
+
+@router.get("/{run}", response_model=RunView, responses=_UNCHANGED)
+async def show_run(
+    run: Run,
+    looks: TheLooks,
+    lab: TheLab,
+    response: Response,
+    wait: Wait = 0,
+    if_none_match: Annotated[str | None, Header(description="Waits for any change.")] = None,
+) -> RunView | Response:
+    """With `wait`, it answers once it has ended, or else as it is.
+
+    With `If-None-Match` it answers once its ETag is another, which its log does not make it, or
+    else with 304.
+    """
+    seen = if_none_match and if_none_match.removeprefix("W/").strip('"')
+    async with looks.during(wait, also_of_others=True) as callers:
+        async for actor in callers:
+            found = await run_in_threadpool(view.show, lab, actor, run)
+            gist = hashlib.sha256(found.model_dump_json(exclude={"log_bytes"}).encode()).hexdigest()
+            if found.ended_at or (seen and seen != gist):
+                break
+    response.headers["ETag"] = f'W/"{gist}"'
+    return Response(status_code=304, headers=response.headers) if seen == gist else found
+
+
+@router.get("/{run}/tasks")
+def list_tasks(run: Run, actor: Caller, lab: TheLab, page: ThePage) -> Items[RunView]:
+    return page.of(view.tasks(lab, actor, run), lambda one: map(int, one.id.split(".")))
+
+
+@router.get("/{run}/log")
+async def read_log(
+    run: Run,
+    caller: Caller,
+    looks: TheLooks,
+    lab: TheLab,
+    offset: Annotated[int, Query(ge=0, lt=2**62, description="From the reply before.")] = 0,
+    wait: Wait = 0,
+) -> results.LogView:
+    """With `wait`, it answers once there is more, or the run has ended."""
+    async with looks.during(wait, False, logs.topic(caller.id)) as callers:
+        async for actor in callers:
+            found = await run_in_threadpool(results.log, lab, actor, run, offset)
+            if found.offset > offset or found.is_complete:
+                break
+    return found
+
+
+@router.get("/{run}/files")
+def fetch_files(run: Run, actor: Caller, lab: TheLab) -> results.FilesView:
+    return results.files(lab, actor, run)
+
+
+@router.post("/{run}/cancel", status_code=202)
+def cancel_run(run: Run, actor: Caller, lab: TheLab) -> RunView:
+    return manage.cancel(lab, actor, run)
+
+
+@router.put("/{run}/priority")
+def set_run_priority(run: Run, body: NewPriority, actor: Caller, lab: TheLab) -> RunView:
+    return manage.prioritise(lab, actor, run, body)
+
+
+@router.delete("/{run}", status_code=204)
+def forget_run(run: Run, actor: Caller, lab: TheLab, with_files: bool = False) -> None:
+    forgetting.forget(lab, actor, run, with_files)
+
+
+def _id_in(cursor: str) -> int:
+    text = "".join(place_in(cursor))
+    if not (text.isascii() and text.isdecimal() and len(text) < 16):
+        raise not_a_cursor()
+    return int(text)

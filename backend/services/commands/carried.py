@@ -1,0 +1,60 @@
+"""Gives an environment's coming start a command, and finds it again."""
+
+from collections.abc import Collection
+from datetime import timedelta
+
+from sqlmodel import Session, col, select
+
+from backend.protocol.commands import CommandOrder
+from backend.protocol.quantities import seconds_of
+from backend.protocol.spec import Spec
+from backend.services.errors import Invalid
+from backend.services.lab import Lab
+from backend.store.tables import Command, Environment
+
+
+def order_of(lab: Lab, *arguments: str, **more: object) -> CommandOrder:
+    log_end_bytes = lab.settings.runs.log_size // 2
+    return CommandOrder.model_validate(
+        {"arguments": arguments, "log_end_bytes": log_end_bytes, **more}
+    )
+
+
+def must_be_able_to_carry(spec: Spec) -> None:
+    if spec.kind != "container":
+        raise Invalid(
+            "kind must be container: a VM cannot run a command by itself. Create the VM, and run "
+            "the command there with labyard ssh.",
+            field="kind",
+        )
+
+
+def attach(
+    session: Session,
+    environment: Environment,
+    order: CommandOrder,
+    limit: timedelta | None = None,
+    command: Command | None = None,
+) -> Command:
+    """In the transaction that admits the environment. Its later starts carry nothing."""
+    must_be_able_to_carry(environment.spec)
+    command = command or Command(owner_id=environment.owner_id)
+    command.environment_id, command.order = environment.id, order
+    command.limit_seconds = seconds_of(limit)
+    session.add(command)
+    return command
+
+
+def by(session: Session, environment_ids: Collection[str]) -> dict[str, Command]:
+    """Those that have not ended. After a hand-over, the old owner's does not run as the new."""
+    rows = session.exec(
+        select(Environment.id, Command)
+        .join(Command, col(Command.environment_id) == Environment.id)
+        .where(col(Environment.id).in_(environment_ids), Command.owner_id == Environment.owner_id)
+        .where(col(Command.ended_at).is_(None))
+    )
+    return dict(rows.all())
+
+
+def of(session: Session, environment_id: str) -> Command | None:
+    return by(session, [environment_id]).get(environment_id)

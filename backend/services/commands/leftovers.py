@@ -1,0 +1,55 @@
+"""A run's environment goes with its command, unless somebody's work would go with it."""
+
+from typing import Any
+
+from sqlmodel import Session, col
+
+from backend.services import audit
+from backend.services.actors import THE_PORTAL
+from backend.services.environments.deletion import begin_deletion
+from backend.services.lab import Lab
+from backend.services.moves.copies import disk_of
+from backend.store.tables import Command, Environment, Keep, Person, Submission
+
+IS_KEPT: tuple[Any, ...] = (
+    col(Command.ended_at).is_not(None),
+    col(Environment.delete_asked_at).is_(None),
+    Environment.owner_id == Command.owner_id,
+)
+"""Of a command that is joined to its environment."""
+
+
+def clear_away(lab: Lab, session: Session, command: Command) -> None:
+    environment = session.get_one(Environment, command.environment_id)
+    if environment.delete_asked_at or environment.owner_id != command.owner_id:
+        return
+    keep = session.get_one(Submission, command.submission_id).keep
+    if keep is Keep.NOTHING or not _is_worth_keeping(session, command, environment, keep):
+        begin_deletion(lab, session, environment)
+        subject = f"{session.get_one(Person, command.owner_id).name}/{environment.name}"
+        audit.record(lab, session, THE_PORTAL, "environment.delete", subject, "Its run has ended.")
+
+
+def in_words(command: Command, run_id: str, kept: str | None) -> str:
+    """`kept` names its environment, if that is still there."""
+    files = command.outcome.files if command.outcome else None
+    wrote = ""
+    if files and files.count:
+        more = f" and {rest} more" if (rest := files.count - len(files.examples)) > 0 else ""
+        wrote = f"It wrote {', '.join(files.examples)}{more} on its own disk."
+    if kept:
+        return (
+            f"{wrote} Its environment is kept until you delete it: labyard start {kept}, or "
+            f"labyard delete {kept}"
+        ).strip()
+    return f"{wrote} To fetch that: labyard runs files {run_id}" if command.archive_bytes else ""
+
+
+def _is_worth_keeping(
+    session: Session, command: Command, environment: Environment, keep: Keep
+) -> bool:
+    # Only its machine can say that it never began there, and one that says nothing may have work.
+    if not disk_of(session, environment) or (command.outcome and not command.began_at):
+        return False
+    files = command.outcome.files if command.outcome else None
+    return keep is Keep.ENVIRONMENT or not files or bool(files.count and not command.archive_bytes)

@@ -1,0 +1,49 @@
+"""Takes in what an agent sends of a command: its log, and at last its outcome."""
+
+from datetime import timedelta
+
+from sqlmodel import Session, func, select
+
+from backend.protocol.commands import Outcome, Output, Received
+from backend.services import topics
+from backend.services.actors import Agent
+from backend.services.commands import carried, logs
+from backend.services.lab import Lab
+from backend.store.changes import announce
+from backend.store.tables import Archive, Command, Start
+
+_NOTHING_MORE = Received(offset=2**62)
+
+
+def record(lab: Lab, agent: Agent, output: Output) -> Received:
+    with lab.database.write() as session:
+        start = session.get(Start, output.start_id)
+        is_its_own = start and start.machine_id == agent.machine_id and not start.is_held_back
+        if not (start and is_its_own) or start.ended_at:
+            return _NOTHING_MORE
+        if not (command := carried.of(session, start.environment_id)) or not command.order:
+            return _NOTHING_MORE
+        if output.has_begun and not command.began_at:
+            command.began_at = now = lab.now()
+            if command.limit_seconds:
+                command.ends_by = now + timedelta(seconds=command.limit_seconds)
+            announce(session, topics.environments(command.owner_id))
+        if output.data:
+            logs.add(session, command, output.offset, output.data, command.order.log_end_bytes)
+            announce(session, logs.topic(command.owner_id))
+        if output.outcome and not command.outcome:
+            command.outcome = _with_its_archive_put_away(lab, session, command, output.outcome)
+        return Received(offset=command.log_bytes)
+
+
+def _with_its_archive_put_away(
+    lab: Lab, session: Session, command: Command, outcome: Outcome
+) -> Outcome:
+    """One for which there is no room is dropped, and the disk is kept in its place."""
+    if not (outcome.files and (data := outcome.files.archive)):
+        return outcome
+    theirs = select(func.sum(Command.archive_bytes)).where(Command.owner_id == command.owner_id)
+    if (session.exec(theirs).one() or 0) + len(data) <= lab.settings.runs.kept_size:
+        session.add(Archive(command_id=command.id, data=data))
+        command.archive_bytes = len(data)
+    return outcome.model_copy(update={"files": outcome.files.model_copy(update={"archive": None})})

@@ -1,0 +1,110 @@
+"""Commands that starts carry, their logs, and the runs that people ask for."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from sqlalchemy import UniqueConstraint
+from sqlmodel import Field
+
+from backend.protocol.commands import CommandOrder, Outcome
+from backend.protocol.spec import Spec
+from backend.store.columns import big, counted_id, document, flag, id_of, own_id, texts, word
+from backend.store.tables.base import Table, index_until
+
+
+class Ending(StrEnum):
+    OPEN = "open"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    OUT_OF_MEMORY = "out_of_memory"
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+    DISPLACED = "displaced"
+    LOST = "lost"
+    SKIPPED = "skipped"
+
+
+class Keep(StrEnum):
+    FILES = "files"
+    ENVIRONMENT = "environment"
+    NOTHING = "nothing"
+
+
+class Submission(Table, table=True):
+    """One `labyard run`. It has one command, or one for each task of an array."""
+
+    __table_args__ = (
+        index_until("ix_submission_present", "ended_at", "owner_id"),
+        # People's scripts hold these numbers, so that of a forgotten run must not come back.
+        {"sqlite_autoincrement": True},
+    )
+
+    id: int | None = counted_id()
+    owner_id: str = id_of("person")
+    name: str
+    spec: Spec = document(Spec)
+    order: CommandOrder = document(CommandOrder)
+    array: str | None = None
+    at_once: int | None = None
+    keep: Keep = word(Keep)
+    queue: bool = flag()
+    priority: int
+    duration_seconds: int | None = big(default=None)
+    limit_seconds: int | None = big(default=None)
+    not_before: datetime | None = None
+    after: list[str] = texts()
+    after_any: list[str] = texts()
+    awaits: int = 0
+    """How many of those have yet to end."""
+    obstacle: str = ""
+    """Why no further task could be given an environment."""
+    created_at: datetime
+    ended_at: datetime | None = Field(default=None, index=True)
+
+
+class Command(Table, table=True):
+    """It runs at most once, in the first start of its environment that a machine hears of."""
+
+    __table_args__ = (
+        index_until("uq_command_carried", "ended_at", "environment_id", unique=True),
+        UniqueConstraint("submission_id", "index"),
+    )
+
+    id: str = own_id()
+    owner_id: str = id_of("person")
+    submission_id: int | None = big(default=None, foreign_key="submission.id")
+    index: int | None = None
+    environment_id: str | None = Field(default=None, foreign_key="environment.id", index=True)
+    """None for a task whose turn has yet to come."""
+    order: CommandOrder | None = document(CommandOrder, nullable=True, default=None)
+    """From when it has an environment until it has ended."""
+    limit_seconds: int | None = big(default=None)
+    ending: Ending = word(Ending, default=Ending.OPEN)
+    """Until it has ended, why it is being stopped."""
+    detail: str = ""
+    # Observed.
+    machine: str | None = None
+    outcome: Outcome | None = document(Outcome, nullable=True, default=None)
+    log_bytes: int = big(default=0)
+    """All that it has written."""
+    kept_log_bytes: int = big(default=0)
+    archive_bytes: int = big(default=0)
+    began_at: datetime | None = None
+    ends_by: datetime | None = None
+    ended_at: datetime | None = None
+
+
+class LogPiece(Table, table=True):
+    __tablename__ = "log_piece"
+
+    command_id: str = Field(primary_key=True, foreign_key="command.id")
+    begins: int = big(primary_key=True)
+    ends: int = big()
+    data: bytes = Field(repr=False)
+
+
+class Archive(Table, table=True):
+    """The files that a command has left on a disk that is deleted."""
+
+    command_id: str = Field(primary_key=True, foreign_key="command.id")
+    data: bytes = Field(repr=False)
