@@ -1,10 +1,13 @@
 """The command's exit statuses. Scripts rely on them."""
 
 from labyard.errors import NotSignedIn, Refused, Unreachable
+from labyard.models.runs import Run
 
 FAILED, WRONG_USE, NO_ROOM, NOT_SIGNED_IN, UNREACHABLE = 1, 2, 3, 4, 5
 # As timeout(1) and shells have them.
-TIMED_OUT, INTERRUPTED = 124, 130
+TIMED_OUT, INTERRUPTED, NOBODY_READS = 124, 130, 141
+# As `docker run` has it.
+WITHOUT_ITS_OWN = 125
 
 IN_WORDS = {
     FAILED: "refused, or it did not start",
@@ -13,6 +16,7 @@ IN_WORDS = {
     NOT_SIGNED_IN: "not signed in",
     UNREACHABLE: "the portal does not answer",
     TIMED_OUT: "--timeout has passed",
+    WITHOUT_ITS_OWN: "a run did not succeed, and has no status of its own that says so",
     INTERRUPTED: "Ctrl-C",
 }
 
@@ -21,6 +25,11 @@ _BY_CODE = {
     "not_signed_in": NOT_SIGNED_IN,
 }
 _BY_KIND = {NotSignedIn: NOT_SIGNED_IN, Unreachable: UNREACHABLE, TimeoutError: TIMED_OUT}
+
+
+def of_run(run: Run) -> int:
+    """Never 0 for one that was stopped, however politely it left."""
+    return 0 if run.state == "succeeded" else run.exit_status or WITHOUT_ITS_OWN
 
 
 def of(error: Exception) -> int:

@@ -1,0 +1,126 @@
+"""`labyard run`."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from labyard.cli.attending import attend
+from labyard.cli.help import examples
+from labyard.cli.options import SPEC, ZONE, Fields, Timeout, with_fields
+from labyard.cli.output import Json, say, show_json
+from labyard.client import Client
+
+app = typer.Typer()
+
+_OF_NO_USE = ("kind", "move_scratch")
+
+
+def _flag(metavar: str, words: str, *names: str, section: str = "The run") -> Any:
+    return typer.Option(*names, help=words, metavar=metavar, rich_help_panel=section)
+
+
+@app.command(
+    context_settings={"allow_interspersed_args": False},
+    epilog=examples(
+        "run --gpus 1 -- python train.py",
+        "run --detach --name prepare --time-limit 2h -- make data",
+        "run --detach --after prepare --array 0-99 --at-once 4 -- python fit.py",
+    ),
+)
+@with_fields(
+    **{name: words for name, words in SPEC.items() if name not in _OF_NO_USE},
+    kind="Only container.",
+    start="It asks for room no sooner, such as 'tomorrow 9:00'.",
+    duration="The guarantee, if not the time limit. Without both, renewed while there is work.",
+    **ZONE,
+    priority="In the queue: from -100, up to what your quota allows.",
+)
+def run(
+    command: Annotated[list[str], typer.Argument(help="With its arguments. No shell reads them.")],
+    fields: Fields,
+    name: Annotated[str | None, _flag("NAME", "For lists and --after. Up to 20 letters.")] = None,
+    env: Annotated[
+        list[str] | None,
+        _flag("NAME[=VALUE]", "A variable. Without a value, yours.", "--env", "-e"),
+    ] = None,
+    folder: Annotated[
+        str | None, _flag("PATH", "To run in. Without it, this one if it is there, or your home.")
+    ] = None,
+    keep: Annotated[
+        str | None,
+        _flag("files|environment|nothing", "Of its own disk. Without it, the files that it wrote."),
+    ] = None,
+    array: Annotated[
+        str | None, _flag("LIST", "A task for each, in $LABYARD_INDEX: 0-99, 1,5,7 or 0-98:2.")
+    ] = None,
+    at_once: Annotated[int | None, _flag("NUMBER", "The most tasks at a time.")] = None,
+    time_limit: Annotated[
+        str | None, _flag("LENGTH", "It is stopped after this, such as 8h.", section="Time")
+    ] = None,
+    after: Annotated[
+        list[str] | None,
+        _flag("RUN", "Once that has succeeded. If it fails, this is skipped.", section="Time"),
+    ] = None,
+    after_any: Annotated[
+        list[str] | None, _flag("RUN", "Once that has ended, in whatever way.", section="Time")
+    ] = None,
+    queue: Annotated[
+        bool, typer.Option("--queue/--no-queue", help="Wait if there is no room now, as is usual.")
+    ] = True,
+    detach: Annotated[
+        bool, typer.Option("--detach", "-d", "--no-wait", help="Print its id, and return.")
+    ] = False,
+    timeout: Timeout = None,
+    as_json: Json = False,
+) -> None:
+    """Run one command in an environment of its own, which then frees its room.
+
+    This prints its log, and ends with its exit status. Ctrl-C only leaves it to itself.
+    """
+    given: Fields = {
+        "name": name,
+        "variables": dict(map(_variable, env or [])),
+        "folder": folder and _absolute(folder),
+        "usual_folder": None if folder else _here(),
+        **{"keep": keep, "array": array, "at_once": at_once, "time_limit": time_limit},
+        "after": [one for named in after or [] for one in named.split(",")],
+        "after_any": [one for named in after_any or [] for one in named.split(",")],
+    }
+    with Client() as client:
+        asked = client.run(command, queue=queue, **fields, **given)
+        each = f" is an array of {sum(asked.tasks.values())}, and each task" if asked.tasks else ""
+        say(f"Run {asked.id}{each} gets {asked.size}.")
+        if not detach:
+            say(f"It goes on if you press Ctrl-C. To end it: labyard runs cancel {asked.id}")
+            attend(client, asked, True, as_json, timeout)
+    if asked.detail:
+        say(asked.detail)
+    if as_json:
+        show_json(asked)
+    else:
+        print(asked.id)
+
+
+def _variable(typed: str) -> tuple[str, str]:
+    name, has_a_value, value = typed.partition("=")
+    if not has_a_value and name not in os.environ:
+        raise typer.BadParameter(f"{name} is not set here. Write {name}=VALUE.", param_hint="--env")
+    return name, value if has_a_value else os.environ[name]
+
+
+def _absolute(folder: str) -> str:
+    return folder if folder.startswith("/") else os.path.normpath(Path.cwd() / folder)
+
+
+def _here() -> str | None:
+    """As the shell names it, since a home is often reached through a link or an automounter."""
+    with suppress(OSError):
+        named = Path(os.environ.get("PWD", ""))
+        here = (
+            named if named.is_absolute() and named.is_dir() and named.samefile(".") else Path.cwd()
+        )
+        return str(here) if str(here).startswith("/") and str(here).isprintable() else None
+    return None

@@ -1,0 +1,17 @@
+"""The processes that keep commands' logs on a machine."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def keepers_on(machine):
+    """Each is a program of its own that has its folder open."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            if process.cmdline()[-1:] == ["backend.provisioners.docker.apart.keep_log"]:
+                opened = [link.readlink() for link in Path(f"/proc/{process.pid}/fd").iterdir()]
+                found += [process] * any(x.is_relative_to(machine.state_folder) for x in opened)
+    return found
