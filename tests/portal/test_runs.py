@@ -2,7 +2,6 @@
 
 import base64
 
-import pytest
 from sqlmodel import select
 
 from backend.services import timekeeping
@@ -41,9 +40,8 @@ def test_a_run_waits_its_turn_frees_its_room_and_is_told_of_once(stage, agent, a
     assert (environments(ada), told(ada)) == (["run-1"], ["run-ended"])
 
 
-@pytest.mark.parametrize(
-    ("fields", "words"),
-    [
+def test_what_cannot_work_is_refused_at_once_and_leaves_nothing(agent, ada):
+    for fields, words in (
         ({"kind": "vm"}, "a VM cannot run a command"),
         ({"cpus": 64, "start": "9:00"}, "64 CPUs"),
         ({"command": []}, "command"),
@@ -59,11 +57,9 @@ def test_a_run_waits_its_turn_frees_its_room_and_is_told_of_once(stage, agent, a
         ({"at_once": 2}, "for an array"),
         ({"array": "0-999999999"}, "at most 1000"),
         *(({"array": typed}, "such as 0-99") for typed in ("", "5-1", "1-5:0", "1,,2", "0-3%0")),
-    ],
-)
-def test_what_cannot_work_is_refused_at_once_and_leaves_nothing(agent, ada, fields, words):
-    reply = ada.post("/runs", json={"command": ["true"], **fields})
-    assert (reply.status_code, words in reply.json()["detail"]) == (422, True), reply.text
+    ):
+        reply = ada.post("/runs", json={"command": ["true"], **fields})
+        assert (reply.status_code, words in reply.json()["detail"]) == (422, True), reply.text
     assert (ok(ada.get("/runs"))["items"], environments(ada)) == ([], [])
 
 

@@ -16,6 +16,8 @@ from labyard.client import Client
 from labyard.errors import Unreachable
 from labyard.models.runs import Passage, Run
 
+_UNDER_WAY = ("waiting", "starting", "running", "stopping")
+
 
 def attend(
     client: Client, run: Run, with_log: bool, as_json: bool, timeout: float | None
@@ -38,7 +40,8 @@ def attend(
 
 
 def tell_its_end(run: Run) -> None:
-    say(f"run {run.id}: {state_in_words(run)}. {run.detail.removeprefix('It succeeded.').strip()}")
+    more = run.detail.removeprefix("It succeeded.").removeprefix("It was cancelled.").strip()
+    say(f"run {run.id}: {state_in_words(run)}. {more}".strip())
     if run.files:
         say(run.files)
 
@@ -70,11 +73,18 @@ class Steps:
     def __call__(self, run: Run) -> None:
         where = f" on {run.machine}" if run.machine and run.state == "running" else ""
         line = f"run {run.id}: {run.state}{where}. {run.detail}".strip()
-        # A step with amounts, such as an image's download, changes many times.
-        step = line if run.array else line.rpartition(": ")[0] if line.count(": ") > 1 else line
+        step = _step_of(run)
         if not run.ended_at and step != self._last:
             say(line)
         self._last = step
+
+
+def _step_of(run: Run) -> str:
+    """Without what changes all the time: a download's amounts, and tasks on their way."""
+    if run.tasks:
+        ended = sum(count for state, count in run.tasks.items() if state not in _UNDER_WAY)
+        return f"{ended} {bool(run.began_at)} {run.detail.partition('. ')[2]}"
+    return f"{run.state} {run.detail.partition(': ')[0]}"
 
 
 def _told(run: Run, passages: Iterable[Passage]) -> Iterator[Passage]:

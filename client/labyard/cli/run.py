@@ -1,6 +1,7 @@
 """`labyard run`."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +16,8 @@ from labyard.client import Client
 
 app = typer.Typer()
 
-_OF_NO_USE = ("kind", "move_scratch")
+_OF_NO_USE = ("kind", "disk", "move_scratch")
+_OF_RUNS = ("list", "show", "logs", "wait", "cancel", "priority", "files", "forget")
 
 
 def _flag(metavar: str, words: str, *names: str, section: str = "The run") -> Any:
@@ -32,6 +34,7 @@ def _flag(metavar: str, words: str, *names: str, section: str = "The run") -> An
 )
 @with_fields(
     **{name: words for name, words in SPEC.items() if name not in _OF_NO_USE},
+    disk="Such as 50G. Of its own, beside your lab home and datasets.",
     kind="Only container.",
     start="It asks for room no sooner, such as 'tomorrow 9:00'.",
     duration="The guarantee, if not the time limit. Without both, renewed while there is work.",
@@ -80,6 +83,11 @@ def run(
 
     This prints its log, and ends with its exit status. Ctrl-C only leaves it to itself.
     """
+    if command[0] in _OF_RUNS and "--" not in sys.argv:
+        raise typer.BadParameter(
+            f"You may mean: labyard runs {command[0]}. To run such a program, put -- first.",
+            param_hint="COMMAND",
+        )
     given: Fields = {
         "name": name,
         "variables": dict(map(_variable, env or [])),

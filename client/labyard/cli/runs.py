@@ -101,9 +101,10 @@ def logs(
         found = client.show_run(run)
         if follow and not found.array:
             attend(client, found, True, False, timeout)
+        tasks = client.run_tasks(found)
         if follow:
-            raise LabyardError(f"Run {found.id} is an array. Follow one task, as in {found.id}.0")
-        for task in client.run_tasks(found) if found.array else [found]:
+            raise LabyardError(f"Run {found.id} is an array. Follow one task, as in {tasks[0].id}")
+        for task in tasks:
             if found.array and task.log_bytes:
                 print(f"==> {task.id} <==", flush=True)
             if task.log_bytes or not found.array:
@@ -159,7 +160,7 @@ def files(
     """Fetch the files that a run has left on its own disk. Each task gets a folder."""
     with Client() as client:
         found = client.show_run(run)
-        tasks = client.run_tasks(found) if found.array else [found]
+        tasks = client.run_tasks(found)
         if not found.has_archive:
             raise LabyardError(f"Run {found.id} has left no files to fetch. {found.files}".strip())
         top = into or Path(f"{found.name}-{found.id}")
