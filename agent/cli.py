@@ -12,6 +12,7 @@ from pathlib import Path
 
 from agent import inventory, membership
 from agent.by_kind import ByKind
+from agent.courier import Courier
 from agent.loops import Agent, patiently
 from agent.membership import Membership
 from agent.moving.sending import Sender
@@ -128,7 +129,8 @@ def _run(arguments: argparse.Namespace) -> None:
         member.machine_id, machine.address or patiently(portal.own_address), machine, minors
     )
     vms = LibvirtProvisioner(folder, host, walls, arguments.emulate_without_kvm)
-    provisioners: list[Provisioner] = [DockerProvisioner(folder, host, walls), vms]
+    containers = DockerProvisioner(folder, host, walls)
+    provisioners: list[Provisioner] = [containers, vms]
     both, found = ByKind(provisioners), inventory.take(machine, folder)
     tickets = Tickets(member.machine_id, folder, machine.tickets_folder)
     depots = {one.kind: one.depot for one in provisioners}
@@ -141,4 +143,5 @@ def _run(arguments: argparse.Namespace) -> None:
         machine,
         partial(inventory.free_disk_bytes, machine, folder),
         Rounds(both, walls, tickets, CardWatch(both, minors), vms, sender, folder, machine, found),
+        Courier(containers.commands, portal.output),
     ).run()

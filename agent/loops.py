@@ -12,6 +12,7 @@ from functools import partial
 from typing import NoReturn, TypeVar
 
 from agent.boot_logs import BootLogs
+from agent.courier import Courier
 from agent.portal import Portal, PortalError
 from agent.reconciler import Picture, Reconciler
 from agent.rounds.all import Rounds
@@ -56,6 +57,7 @@ class Agent:
         settings: MachineSettings,
         free_disk_bytes: Callable[[], int],
         rounds: Rounds,
+        courier: Courier,
     ) -> None:
         self._portal = portal
         self._provisioners = provisioners
@@ -63,7 +65,10 @@ class Agent:
         self._free_disk_bytes = free_disk_bytes
         self._pass_due = threading.Event()
         self._report_due = threading.Event()
-        self._reconciler = Reconciler(provisioners, offered_cores, settings, self._pass_due.set)
+        self._courier = courier
+        self._reconciler = Reconciler(
+            provisioners, offered_cores, settings, self._pass_due.set, courier.hand_in
+        )
         self._rounds = rounds
         rounds.changed = self._report_due.set
         self._has_orders = threading.Event()
@@ -78,6 +83,7 @@ class Agent:
         loops: list[Callable[[], None]] = [self._follow_orders, self._reconcile, self._report]
         loops += [partial(self._follow_engine, one) for one in self._provisioners]
         loops += [partial(self._once_ordered, loop) for loop in self._rounds.loops()]
+        loops.append(self._courier.round.run)
         ended = wait([in_thread(loop) for loop in loops], return_when=FIRST_COMPLETED).done
         # Half an agent would go on looking healthy. End, and be started again.
         raise RuntimeError("One of the agent's loops has ended.") from ended.pop().exception()
@@ -102,7 +108,7 @@ class Agent:
             tag, orders = patiently(ask)
             if orders:
                 self._rounds.follow(orders)
-                self._orders = orders
+                self._orders, self._courier.starts = orders, orders.starts
                 self._has_orders.set()
                 self._pass_due.set()
 

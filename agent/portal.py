@@ -8,6 +8,7 @@ from typing import TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from backend.protocol.commands import Output, Received
 from backend.protocol.messages import Enrolled, EnrolmentRequest, Hello, Orders, Report, Welcome
 
 _LONG_POLL_SECONDS = 25
@@ -52,6 +53,9 @@ class Portal:
 
     def report(self, report: Report) -> None:
         self._post("/report", report)
+
+    def output(self, output: Output) -> Received:
+        return _read(Received, self._post("/output", output))
 
     def own_address(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
         """This machine's address on the way to the portal. Sends nothing."""

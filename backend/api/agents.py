@@ -8,8 +8,10 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
 from backend.api.callers import CallingAgent
+from backend.protocol.commands import Output, Received
 from backend.protocol.messages import Enrolled, EnrolmentRequest, Hello, Report, Welcome
 from backend.services import enrolment, orders, reports, topics
+from backend.services.commands import output
 from backend.web.dependencies import TheLab, TheOrigin
 
 router = APIRouter(prefix="/agent", include_in_schema=False)
@@ -28,6 +30,11 @@ def hello(body: Hello, agent: CallingAgent, lab: TheLab) -> Welcome:
 @router.post("/report", status_code=204)
 def report(body: Report, agent: CallingAgent, lab: TheLab) -> None:
     reports.record(lab, agent, body)
+
+
+@router.post("/output")
+def take_output(body: Output, agent: CallingAgent, lab: TheLab) -> Received:
+    return output.record(lab, agent, body)
 
 
 @router.get("/orders")

@@ -28,16 +28,18 @@ class Looks:
         self._lab, self._actor, self._token = lab, actor, token
 
     def during(
-        self, seconds: float, also_of_others: bool
+        self, seconds: float, also_of_others: bool, *topics: str
     ) -> "aclosing[AsyncGenerator[Actor, None]]":
         """The caller as they are then: at once, and after each change that may concern them."""
         if self._token is None:
             seconds = min(seconds, _MOST_SECONDS_BY_TICKET)
-        return aclosing(self._each(time.monotonic() + seconds, also_of_others))
+        return aclosing(self._each(time.monotonic() + seconds, also_of_others, *topics))
 
-    async def _each(self, deadline: float, also_of_others: bool) -> AsyncGenerator[Actor, None]:
+    async def _each(
+        self, deadline: float, also_of_others: bool, *topics: str
+    ) -> AsyncGenerator[Actor, None]:
         lab, actor = self._lab, self._actor
-        with lab.changes.watch(*following.topics_of(actor, also_of_others)) as watch:
+        with lab.changes.watch(*following.topics_of(actor, also_of_others), *topics) as watch:
             while True:
                 began = time.monotonic()
                 yield actor

@@ -17,6 +17,7 @@ from backend.api import (
     reservations,
     resizing,
     room,
+    runs,
     usage,
 )
 
@@ -30,7 +31,7 @@ router = APIRouter(
 )
 for part in (
     *(account, environments, resizing, jupyter, events, reservations, room, quotas, notices),
-    *(datasets, images, machines, people, audit, usage, agents),
+    *(datasets, images, machines, people, audit, usage, agents, runs),
 ):
     router.include_router(part.router)
 

@@ -8,6 +8,7 @@ from enum import StrEnum
 from pydantic import Field, IPvAnyAddress
 
 from backend.protocol.cards import Cards
+from backend.protocol.commands import CommandOrder
 from backend.protocol.images import Removal, Saved, SaveOrder
 from backend.protocol.message import Count, Id, Message, Text
 from backend.protocol.mounts import Check, DatasetOrder, HomeRule, Source
@@ -109,6 +110,7 @@ class StartOrder(Message):
     datasets: tuple[DatasetOrder, ...] = ()
     """These may change while it runs."""
     cards: tuple[str, ...] = ()
+    command: CommandOrder | None = None
 
 
 class HeldTicket(Message):

@@ -11,6 +11,7 @@ from backend.protocol.mounts import DatasetOrder, Source
 from backend.protocol.walls import Opening, WallsOrder
 from backend.services import enrolment, held_tickets
 from backend.services.actors import Agent
+from backend.services.commands import carried
 from backend.services.datasets import access
 from backend.services.images import saved
 from backend.services.lab import Lab
@@ -36,6 +37,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
             .order_by(col(Start.created_at), Start.id)
         ).all()
         datasets = access.all_datasets(session)
+        commands = carried.by(session, [environment.id for _, environment, _, _ in rows])
         starts = tuple(
             StartOrder(
                 id=start.id,
@@ -53,6 +55,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
                 may_be_root=settings.root,
                 datasets=_datasets_of(lab, session, machine, environment, datasets),
                 cards=tuple(lease.cards),
+                command=commands[environment.id].order if environment.id in commands else None,
             )
             for start, environment, disk, lease in rows
         )

@@ -9,6 +9,7 @@ from backend.protocol.messages import Hello, Observed, Report, StartReport, Welc
 from backend.protocol.usage import Inside
 from backend.services import audit, capacity, surroundings, topics
 from backend.services.actors import THE_PORTAL, Agent
+from backend.services.commands import carried, endings
 from backend.services.environments import boot_log, runs
 from backend.services.environments.deletion import finish_deletion
 from backend.services.errors import Conflict
@@ -91,7 +92,7 @@ def _record_start(
     is_resized = start.is_resizing and live.has_taken_effect(session, start, seen.size)
     if (start.observed, start.detail, start.endpoint) == (seen.observed, seen.detail, endpoint):
         return is_resized
-    if start.is_unattended and not start.ran_at:
+    if start.is_unattended and not start.ran_at and not carried.of(session, start.environment_id):
         _tell_how_it_went(lab, session, start, seen)
     start.observed, start.detail, start.endpoint = seen.observed, seen.detail, endpoint
     if seen.observed is Observed.RUNNING and not start.ran_at:
@@ -106,6 +107,7 @@ def _record_start(
         elif disk.made_at is None and start.ran_at is None:
             # It never came to be, so it must not hold room or tie the next start to this machine.
             disk.delete_asked_at = disk.delete_asked_at or now
+        endings.with_its_start(lab, session, start)
         if start.next_spec:
             restarting.start_again(lab, session, start, start.next_spec)
     return True

@@ -3,6 +3,7 @@
 import time
 
 from backend.services import topics
+from backend.services.commands import endings, feeding, forgetting, silence
 from backend.services.environments import expiry
 from backend.services.lab import Lab
 from backend.services.leases import displace, held_back, idle, lengthen, queue
@@ -25,10 +26,14 @@ _STEPS = (
     idle.borrow_the_idle,
     held_back.begin_those_who_can,
     queue.take_turns,
+    endings.end_those_due,
+    feeding.feed_those_due,
     lengthen.renew_or_warn,
     displace.everywhere,
     expiry.expire_disks,
     retiring.finish_those_empty,
+    silence.tell_of_silent_machines,
+    forgetting.forget_the_old,
     outbox.forget_the_old,
     needs.end_waits,
     tally.keep_up,

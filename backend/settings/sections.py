@@ -32,6 +32,7 @@ from backend.settings.environments import (
 )
 from backend.settings.leases import LeaseSettings, QueueSettings
 from backend.settings.notices import MailSettings, WebhookSettings
+from backend.settings.runs import RunSettings
 from backend.settings.values import CpuMillis, Duration, Port, Section, Several, Size, at_least
 
 
@@ -161,6 +162,7 @@ class Settings(BaseSettings):
     environments: EnvironmentSettings = EnvironmentSettings()
     leases: LeaseSettings = LeaseSettings()
     queue: QueueSettings = QueueSettings()
+    runs: RunSettings = RunSettings()
     mail: MailSettings | None = None
     webhook: WebhookSettings | None = None
     datasets: DatasetSettings = DatasetSettings()

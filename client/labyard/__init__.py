@@ -1,5 +1,6 @@
 """The Python client for a Labyard lab."""
 
+from labyard.calls.runs import RunFields
 from labyard.client import Client
 from labyard.errors import DidNotStart, LabyardError, NoTicket, NotSignedIn, Refused, Unreachable
 from labyard.fields import EnvironmentFields, ReservationFields, SizeFields, SpecFields, StartFields
@@ -38,6 +39,7 @@ from labyard.models import (
     Unsent,
     Usage,
 )
+from labyard.models.runs import Passage, Run
 from labyard.models.usage import DemandReport, EnvironmentSeries, UsageReport
 from labyard.version import __version__
 
@@ -70,6 +72,7 @@ __all__ = [
     "NotSignedIn",
     "Notice",
     "Outsider",
+    "Passage",
     "Person",
     "Preset",
     "Processor",
@@ -77,6 +80,8 @@ __all__ = [
     "Refused",
     "Reservation",
     "ReservationFields",
+    "Run",
+    "RunFields",
     "Share",
     "SizeFields",
     "Smaller",

@@ -10,6 +10,7 @@ from labyard.calls.events import EventCalls
 from labyard.calls.library import LibraryCalls
 from labyard.calls.machines import MachineCalls
 from labyard.calls.room import RoomCalls
+from labyard.calls.runs import RunCalls
 from labyard.calls.usage import UsageCalls
 from labyard.calls.waiting import WaitingCalls
 from labyard.connection import Connection, portal_url
@@ -25,6 +26,7 @@ class Client(
     MachineCalls,
     RoomCalls,
     UsageCalls,
+    RunCalls,
     WaitingCalls,
 ):
     """Without arguments it uses LABYARD_URL and LABYARD_TOKEN, or else what `labyard login` saved.

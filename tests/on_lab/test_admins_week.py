@@ -136,13 +136,13 @@ def looking_back(walk, ada):
     with pytest.raises(Refused, match="GPU"):
         ada.client.create("large", gpus=1, gpu_memory="80G")
     walk.follow("Demand")
-    walk.arrives("any GPU of 80G", "the lab has none")
+    walk.arrives("any GPU of 80G", "no machine has it")
     with walk.page.expect_download() as download:
         walk.follow("demand")
     assert ada.name in download.value.path().read_text("utf-8-sig")
     walk.follow("Usage", "By machine", "Day")
     until(lambda: walk.page.reload() and walk.page.get_by_role("figure").count())
-    walk.arrives("CPU-hours leased")
+    walk.arrives("CPU-hours")
     walk.follow("Audit log")
     walk.fill({"Text": "goes <b>"})
     walk.press("Search")

@@ -3,6 +3,9 @@
 import itertools
 import random
 
+from sqlmodel import delete
+
+from backend.store.tables import Sample
 from tests.portal import history
 from tests.portal.asking import ask, card, create, ok, set_quota
 from tests.portal.stage import GIB, KEY
@@ -68,6 +71,8 @@ def fill(stage):
         ok(ask(people[name], "wide", gpus=8, gpu_memory="80G", duration="12h", queue=True))
     _make_trouble(stage, agents)
     _use_it(chance, stage)
+    with stage.lab.database.write() as session:
+        session.exec(delete(Sample))  # Or these minutes would count twice.
     history.fill(stage)
     return people
 

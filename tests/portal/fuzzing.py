@@ -34,6 +34,7 @@ LIKELY = {
     **{"machine": ["m1"], "time_zone": ["Pacific/Kiritimati"], "new_environment": ["new"]},
     **{"source": ["/data/new"], "reference": ["ubuntu:24.04"], "key": [KEY]},
     "understood": [True],
+    **{"run": ["thing", "1.0"], "command": [["true"]], "array": ["0-2"], "after": [["thing"]]},
     **{"password": ["long enough"], "datasets": [["thing"], []], "readers": [["ada", "@ada"]]},
 }
 _NEEDED_BESIDE = {"/api/v1/reservations", "/api/v1/maintenance"}
@@ -60,6 +61,7 @@ class Fuzzed(Stage):
             ("/environments/thing/start", None),
             ("/environments", {"name": "queued", "gpus": 1, "queue": True}),
             ("/environments/thing/shares", {"person": "ada", "understood": True}),
+            ("/runs", {"name": "thing", "command": ["true"], "array": "0-1", "start": "3 May"}),
             ("/reservations", {"name": "thing", **booking}),
         ):
             assert self.admin.post(path, json=body).status_code < 500

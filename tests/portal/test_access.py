@@ -9,6 +9,7 @@ from backend.cli.portal import application
 from tests.lab.directory import PASSWORD, Directory
 from tests.lab.slapd import BASE, Slapd
 from tests.portal.played_environment import PlayedEnvironment
+from tests.portal.running import finish, submit
 from tests.portal.stage import KEY, Stage, form_token
 from tests.portal.visiting import onward
 
@@ -68,6 +69,15 @@ RULES = {
     "GET /api/v1/environments/{name}/events": (VIEWERS, None),
     "POST /api/v1/environments/{name}/resize": (DELETERS, another_size),
     "PUT /api/v1/environments/{name}/priority": (STOPPERS, {"priority": -1}),
+    "POST /api/v1/runs": (PEOPLE, {"command": ["true"], "start": "9:00"}),
+    "GET /api/v1/runs": (PEOPLE, None),
+    "GET /api/v1/runs/{run}": (STOPPERS, None),
+    "GET /api/v1/runs/{run}/tasks": (STOPPERS, None),
+    "GET /api/v1/runs/{run}/log": (OWNER, None),
+    "GET /api/v1/runs/{run}/files": (OWNER, None),
+    "POST /api/v1/runs/{run}/cancel": (STOPPERS, None),
+    "PUT /api/v1/runs/{run}/priority": (STOPPERS, {"priority": -1}),
+    "DELETE /api/v1/runs/{run}": (DELETERS, None),
     "GET /api/v1/events": (PEOPLE, None),
     "POST /api/v1/reservations": (PEOPLE, BOOKING | {"name": "new"}),
     "GET /api/v1/reservations": (PEOPLE, None),
@@ -128,6 +138,7 @@ RULES = {
     "POST /api/v1/agent/enrol": (ANYONE, lambda scene: {"token": scene.enrolment_token()}),
     "POST /api/v1/agent/hello": (MACHINE, lambda scene: scene.agent.greeting),
     "POST /api/v1/agent/report": (MACHINE, lambda scene: scene.agent.heartbeat()),
+    "POST /api/v1/agent/output": (MACHINE, {"start_id": "0" * 32}),
     "GET /api/v1/agent/orders": (MACHINE, None),
     "GET /sign-in": (ANYONE, None),
     "POST /sign-in": (ANYONE, {"name": "ada", "password": PASSWORD}),
@@ -221,6 +232,7 @@ RULES = {
 # What machines observe is no one's doing, and a question changes nothing.
 NOT_AUDITED = {"POST /api/v1/availability", "POST /api/v1/agent/hello", "POST /api/v1/agent/report"}
 NOT_AUDITED |= {"POST /api/v1/maintenance/preview"}
+NOT_AUDITED |= {"POST /api/v1/agent/output"}
 
 
 class Scene:
@@ -275,6 +287,15 @@ class Scene:
             "/reservations", json=BOOKING | {"name": "hushed", "group": "vision"}
         )
 
+    def run_for(self, route):
+        ada, has_files = self.callers["owner"], route.endswith("/files")
+        run = submit(ada, name="hushed", disk="64M", start=None if has_files else "9:00")["id"]
+        if has_files:
+            finish(self.agent, f"hushed-{run}", files=["/result"], archive=b"zip")
+        elif route.startswith("DELETE"):
+            ada.post(f"/runs/{run}/cancel").raise_for_status()
+        return run
+
     def prepare(self, who, route):
         """So that the route has something to do, whoever came before."""
         ada, admin = self.callers["owner"], self.stage.admin
@@ -282,7 +303,9 @@ class Scene:
             self.book()
         if route.endswith("/jupyter") and "inside" not in self.things:
             self.things["inside"] = PlayedEnvironment(self.stage, self.agent, self.running)
-        if route.endswith("/priority"):
+        if "/runs" in route:
+            self.things["run"] = self.run_for(route)
+        elif route.endswith("/priority"):
             self.agent.saw(self.running, "stopped")
             admin.patch("/machines/m1", json={"drained": True})
             ada.post("/environments/hushed/start", json={"queue": True}).raise_for_status()

@@ -6,13 +6,14 @@ from datetime import timedelta
 import pytest
 
 from backend.services.availability import Question
+from backend.services.commands.request import NewRun
 from backend.services.datasets.request import NewDataset
 from backend.services.environments.request import NewEnvironment, NewStart
 from backend.services.quotas.manage import NewQuota
 from backend.services.reservations.request import NewReservation, ReservationChange
 from backend.services.resizing.resize import NewSize
 from backend.services.specs.presets import NewPreset
-from labyard import Client, fields
+from labyard import Client, RunFields, fields
 from tests.portal.asking import card
 from tests.portal.stage import at
 
@@ -29,10 +30,13 @@ from tests.portal.stage import at
         (fields.PresetFields, NewPreset),
         (fields.QuotaFields, NewQuota),
         (fields.DatasetFields, NewDataset),
+        (RunFields, NewRun),
     ],
 )
 def test_every_field_of_a_request_is_a_typed_argument(arguments, request_model):
     positional = {"name", "source", "restart"}
+    if request_model is NewRun:
+        positional = {"command"}
     assert arguments.__annotations__.keys() == request_model.model_fields.keys() - positional
 
 

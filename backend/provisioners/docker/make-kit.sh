@@ -9,8 +9,9 @@ cp "$(command -v busybox)" $kit/bin/busybox
 $kit/bin/busybox --install -s $kit/bin
 
 # From OpenSSH 9.8 on, sshd runs helper programs. setpriv serves images without sudo.
+# Unlike busybox's, this env can give a command the signals that a shell has had it ignore.
 for program in /usr/sbin/sshd /usr/lib/openssh/sshd-session /usr/lib/openssh/sshd-auth \
-    /usr/bin/setpriv; do
+    /usr/bin/setpriv /usr/bin/env; do
     [ -e $program ] || continue
     cp $program $kit/ssh/
     ldd $program | grep -o '/[^ ]*' | xargs cp -L -t $kit/lib

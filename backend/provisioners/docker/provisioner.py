@@ -28,6 +28,7 @@ from backend.provisioners.docker import (
 )
 from backend.provisioners.docker.apart import handover
 from backend.provisioners.docker.bases import Base, Bases
+from backend.provisioners.docker.carried import ContainerCommands
 from backend.provisioners.docker.depot import ContainerDepot
 from backend.provisioners.docker.disks import Disk
 from backend.provisioners.docker.engine import Engine, explained
@@ -65,6 +66,7 @@ class DockerProvisioner:
         self._bases = Bases(self._engine, folder / "bases", host.settings)
         self._disks = Disks(folder / "disks", Disk)
         self.depot: Depot = ContainerDepot(self._disks, self._bases)
+        self.commands = ContainerCommands(self._start_folder, self._disks, self._container)
         self._ours = f"{container.MACHINE_LABEL}={host.machine_id}"
         self._setting_up = threading.Lock()
         self._prepared: tuple[Base, Path] | None = None
@@ -102,6 +104,8 @@ class DockerProvisioner:
     def start(
         self, order: StartOrder, cores: Sequence[int], progress: Progress, cancel: threading.Event
     ) -> None:
+        if self.commands.has_begun(order):
+            return  # It may have ended by now, and must not run again.
         disk, start_folder = self._disks[order.disk_id], self._start_folder(order.id)
         details = self._inspect(order.id)
         if details is None or not details["State"]["Running"]:
@@ -129,6 +133,8 @@ class DockerProvisioner:
             lambda: self._log(order.id),
             cancel,
         )
+        if order.command:
+            self.commands.of(order).begin(pid)
 
     @explained()
     def resize(self, order: StartOrder, cores: Sequence[int]) -> None:
@@ -157,7 +163,8 @@ class DockerProvisioner:
             ending = _why_it_ended(details["State"])
         else:
             # A container that never came up holds nobody's work, and may not hear a signal.
-            grace = self._host.stop_grace_seconds if order.has_run else 0
+            has_run = order.has_run or self.commands.has_begun(order)
+            grace = self._host.stop_grace_seconds if has_run else 0
             self._engine.api.stop(details["Id"], timeout=grace)
             details = self._inspect(order.id)
             if details and details["State"]["Running"]:
@@ -264,6 +271,8 @@ class DockerProvisioner:
         api, name = self._engine.api, container.name_of(order.id)
         folder, kit_folder = self._start_folder(order.id), self._default_base_and_kit()[1]
         start_files.write(folder, order, kit_folder, self._variables(order, cores))
+        if order.command:
+            self.commands.of(order).write(order.owner, self._variables(order, cores))
         container.create(api, self._host, order, cores, kit_folder, folder)
         api.start(name)
         return dict(api.inspect_container(name))

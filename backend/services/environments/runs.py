@@ -7,6 +7,7 @@ from sqlmodel import Session, col, select
 
 from backend.protocol.messages import Observed, Wanted
 from backend.services import topics
+from backend.services.commands import carried
 from backend.services.lab import Lab
 from backend.services.notices.post import earlier, post
 from backend.store.changes import announce
@@ -43,15 +44,23 @@ class Run:
         announce(session, topics.ROOM, machine, topics.environments(self.owner.id))
 
     def has_been_told(self, session: Session, topic: str, once: object) -> bool:
-        return bool(earlier(session, self.owner, topic, f"{self.start.id}:{once}"))
+        key = f"{self.start.id}:{once}"
+        return self._is_spared(session, topic) or bool(earlier(session, self.owner, topic, key))
 
     def tell(
         self, lab: Lab, session: Session, topic: str, subject: str, text: str, once: object = None
     ) -> None:
         """`subject` follows its name."""
+        if self._is_spared(session, topic):
+            return
         once = once and f"{self.start.id}:{once}"
         subject = f"{self.name} {subject}"
         post(lab, session, self.owner, topic, subject, text, once=once, on=self.start)
+
+    def _is_spared(self, session: Session, topic: str) -> bool:
+        """A run's one notice tells of its end, and an array would send each of these 500 times."""
+        is_routine = topic in ("failed", "stopped", "guarantee-ending", "idle")
+        return is_routine and carried.of(session, self.environment.id) is not None
 
 
 def present(session: Session, *conditions: Any) -> list[Run]:

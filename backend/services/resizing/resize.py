@@ -6,6 +6,7 @@ from backend.protocol.spec import Spec
 from backend.services import advice, audit
 from backend.services.acting import change
 from backend.services.actors import Actor
+from backend.services.commands import carried
 from backend.services.environments import records
 from backend.services.environments.runs import Run
 from backend.services.environments.telling import tell_owner
@@ -75,6 +76,8 @@ def _restart(
     lab: Lab, session: Session, actor: Actor, run: Run, spec: Spec, may: bool, why: str
 ) -> None:
     """It is stopped only for room that is there at once."""
+    if carried.of(session, run.environment.id):
+        raise Conflict(f"That needs a restart, since {why}, and {run.name} runs a command.", "busy")
     wish = restarting.wish_after(lab, session, run.environment, run.lease, spec)
     decision = decide(lab, session, wish, without=run.lease.id)
     if not (found := decision.placement):

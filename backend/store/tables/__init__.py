@@ -1,6 +1,7 @@
 """The tables. A change here needs a migration, and a test fails until it has one."""
 
 from backend.store.tables.base import Fact, Table, Topic
+from backend.store.tables.commands import Archive, Command, Ending, Keep, LogPiece, Submission
 from backend.store.tables.datasets import Circle, Dataset
 from backend.store.tables.environments import BootLog, Disk, Environment, Share, Start
 from backend.store.tables.images import Image, ImageState
@@ -24,14 +25,17 @@ from backend.store.tables.rules import Limits, Preset, Quota
 from backend.store.tables.usage import Need, Sample, Tally
 
 __all__ = [
+    "Archive",
     "AuditEntry",
     "BootLog",
     "Circle",
+    "Command",
     "Credential",
     "CredentialKind",
     "Dataset",
     "Delivery",
     "Disk",
+    "Ending",
     "Enrolment",
     "Environment",
     "Fact",
@@ -40,8 +44,10 @@ __all__ = [
     "HeldTicket",
     "Image",
     "ImageState",
+    "Keep",
     "Lease",
     "Limits",
+    "LogPiece",
     "Machine",
     "Maintenance",
     "Membership",
@@ -59,6 +65,7 @@ __all__ = [
     "Source",
     "SshKey",
     "Start",
+    "Submission",
     "Table",
     "Tally",
     "Topic",

@@ -21,6 +21,8 @@ from labyard.cli import (
     reservations,
     resizing,
     room,
+    run,
+    runs,
     sharing,
     ssh,
     ssh_config,
@@ -52,6 +54,8 @@ for part in (
     *(machines, room, usage, notices, account, completion),
 ):
     app.add_typer(part.app)
+app.add_typer(run.app)
+app.add_typer(runs.app, name="runs")
 app.add_typer(reservations.booking)
 app.add_typer(reservations.app, name="reservations")
 for part in (admin_overview, admin_machines, admin_rules):

@@ -11,7 +11,7 @@ from pathlib import Path
 from backend.provisioners.mounting import kernel
 
 # Any folder will do in a namespace of our own, and every machine has this one.
-_POINT = "/sys/fs"
+POINT = "/sys/fs"
 _FIEMAP, _AT_ONCE, _LAST, _UNWRITTEN = 0xC020660B, 256, 0x1, 0x800
 _HEAD, _EXTENT = struct.Struct("QQIIII"), struct.Struct("QQQQQIIII")
 _SMALLEST_WORTH_IT = 1 << 20
@@ -19,12 +19,12 @@ _FEATURES_AT, _NEEDS_RECOVERY = 1024 + 0x60, 0x4
 
 
 def main(file: str, is_to_drop: bool) -> list[tuple[int, int]]:
-    if not is_to_drop and _was_cut_off(file):
+    if not is_to_drop and was_cut_off(file):
         return []  # Its journal may yet give those blocks to other files.
     kernel.own_namespace()
     options = "loop,nodev,nosuid,noexec," + ("discard" if is_to_drop else "ro,noload")
-    subprocess.run(["mount", "-t", "ext4", "-o", options, file, _POINT], check=True)
-    top = Path(_POINT, "upper/scratch")
+    subprocess.run(["mount", "-t", "ext4", "-o", options, file, POINT], check=True)
+    top = Path(POINT, "upper/scratch")
     if top.is_symlink() or not top.is_dir():
         return []
     if is_to_drop:
@@ -34,7 +34,7 @@ def main(file: str, is_to_drop: bool) -> list[tuple[int, int]]:
     return sorted(span for one in files if _is_only_there(one) for span in _spans(one))
 
 
-def _was_cut_off(file: str) -> bool:
+def was_cut_off(file: str) -> bool:
     with Path(file).open("rb") as opened:
         return bool(os.pread(opened.fileno(), 1, _FEATURES_AT)[0] & _NEEDS_RECOVERY)
 
