@@ -14,6 +14,7 @@ from backend.pages import (
     notices,
     reservations,
     resizing,
+    runs,
     saving,
     shares,
     sign_in,
@@ -31,7 +32,7 @@ def add_to(app: FastAPI) -> None:
     for part in (
         *(sign_in, home, events, asking, fit, calendar, reservations, notices, library),
         *(environments, resizing, terminal, apps, shares, saving, stepping_in),
-        *(account, keys, tokens, usage, admin),
+        *(account, keys, tokens, runs, usage, admin),
     ):
         app.include_router(part.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=FRONTEND / "static"))

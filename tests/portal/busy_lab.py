@@ -8,6 +8,7 @@ from sqlmodel import delete
 from backend.store.tables import Sample
 from tests.portal import history
 from tests.portal.asking import ask, card, create, ok, set_quota
+from tests.portal.running import finish, prints, submit
 from tests.portal.stage import GIB, KEY
 
 PEOPLE = {
@@ -61,7 +62,7 @@ def fill(stage):
     create(ada, "notebook", preset="small")
     create(ada, "thesis", cpus=4, memory="16G")
     others = itertools.cycle([one for name, one in people.items() if name != "ada"])
-    for number in range(194):
+    for number in range(193):
         _make_one(chance, next(others), number)
     _book(chance, people)
     stage.settle()
@@ -69,6 +70,7 @@ def fill(stage):
     ok(ada.post("/environments/train/shares", json={"person": "carol", "understood": True}))
     for name in ("gita", "ivan", "mei"):
         ok(ask(people[name], "wide", gpus=8, gpu_memory="80G", duration="12h", queue=True))
+    _run(stage, ada, agents)
     _make_trouble(stage, agents)
     _use_it(chance, stage)
     with stage.lab.database.write() as session:
@@ -101,6 +103,17 @@ def _book(chance, people):
         ok(person.post("/reservations", json={"name": f"{name}-run", **span, **spec}))
     weekly = {"name": "seminar", "start": "thu 14:00", "end": "18:00", "weeks": 4}
     ok(people["ada"].post("/reservations", json=weekly | {"gpus": 2, "group": "vision"}))
+
+
+def _run(stage, ada, agents):
+    size = {"cpus": 1, "memory": "2G", "machine": "atlas01"}
+    for name in ("fit", "prepare"):
+        submit(ada, "python", f"{name}.py", "--epochs", "40", name=name, **size)
+    submit(ada, "python", "sweep.py", name="sweep", array="0-19", after=["fit"], **size)
+    stage.settle()
+    lines = (f"epoch {n}: loss {2 / n:.4f}\n" for n in range(1, 31))
+    prints(agents["atlas01"], "fit-1", "".join(lines).encode())
+    finish(agents["atlas01"], "prepare-2", status=1)
 
 
 def _make_trouble(stage, agents):

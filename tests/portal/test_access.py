@@ -220,6 +220,11 @@ RULES = {
     "GET /admin/presets": (ADMIN, None),
     "POST /admin/presets": (ADMIN, {"name": "new"}),
     "POST /admin/presets/{preset}/remove": (ADMIN, None),
+    "GET /runs": (PEOPLE, None),
+    "GET /runs/{run}": (STOPPERS, None),
+    "GET /runs/{run}/log": (OWNER, None),
+    "GET /runs/{run}/files": (OWNER, None),
+    "POST /runs/{run}/cancel": (STOPPERS, None),
     "GET /usage": (PEOPLE, None),
     "GET /usage.csv": (PEOPLE, None),
     "GET /admin/demand": (ADMIN, None),
@@ -231,8 +236,7 @@ RULES = {
 }
 # What machines observe is no one's doing, and a question changes nothing.
 NOT_AUDITED = {"POST /api/v1/availability", "POST /api/v1/agent/hello", "POST /api/v1/agent/report"}
-NOT_AUDITED |= {"POST /api/v1/maintenance/preview"}
-NOT_AUDITED |= {"POST /api/v1/agent/output"}
+NOT_AUDITED |= {"POST /api/v1/maintenance/preview", "POST /api/v1/agent/output"}
 
 
 class Scene:

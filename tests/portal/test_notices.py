@@ -110,6 +110,19 @@ def test_a_mail_outlasts_a_dead_server_and_a_restart_and_goes_once(tmp_path, mai
     assert sent.get_content().startswith("admin has cancelled your reservation class.")
 
 
+def test_a_reason_that_holds_html_or_a_header_stays_text_in_a_mail(tmp_path, mail):
+    mail.start()
+    with Stage(tmp_path, mail=mail.settings) as stage:
+        stage.machine()
+        create(stage.person("ada"), "train")
+        reason = '<a href="//x.test">See</a>\r\nBcc: eve@lab.test'
+        ok(stage.admin.post("/environments/train/stop?owner=ada", json={"reason": reason}))
+        outbox.send_those_due(stage.lab, Way.MAIL)
+    [sent] = mail.mails
+    assert (sent.get_content_type(), sent["Bcc"]) == ("text/plain", None)
+    assert 'The reason: <a href="//x.test">See</a> Bcc: eve@lab.test.' in sent.get_content()
+
+
 def test_one_bad_address_holds_up_no_other_and_is_given_up_in_time(tmp_path, mail):
     mail.refuses = {"ada@lab.test"}
     mail.start()

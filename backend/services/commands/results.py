@@ -4,6 +4,7 @@ from pydantic import BaseModel
 from sqlmodel import Session
 
 from backend.protocol.commands import Binary
+from backend.protocol.quantities import show_size
 from backend.services.actors import Actor
 from backend.services.commands import logs, records
 from backend.services.commands.records import Found
@@ -48,6 +49,19 @@ def log(lab: Lab, actor: Actor, run: str, offset: int = 0) -> LogView:
             state=shown.state,
             detail=shown.detail,
         )
+
+
+def log_from(lab: Lab, actor: Actor, run: str, last_bytes: int | None = None) -> str:
+    """All that is kept of it, or of its end, with a line for each gap."""
+    with lab.database.read() as session:
+        [command] = _one(session, actor, run, "read the log of").commands
+        offset, parts = max(0, command.log_bytes - (last_bytes or command.log_bytes)), []
+        while (passage := logs.read(session, command, offset)).ends > offset:
+            if passage.skipped_bytes:
+                parts.append(f"\n[{show_size(passage.skipped_bytes)} are not kept]\n")
+            parts.append(passage.text)
+            offset = passage.ends
+    return "".join(parts)
 
 
 def files(lab: Lab, actor: Actor, run: str) -> FilesView:
