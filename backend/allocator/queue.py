@@ -8,13 +8,14 @@ import heapq
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from backend.allocator import alternatives, offer
+from backend.allocator import alternatives, batch_offer, offer
 from backend.allocator.fair_share import Scales
 from backend.allocator.fleet import Fleet
 from backend.allocator.model import Placement, Request
 from backend.allocator.quota import Quota
+from backend.allocator.together import Batch
 
 PLANNED = 100
 """Those further back have no plan yet, and start if they fit around these."""
@@ -25,17 +26,32 @@ class Waiting:
     id: str
     person: str
     priority: int
-    request: Request
+    asked: Request | Batch
     """As if it were made now."""
     quota: Quota
+
+    @property
+    def requests(self) -> tuple[Request, ...]:
+        return self.asked.requests if isinstance(self.asked, Batch) else (self.asked,)
+
+    @property
+    def request(self) -> Request:
+        """The first."""
+        return self.requests[0]
 
 
 @dataclass(frozen=True)
 class Turn:
     waiting: Waiting
-    placement: Placement | None
+    placements: tuple[Placement, ...]
+    """One for each of its requests, or none."""
     is_due: bool
-    """It is to be given that lease now. If not, the lease is a plan."""
+    """It is to be given those leases now. If not, they are a plan."""
+
+    @property
+    def placement(self) -> Placement | None:
+        """The first."""
+        return self.placements[0] if self.placements else None
 
 
 def in_order(
@@ -54,9 +70,9 @@ def in_order(
     while heads:
         _, used, _, person = heapq.heappop(heads)
         ordered.append(waiting := lines[person].popleft()[1])
-        seconds = waiting.request.length.total_seconds()
+        due = sum(scales.share(x.spec) * x.length.total_seconds() for x in waiting.requests)
         if lines[person]:
-            heapq.heappush(heads, head(person, used + scales.share(waiting.request.spec) * seconds))
+            heapq.heappush(heads, head(person, used + due))
     return ordered
 
 
@@ -64,27 +80,37 @@ def turns(fleet: Fleet, ordered: Iterable[Waiting], lookahead: timedelta) -> Ite
     """The fleet and the quotas come to hold each lease and plan."""
     planned, refused = 0, set()
     for waiting in ordered:
-        request, quota, found = waiting.request, waiting.quota, None
+        asked, quota, found = waiting.asked, waiting.quota, None
         # Room only shrinks on the way, so what has been refused once is not tried again.
-        if (waiting.person, request) not in refused:
-            found = offer.offer(fleet, request, quota, can_wait=True)
+        if (waiting.person, asked) not in refused:
+            found = _offered(fleet, asked, quota)
         if not found:
-            refused.add((waiting.person, request))
-            if planned < PLANNED and (start := alternatives.earliest(fleet, request, quota)):
-                found = _planned(fleet, request, quota, start)
+            refused.add((waiting.person, asked))
+            found = _planned(fleet, asked, quota) if planned < PLANNED else None
         # From here on, those in its way need their notice.
-        is_due = bool(found and found.lease.starts_at <= fleet.now + fleet.notice + lookahead)
-        if found:
-            planned += not is_due
-            is_in_use = found.lease.starts_at <= fleet.now and not found.must_wait
-            lease = replace(found.lease, id=waiting.id, in_use=is_in_use)
-            disk_bytes = 0 if request.has_disk_on(found.machine.id) else request.spec.disk_bytes
-            fleet.hold(found.machine.id, lease, disk_bytes)
+        is_due = bool(found and found[0].lease.starts_at <= fleet.now + fleet.notice + lookahead)
+        planned += bool(found) and not is_due
+        for request, one in zip(waiting.requests, found or (), strict=False):
+            is_in_use = one.lease.starts_at <= fleet.now and not one.must_wait
+            lease = replace(one.lease, id=waiting.id, in_use=is_in_use)
+            disk_bytes = 0 if request.has_disk_on(one.machine.id) else request.spec.disk_bytes
+            fleet.hold(one.machine.id, lease, disk_bytes)
             quota.hold(lease)
-        yield Turn(waiting, found, is_due)
+        yield Turn(waiting, tuple(found or ()), is_due)
 
 
-def _planned(fleet: Fleet, request: Request, quota: Quota, start: datetime) -> Placement | None:
-    end = quota.allows(request.spec, start, start + offer.length_of(request, quota)).until
-    found = offer.beginning(fleet, replace(request, starts_at=start, ends_at=end))
-    return found and replace(found, must_wait=start > fleet.now)
+def _offered(fleet: Fleet, asked: Request | Batch, quota: Quota) -> list[Placement] | None:
+    if isinstance(asked, Batch):
+        return batch_offer.now(fleet, asked, quota, can_wait=True)
+    found = offer.offer(fleet, asked, quota, can_wait=True)
+    return [found] if found else None
+
+
+def _planned(fleet: Fleet, asked: Request | Batch, quota: Quota) -> list[Placement] | None:
+    if isinstance(asked, Batch):
+        return batch_offer.planned(fleet, asked, quota)
+    if not (start := alternatives.earliest(fleet, asked, quota)):
+        return None
+    end = quota.allows(asked.spec, start, start + offer.length_of(asked, quota)).until
+    found = offer.beginning(fleet, replace(asked, starts_at=start, ends_at=end))
+    return [replace(found, must_wait=start > fleet.now)] if found else None
