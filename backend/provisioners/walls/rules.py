@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, collapse_addresses
 
+from backend.protocol.clusters import PORT as TUNNELS
 from backend.provisioners.inside.files import SSH_PORT
 
 _LINK_LOCAL = IPv4Network("169.254.0.0/16")
@@ -90,6 +91,8 @@ def script(plan: Plan) -> str:
         f"ip saddr != {bridge.subnet} drop",
         f"{to} 127.0.0.0/8 drop",
         f"{port} {_set(plan.nfs_ports)} goto refuse",
+        # It would leave under the machine's address, which clusters' tunnels believe.
+        *(f"udp {end} {TUNNELS} goto refuse" for end in ("dport", "sport")),
         'oifname "labyard*" goto refuse',
         *holes,
         *(f"{to} {one} {port} 53 accept" for one in sorted(plan.resolvers)),

@@ -1,0 +1,117 @@
+"""What a member finds in its start folder's `cluster`: names, keys, hostfiles and variables."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from backend.protocol.clusters import SUBNET, ClusterOrder
+from backend.protocol.messages import StartOrder
+from backend.provisioners.clusters.links import INSIDE as LINK
+
+_FOLDER = "cluster"
+_INSIDE = f"/.labyard/start/{_FOLDER}"
+_JOIN = Path(__file__).with_name("join.sh").read_text()
+_MASTER_PORT = "29500"
+
+# Each library would take the first link that it finds, which leads to no other member.
+_THE_LINK = (
+    *("OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_prte_if_include"),
+    *("HYDRA_IFACE", "I_MPI_HYDRA_IFACE", "FI_TCP_IFACE", "UCX_NET_DEVICES"),
+    *("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "TP_SOCKET_IFNAME"),
+)
+_FIXED = {
+    **dict.fromkeys(_THE_LINK, LINK),
+    "LABYARD_HOSTFILE": f"{_INSIDE}/hostfile",
+    "OMPI_MCA_orte_default_hostfile": f"{_INSIDE}/hostfile",
+    "PRTE_MCA_prte_default_hostfile": f"{_INSIDE}/hostfile",
+    "HYDRA_HOST_FILE": f"{_INSIDE}/machinefile",
+    "I_MPI_HYDRA_HOST_FILE": f"{_INSIDE}/machinefile",
+    # One process may not read another's memory here, and Open MPI would say so for each message.
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+}
+
+
+def variables(order: StartOrder) -> dict[str, str]:
+    if not (cluster := order.cluster):
+        return {}
+    at_work = [one.name for one in cluster.members if one.slots or one.name == order.name]
+    of_torch = {
+        "MASTER_ADDR": at_work[0],
+        "MASTER_PORT": _MASTER_PORT,
+        "NNODES": str(len(at_work)),
+        "NODE_RANK": str(at_work.index(order.name)),
+        "NPROC_PER_NODE": str(order.spec.gpus or 1),
+    }
+    return {
+        **_FIXED,
+        **of_torch,
+        # torchrun takes these in place of its flags.
+        **{f"PET_{name}": value for name, value in of_torch.items()},
+        "LABYARD_CLUSTER": cluster.name,
+        "LABYARD_CLUSTER_ADDRESS": str(cluster.member(order.name).address),
+        **({"LABYARD_CPU_LEVEL": f"x86-64-v{cluster.cpu_level}"} if cluster.cpu_level else {}),
+    }
+
+
+def sshd_lines(order: StartOrder) -> str:
+    """For the end of sshd's settings. The cluster's key opens nothing by any other way."""
+    if not order.cluster:
+        return ""
+    own = order.cluster.member(order.name).address
+    return f"Match LocalAddress {own} Address {SUBNET}\nAuthorizedKeysFile {_INSIDE}/key.pub\n"
+
+
+def write(start_folder: Path, order: StartOrder) -> None:
+    """Each file is replaced whole. The member's first process is then told to read them."""
+    if not order.cluster:
+        return
+    folder = start_folder / _FOLDER
+    if not (folder / "changed").exists():
+        folder.mkdir(exist_ok=True)
+        os.mkfifo(folder / "changed", 0o600)
+    for name, text in _texts(order, order.cluster).items():
+        draft = folder / f"{name}.new"
+        draft.touch(0o600 if name == "key" else 0o644)
+        draft.write_text(text)
+        if name == "key":
+            os.chown(draft, order.owner.uid, order.owner.gid)
+        draft.replace(folder / name)
+    with suppress(OSError):  # Nothing listens yet, or the pipe is full.
+        pipe = os.open(folder / "changed", os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            os.write(pipe, b"\n")
+        finally:
+            os.close(pipe)
+
+
+def are_outdated(start_folder: Path, order: StartOrder) -> bool:
+    if not order.cluster:
+        return False
+    texts = _texts(order, order.cluster).items()
+    files = ((start_folder / _FOLDER / name, text) for name, text in texts)
+    return any(not file.exists() or file.read_text() != text for file, text in files)
+
+
+def _texts(order: StartOrder, cluster: ClusterOrder) -> dict[str, str]:
+    members, at_work = cluster.members, [one for one in cluster.members if one.slots]
+    hosts = " ".join(f"{one.name} {one.address}" for one in members)
+    ssh_config = [
+        f"Host {hosts}",
+        f"IdentityFile {_INSIDE}/key",
+        f"GlobalKnownHostsFile {_INSIDE}/known_hosts",
+        # A shared home may remember an earlier cluster of this name.
+        "UserKnownHostsFile /dev/null",
+        "StrictHostKeyChecking yes",
+    ]
+    return {
+        "join": _JOIN,
+        "key": cluster.key,
+        "key.pub": f"{cluster.public_key}\n",
+        "ssh_config": "".join(f"{line}\n" for line in ssh_config),
+        "known_hosts": "".join(f"{one.name},{one.address} {one.host_key}\n" for one in members),
+        "hosts": "".join(f"{one.address}\t{one.name} # labyard\n" for one in members),
+        "hostfile": "".join(f"{one.name} slots={one.slots}\n" for one in at_work),
+        "machinefile": "".join(f"{one.name}:{one.slots}\n" for one in at_work),
+        "variables.json": json.dumps(variables(order), indent=1),
+    }

@@ -1,0 +1,25 @@
+# Part of a member's first process. It points ssh at the cluster's key, and keeps /etc/hosts current.
+mkdir -p /etc/ssh/ssh_config.d
+put /etc/ssh/ssh_config.d/00-labyard.conf 644 "Include $start/cluster/ssh_config"
+if [ -f /etc/ssh/ssh_config ] && ! grep -qF ssh_config.d/ /etc/ssh/ssh_config; then
+    put /etc/ssh/ssh_config 644 "$(echo 'Include /etc/ssh/ssh_config.d/*.conf' && cat /etc/ssh/ssh_config)"
+fi
+
+# The owner's own lines stay. Docker's for this host goes: no other member reaches that address.
+learn_names() {
+    names=$(
+        awk -v own="$(hostname)" '!/# labyard$/ && $2 != own' /etc/hosts
+        cat $start/cluster/hosts
+    )
+    [ "$(cat /etc/hosts)" = "$names" ] && return
+    # It is a mount, and cannot be replaced. Written over, it is never empty.
+    printf '%s\n' "$names" 1<>/etc/hosts
+    truncate -s "$(printf '%s\n' "$names" | wc -c)" /etc/hosts
+}
+
+learn_names
+(
+    exec 3<>$start/cluster/changed
+    # Also by the clock, in case a try has failed for want of memory.
+    while learn_names || :; do read -r -t 60 _ <&3; done
+) &
