@@ -1,5 +1,6 @@
 """Every no comes with what can be had."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -8,7 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, Field
 from sqlmodel import Session
 
-from backend.allocator import alternatives, explanations, offer
+from backend.allocator import alternatives, explanations, offer, splitting
 from backend.allocator.fleet import Fleet
 from backend.allocator.model import Request
 from backend.allocator.quota import Quota
@@ -36,6 +37,12 @@ class Smaller(BaseModel):
     gpus: int
 
 
+class AsACluster(Smaller):
+    """The amounts are each member's."""
+
+    size: int
+
+
 class Advice(BaseModel):
     detail: str
     never: bool = False
@@ -47,6 +54,8 @@ class Advice(BaseModel):
     """The nearest that fits at the time asked."""
     shorter: str | None = None
     """A duration for which all of it fits at the time asked."""
+    cluster: AsACluster | None = None
+    """For what is too large for any machine: the fewest members that have it between them."""
     field: str | None = None
 
     def as_problem(self, step: str = "", code: str = "no_room", **more: Any) -> Problem:
@@ -105,18 +114,38 @@ def on(
     if not cause and timedelta(0) < length < request.length:
         advice.shorter = show_duration(length)
         steps.append(f"All of it fits {when} for {advice.shorter}.")
+    if refusal.never and (split := splitting.into_a_cluster(fleet, request)):
+        count, member = split
+        advice.cluster = AsACluster(size=count, **dict(as_asked(member)))
+        steps.append(_on_a_cluster(advice.cluster, member))
     advice.detail = " ".join([advice.detail, *steps])
     return advice
 
 
 def earliest(fleet: Fleet, request: Request, quota: Quota) -> datetime | None:
-    found, cleared = alternatives.earliest(fleet, request, quota), fleet.now + fleet.notice
+    return with_time_to_answer(
+        fleet, request.starts_at, lambda at: alternatives.earliest(fleet, request.at(at), quota)
+    )
+
+
+def with_time_to_answer(
+    fleet: Fleet, start: datetime, earliest_from: Callable[[datetime], datetime | None]
+) -> datetime | None:
+    found, cleared = earliest_from(start), fleet.now + fleet.notice
     is_anyone_there = any(lease.in_use for one in fleet.machines for lease in one.leases)
     if found and is_anyone_there and cleared <= found < cleared + _TIME_TO_ANSWER:
-        return alternatives.earliest(
-            fleet, request.at(next_minute(cleared + _TIME_TO_ANSWER)), quota
-        )
+        return earliest_from(next_minute(cleared + _TIME_TO_ANSWER))
     return found
+
+
+def _on_a_cluster(cluster: AsACluster, member: Spec) -> str:
+    each = show_room(member.cpu_millis, member.memory_bytes, member.gpu_millis)
+    flags = f"--size {cluster.size} --cpus {cluster.cpus:g} --memory {cluster.memory}"
+    flags += f" --gpus {cluster.gpus}" if cluster.gpus else ""
+    return (
+        f"For a program that spans machines, the lab holds a cluster of {cluster.size} with {each} "
+        f"each: labyard cluster create NAME {flags}"
+    )
 
 
 def rfc3339(moment: datetime) -> str:

@@ -41,6 +41,8 @@ from backend.settings import Settings
 from backend.store import tables
 from backend.store.tables import Lease, Machine, Maintenance, Notice, Person, Reservation, Start
 from tests.portal.asking import card
+from tests.portal.choices import durations, minutes, names, people, sizes, which
+from tests.portal.cluster_rules import CLUSTERS_SEEN, ClusterRules
 from tests.portal.stage import GIB, at, empty_database
 from tests.portal.work import Work
 
@@ -50,17 +52,6 @@ NOTICE = timedelta(minutes=15)
 EXCEPTION_ENDS = at("5:00")
 TOPICS_SEEN = Counter()
 
-people = st.sampled_from(["ada", "bob", "eve"])
-names = st.sampled_from(["a", "b", "c"])
-which = st.integers(0, 50)
-sizes = st.builds(
-    lambda cpus, cards: {"cpus": cpus, "memory": "1G", "disk": "1G", **cards},
-    st.sampled_from([2, 4, 1, 3]),
-    st.sampled_from([{}, {}, {"gpus": 1}, {"gpus": 2}, {"gpu_share": 0.5}]),
-)
-durations = st.sampled_from(["20m", None, "1h", "3h", "2m"])
-minutes = st.sampled_from([20, 60, 0, 5, 120, 80, 240])
-
 
 def most(person, what, instant):
     if what == "cpus":
@@ -68,7 +59,7 @@ def most(person, what, instant):
     return 2000
 
 
-class LabOverTime(RuleBasedStateMachine):
+class LabOverTime(ClusterRules, RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder, self.now = tempfile.TemporaryDirectory(), at("0:00")
@@ -132,6 +123,7 @@ class LabOverTime(RuleBasedStateMachine):
                 self.stopped_by_hand.add(one.start_id)
             with suppress(Problem):
                 use_case(self.lab, self.actors[one.owner_id], one.name, *arguments)
+            self.follow_clusters_bookings()
 
     def span(self, ahead, length):
         return {
@@ -178,8 +170,10 @@ class LabOverTime(RuleBasedStateMachine):
                     manage.change(self.lab, actor, one.name, ReservationChange(**changes[kind % 4]))
                 )
             else:
+                with_it = self.rows(Reservation, Reservation.batch == (one.batch or ""))
                 manage.cancel(self.lab, actor, one.name)
-                del self.promised[one.owner_id, one.name]
+                for gone in (one, *with_it):
+                    self.promised.pop((gone.owner_id, gone.name), None)
 
     @rule(number=which, kind=which, duration=durations)
     def act(self, number, kind, duration):
@@ -357,8 +351,10 @@ def assert_fit_their_machines(leases):
 def test_promises_hold_whatever_people_do(runs):
     quick = {"phases": [Phase.generate], "suppress_health_check": list(HealthCheck)}
     TOPICS_SEEN.clear()
+    CLUSTERS_SEEN.clear()
     run_state_machine_as_test(
         LabOverTime, settings=settings(max_examples=runs, stateful_step_count=50, **quick)
     )
     # Else the runs were too tame to show anything.
     assert {"stop-coming", "stopped", "running", "reservation-released"} <= TOPICS_SEEN.keys()
+    assert {"starting", "waiting", "booked"} <= CLUSTERS_SEEN.keys()

@@ -1,14 +1,18 @@
 """The queue: who waits, and whose turn it is."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from itertools import zip_longest
 
-from sqlmodel import Session, col, func, select
+from sqlmodel import Session, col, func, select, update
 
 from backend.allocator import model, queue
 from backend.allocator.displacement import LOOKAHEAD
 from backend.allocator.fair_share import Scales
+from backend.allocator.together import Batch
 from backend.protocol.quantities import from_seconds, seconds_of
 from backend.services import capacity, topics
+from backend.services.clusters import batches
 from backend.services.errors import Conflict
 from backend.services.lab import Lab
 from backend.services.leases import displace, drawing
@@ -16,6 +20,7 @@ from backend.services.leases.grant import begin, grant, record
 from backend.services.leases.wishes import Wish, wish_of
 from backend.services.quotas.rules import Quotas
 from backend.store.changes import announce
+from backend.store.columns import new_id
 from backend.store.tables import Environment, Lease, QueueEntry
 
 MOST_OF_ONE_PERSON = 1000
@@ -24,23 +29,39 @@ _HALF_LIVES_COUNTED = 6
 
 
 def join(lab: Lab, session: Session, wish: Wish, priority: int) -> None:
-    assert wish.environment
+    join_together(lab, session, [wish], priority)
+
+
+def join_together(lab: Lab, session: Session, wishes: Sequence[Wish], priority: int) -> None:
+    """Members of a cluster wait as one."""
     theirs = select(func.count()).select_from(QueueEntry).join(Environment)
-    theirs = theirs.where(Environment.owner_id == wish.owner.id)
-    if session.exec(theirs).one() >= MOST_OF_ONE_PERSON:
+    theirs = theirs.where(Environment.owner_id == wishes[0].owner.id)
+    if session.exec(theirs).one() + len(wishes) > MOST_OF_ONE_PERSON:
         raise Conflict(f"You may have {MOST_OF_ONE_PERSON} requests in the queue.", "queue_full")
-    count, last = session.exec(select(func.count(), func.max(QueueEntry.number))).one()
-    session.add(
-        QueueEntry(
-            environment_id=wish.environment.id,
-            number=(last or 0) + 1,
-            priority=priority,
-            duration_seconds=seconds_of(wish.duration),
-            place=count + 1,
+    places = func.count(func.distinct(QueueEntry.place))
+    count, last = session.exec(select(places, func.max(QueueEntry.number))).one()
+    batch = new_id()
+    for number, wish in enumerate(wishes, (last or 0) + 1):
+        assert wish.environment
+        session.add(
+            QueueEntry(
+                environment_id=wish.environment.id,
+                number=number,
+                priority=priority,
+                duration_seconds=seconds_of(wish.duration),
+                place=count + 1,
+                batch=batch if wish.environment.cluster_id else None,
+            )
         )
-    )
     if count < queue.PLANNED:  # Else its true place comes with the next pass.
         take_turns(lab, session)
+
+
+def set_priority(session: Session, entry: QueueEntry, priority: int) -> None:
+    entry.priority = priority
+    if entry.batch:
+        with_it = update(QueueEntry).where(col(QueueEntry.batch) == entry.batch)
+        session.exec(with_it.values(priority=priority))
 
 
 def take_turns(lab: Lab, session: Session) -> None:
@@ -48,39 +69,40 @@ def take_turns(lab: Lab, session: Session) -> None:
     query = select(QueueEntry, Environment).join(Environment).order_by(col(QueueEntry.number))
     if not (rows := session.exec(query).all()):
         return None
-    entries = {entry.environment_id: entry for entry, _ in rows}
-    wishes = {
-        one.id: wish_of(lab, session, one, from_seconds(entry.duration_seconds))
-        for entry, one in rows
-    }
+    entries, wishes = defaultdict(list), defaultdict(list)
+    for entry, one in rows:
+        entries[key := entry.batch or one.id].append(entry)
+        wishes[key].append(wish_of(lab, session, one, from_seconds(entry.duration_seconds)))
     fleet, quotas = capacity.fleet(lab, session, "none"), Quotas(lab, session)
-    people = {wish.owner.id: wish.owner for wish in wishes.values()}
+    people = {first.owner.id: first.owner for first, *_ in wishes.values()}
     allowed = {key: quotas.of(person) for key, person in people.items()}
-    waiting = [
-        queue.Waiting(
-            key, w.owner.id, entries[key].priority, w.request.at(fleet.now), allowed[w.owner.id]
-        )
-        for key, w in wishes.items()
-    ]
+    waiting = []
+    for key, [first, *_] in wishes.items():
+        request, person = first.request.at(fleet.now), first.owner.id
+        batch = batches.batch_of(session, wishes[key]) if entries[key][0].batch else None
+        asked = batch.during(request.starts_at, request.ends_at) if batch else request
+        waiting.append(queue.Waiting(key, person, entries[key][0].priority, asked, allowed[person]))
     scales = Scales(fleet, lab.settings.queue.half_life)
     ordered = queue.in_order(waiting, _usage(lab, session, scales, set(people)), scales)
 
     # A reservation's room is nobody else's, so taking it delays nobody.
     booked = {key for key, one in people.items() if drawing.has_any(lab, session, one)}
-    for one in [one for one in ordered if one.person in booked]:
-        if drawn := drawing.place(lab, session, capacity.machines(lab, session), wishes[one.id]):
-            grant(lab, session, wishes[one.id], drawn, is_unattended=True)
-            ordered.remove(one)
-    if len(ordered) < len(waiting):
+    if [x for x in ordered if x.person in booked and _draws(lab, session, x, wishes[x.id])]:
         return take_turns(lab, session)
 
     granted, place = [], 0
     for turn in queue.turns(fleet, ordered, LOOKAHEAD):
-        if turn.placement and turn.is_due:
-            run = record(lab, session, wishes[turn.waiting.id], turn.placement, is_unattended=True)
-            granted.append((run, turn.placement.must_wait))
-        elif _plan(entries[turn.waiting.id], place := place + 1, turn.placement):
-            announce(session, topics.environments(turn.waiting.person))
+        key, placements = turn.waiting.id, turn.placements
+        if not turn.is_due:
+            place += 1
+            if sum(_plan(x, place, plan) for x, plan in zip_longest(entries[key], placements)):
+                announce(session, topics.environments(turn.waiting.person))
+        elif isinstance(turn.waiting.asked, Batch):
+            made = batches.record(lab, session, wishes[key], placements, is_unattended=True)
+            granted += [(run, placements[0].must_wait) for run in made]
+        else:
+            run = record(lab, session, wishes[key][0], placements[0], is_unattended=True)
+            granted.append((run, placements[0].must_wait))
     # Only now do the new plans stand, which these must not grow into.
     for run, must_wait in granted:
         if not must_wait:
@@ -88,6 +110,16 @@ def take_turns(lab: Lab, session: Session) -> None:
     for machine_id in {run.start.machine_id for run, _ in granted}:
         displace.on(lab, session, machine_id)
     return None
+
+
+def _draws(lab: Lab, session: Session, waiting: queue.Waiting, wishes: list[Wish]) -> bool:
+    """Gives it room in its owner's reservations, if all of it fits there."""
+    machines = capacity.machines(lab, session)
+    if isinstance(waiting.asked, Batch):
+        found = [one for one in batches.drawn(lab, session, machines, wishes) if one]
+        return len(found) == len(wishes) and bool(batches.give(lab, session, wishes, found, True))
+    drawn = drawing.place(lab, session, machines, wishes[0])
+    return bool(drawn and grant(lab, session, wishes[0], drawn, is_unattended=True))
 
 
 def _plan(entry: QueueEntry, place: int, plan: model.Placement | None) -> bool:

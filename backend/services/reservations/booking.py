@@ -16,7 +16,7 @@ from backend.services.leases import displace, drawing
 from backend.services.quotas.rules import Quotas
 from backend.services.reservations import placing, records, release
 from backend.services.reservations.records import Booking
-from backend.store.tables import Environment, Lease
+from backend.store.tables import Environment, Lease, Person
 
 MOST_TIMES_OF_ONE_PERSON = 500
 
@@ -61,7 +61,7 @@ def book(lab: Lab, session: Session, booking: Booking, spans: placing.Spans) -> 
     if found or inside:
         _keep_inside(lab, session, leases[0], drawing_on_it)
         _must_be_within_quota(lab, session, booking, spans[1:], leases[1:])
-    _must_not_be_too_many(session, booking)
+    must_not_be_too_many(session, booking.owner)
     for machine_id in {one.machine_id for one in (*old, *leases)}:
         displace.on(lab, session, machine_id)
     booking.announce(session)
@@ -123,7 +123,8 @@ def _around(
     first = replace(requests[0], prefers_cards=tuple(cards) or requests[0].prefers_cards)
     fleet = capacity.fleet(lab, session, "head", _covering(machines, first, running))
     found = placing.placed(fleet, booking.reservation, [first, *requests[1:]])
-    return found if found and cards.issubset(found[0].lease.cards) else None
+    is_there = found and found[0].machine.id == running[0].lease.machine_id
+    return found if found and is_there and cards.issubset(found[0].lease.cards) else None
 
 
 def _covering(
@@ -178,8 +179,8 @@ def _keep_inside(lab: Lab, session: Session, booked: Lease, inside: Sequence[Run
             )
 
 
-def _must_not_be_too_many(session: Session, booking: Booking) -> None:
-    theirs = select(func.count()).where(Lease.person_id == booking.owner.id)
+def must_not_be_too_many(session: Session, owner: Person) -> None:
+    theirs = select(func.count()).where(Lease.person_id == owner.id)
     booked = theirs.where(col(Lease.reservation_id).is_not(None), col(Lease.released_at).is_(None))
     if session.exec(booked).one() > MOST_TIMES_OF_ONE_PERSON:
         raise Conflict(f"You may have {MOST_TIMES_OF_ONE_PERSON} times booked.", "over_quota")

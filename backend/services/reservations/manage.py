@@ -72,6 +72,12 @@ def change(
     with changing(lab, actor) as session:
         booking = records.find(lab, session, actor, name, owner).must_be_changed_by(actor)
         reservation = booking.reservation
+        if reservation.batch:
+            raise Conflict(
+                f"{booking.name} was booked with the rest of its cluster. Cancel it, which cancels "
+                "all, and book the cluster again.",
+                "of_a_cluster",
+            )
         spans = _new_times(lab, booking, request)
         reservation.spec = _spec(lab, session, actor, request, reservation.spec)
         if reservation.environment_id:
@@ -88,10 +94,14 @@ def change(
 
 
 def cancel(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> None:
+    """With that of a cluster's member go those that were booked with it."""
     with changing(lab, actor) as session:
         booking = records.find(lab, session, actor, name, owner).must_be_changed_by(actor)
-        machine_ids = {lease.machine_id for lease in booking.leases}
-        release.end(lab, session, booking, "its reservation was cancelled")
+        batch = booking.reservation.batch
+        bookings = records.present(session, Reservation.batch == batch) if batch else [booking]
+        machine_ids = {lease.machine_id for one in bookings for lease in one.leases}
+        for one in bookings:
+            release.end(lab, session, one, "its reservation was cancelled")
         for machine_id in machine_ids:
             displace.on(lab, session, machine_id)
         audit.record(lab, session, actor, "reservation.cancel", booking.full_name)

@@ -26,7 +26,8 @@ MADE_READY_AHEAD = timedelta(days=1)
 
 def begin_those_due(lab: Lab, session: Session) -> None:
     for booking, booked in records.having(session, drawing.is_open(lab)):
-        reservation, is_new = booking.reservation, not booked.has_started_environment
+        reservation = booking.reservation
+        is_new = not booked.has_started_environment and not reservation.batch
         if reservation.environment_id and is_new and not booked.note:
             environment = session.get_one(Environment, reservation.environment_id)
             _start(lab, session, booking, booked, environment)
@@ -65,7 +66,7 @@ def _start(
     run = runs.of(session, environment)
     if run and not run.start.is_held_back:
         if not run.is_stopping:
-            _take_in(lab, session, booking, booked, run)
+            take_in(lab, session, booking, booked, run)
         return
     if run and run.lease.draws_on == booked.id:
         booked.has_started_environment = True
@@ -85,7 +86,7 @@ def _start(
     booking.tell(lab, session, "failed", "has not started yet", text, once=booked.id)
 
 
-def _take_in(lab: Lab, session: Session, booking: Booking, booked: Lease, run: Run) -> None:
+def take_in(lab: Lab, session: Session, booking: Booking, booked: Lease, run: Run) -> None:
     """It runs already, and is never restarted for this."""
     machine = capacity.machine(lab, session, run.lease.machine_id)
     can_go_over = drawing.can_go_over(capacity.lease_on(machine, run.lease.id), booked, lab.now())

@@ -54,6 +54,8 @@ def release(lab: Lab, session: Session, booking: Booking, booked: Lease, why: st
         return
     reservation = booking.reservation
     reservation.ended_at = lab.now()
+    if booked.has_started_environment or not reservation.environment_id:
+        reservation.batch = None  # The others of its cluster do not depend on it.
     if reservation.environment_id:
         _leave_environment(lab, session, reservation)
 

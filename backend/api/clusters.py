@@ -1,0 +1,81 @@
+from fastapi import APIRouter
+
+from backend.api.callers import Caller
+from backend.api.lists import Items, ThePage
+from backend.api.repeats import IdempotencyKey
+from backend.services.clusters import ending, scaling, view
+from backend.services.clusters.create import create
+from backend.services.clusters.extend import extend
+from backend.services.clusters.request import ClusterStart, Growth, NewCluster, Shrinking
+from backend.services.clusters.start import start
+from backend.services.clusters.view import ClusterView
+from backend.services.environments.extend import Extension
+from backend.web.dependencies import TheLab
+
+router = APIRouter(prefix="/clusters", tags=["clusters"])
+
+
+@router.post("", status_code=201)
+def create_cluster(
+    body: NewCluster, actor: Caller, lab: TheLab, key: IdempotencyKey
+) -> ClusterView:
+    return create(lab, actor, body, key)
+
+
+@router.get("")
+def list_clusters(
+    actor: Caller, lab: TheLab, page: ThePage, owner: str | None = None, everyone: bool = False
+) -> Items[ClusterView]:
+    return page.of(view.listing(lab, actor, owner, everyone), lambda one: (one.owner, one.name))
+
+
+@router.get("/{name}")
+def show_cluster(name: str, actor: Caller, lab: TheLab, owner: str | None = None) -> ClusterView:
+    return view.show(lab, actor, name, owner)
+
+
+@router.post("/{name}/stop", status_code=202)
+def stop_cluster(name: str, actor: Caller, lab: TheLab, owner: str | None = None) -> ClusterView:
+    return ending.stop(lab, actor, name, owner)
+
+
+@router.post("/{name}/start", status_code=202)
+def start_cluster(
+    name: str,
+    actor: Caller,
+    lab: TheLab,
+    owner: str | None = None,
+    body: ClusterStart | None = None,
+) -> ClusterView:
+    return start(lab, actor, name, body or ClusterStart(), owner)
+
+
+@router.post("/{name}/extend")
+def extend_cluster(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None, body: Extension | None = None
+) -> ClusterView:
+    return extend(lab, actor, name, body or Extension(), owner)
+
+
+@router.post("/{name}/grow", status_code=202)
+def grow_cluster(
+    name: str,
+    actor: Caller,
+    lab: TheLab,
+    key: IdempotencyKey,
+    owner: str | None = None,
+    body: Growth | None = None,
+) -> ClusterView:
+    return scaling.grow(lab, actor, name, body or Growth(), owner, key)
+
+
+@router.post("/{name}/shrink", status_code=202)
+def shrink_cluster(
+    name: str, body: Shrinking, actor: Caller, lab: TheLab, owner: str | None = None
+) -> ClusterView:
+    return scaling.shrink(lab, actor, name, body, owner)
+
+
+@router.delete("/{name}", status_code=202)
+def delete_cluster(name: str, actor: Caller, lab: TheLab, owner: str | None = None) -> ClusterView:
+    return ending.delete(lab, actor, name, owner)

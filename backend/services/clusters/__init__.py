@@ -1,0 +1,1 @@
+"""Environments that get their room together, on a private network."""

@@ -1,0 +1,90 @@
+"""Gives a batch room now, a place in the queue, or the reasons why not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sqlmodel import Session
+
+from backend.allocator import batch_offer
+from backend.allocator.fleet import Fleet
+from backend.allocator.model import Placement
+from backend.allocator.quota import Quota
+from backend.services import capacity
+from backend.services.actors import Actor
+from backend.services.clusters import batches, refusals
+from backend.services.clusters.request import Waiting
+from backend.services.lab import Lab
+from backend.services.leases import displace, queue
+from backend.services.leases.wishes import Wish, wish_of
+from backend.services.quotas.rules import Quotas
+from backend.store.tables import Environment
+
+
+@dataclass(frozen=True)
+class Decision:
+    placements: list[Placement] | None
+    fleet: Fleet
+    quota: Quota
+
+
+def admit(
+    lab: Lab,
+    session: Session,
+    actor: Actor,
+    members: Sequence[Environment],
+    duration: timedelta | None,
+    asked: Waiting,
+) -> None:
+    """It runs inside the caller's writing transaction, which a refusal undoes."""
+    wishes = [wish_of(lab, session, one, duration) for one in members]
+    if asked.priority > 0 and not actor.is_admin:
+        Quotas(lab, session).must_allow_priority(wishes[0].owner, asked.priority)
+    can_wait = asked.queue and lab.settings.queue.enabled
+    decision = decide(lab, session, wishes, can_wait)
+    if decision.placements:
+        made = batches.give(lab, session, wishes, decision.placements)
+        for machine_id in {run.start.machine_id for run in made}:
+            displace.on(lab, session, machine_id)
+        return
+    fleet, first = decision.fleet, wishes[0].request.at(decision.fleet.now)
+    batch = batches.batch_of(session, wishes).during(first.starts_at, first.ends_at)
+    if can_wait and not refusals.never(fleet, batch):
+        queue.join_together(lab, session, wishes, asked.priority)
+        return
+    has_queue = lab.settings.queue.enabled
+    step = "It can wait in the queue." if has_queue else "This lab has no queue." * asked.queue
+    advice = refusals.advice_on(fleet, batch, decision.quota, actor.zone)
+    raise advice.as_problem(step, can_queue=has_queue)
+
+
+def decide(
+    lab: Lab, session: Session, wishes: Sequence[Wish], can_wait: bool, without: Sequence[str] = ()
+) -> Decision:
+    """Its owner's reservations come first, and it delays nobody in the queue.
+
+    `without` are leases that will have ended.
+    """
+    machines = capacity.without(capacity.machines(lab, session, "all"), without)
+    fleet = capacity.fleet(lab, session, "all", machines)
+    quota = Quotas(lab, session, without).of(wishes[0].owner)
+    drawn = batches.drawn(lab, session, machines, wishes)
+    inside = [one for one in drawn if one]
+    if len(inside) == len(wishes):
+        return Decision(inside, fleet, quota)
+    for wish, placed in zip(wishes, drawn, strict=True):
+        if placed and not wish.request.has_disk_on(placed.machine.id):
+            fleet.hold(placed.machine.id, placed.lease, wish.request.spec.disk_bytes)
+    rest = [wish for wish, placed in zip(wishes, drawn, strict=True) if not placed]
+    batch = batches.batch_of(session, rest, [one.machine.id for one in inside])
+    batch = batch.during(fleet.now, fleet.now + batch.first.length)
+    found = batch_offer.now(fleet, batch, quota, can_wait)
+    # Without a guarantee, nothing would keep its room while the others wait for theirs.
+    if not found or (found[0].lease.guaranteed_until <= fleet.now and _waits(inside)):
+        return Decision(None, fleet, quota)
+    outside = iter(found)
+    return Decision([one or next(outside) for one in drawn], fleet, quota)
+
+
+def _waits(placements: Sequence[Placement]) -> bool:
+    return any(one.must_wait for one in placements)

@@ -1,0 +1,43 @@
+"""A cluster stops, or is deleted, as one."""
+
+from collections.abc import Sequence
+
+from sqlmodel import Session
+
+from backend.services import audit
+from backend.services.acting import change
+from backend.services.actors import Actor
+from backend.services.clusters import booking, records, view
+from backend.services.clusters.view import ClusterView
+from backend.services.environments.deletion import begin_deletion
+from backend.services.environments.records import Record
+from backend.services.lab import Lab
+from backend.services.leases import ending
+from backend.services.reservations import release
+
+
+def stop(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> ClusterView:
+    """Its disks stay, and so does a booking."""
+    with change(lab, actor) as session:
+        roll = records.find(lab, session, actor, name, owner).must_allow("stop")
+        for member in roll.members:
+            ending.stop(lab, session, member.environment)
+        return view.done(lab, session, actor, roll.cluster, "stop")
+
+
+def delete(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> ClusterView:
+    with change(lab, actor) as session:
+        roll = records.find(lab, session, actor, name, owner).must_allow("delete")
+        remove(lab, session, roll.kept)
+        roll.announce(session)
+        audit.record(lab, session, actor, "cluster.delete", roll.full_name)
+        return view.views(lab, session, actor, [roll])[0]
+
+
+def remove(lab: Lab, session: Session, members: Sequence[Record]) -> None:
+    """With their disks, and their part of the cluster's booking."""
+    bookings = booking.of(session, [one.environment for one in members])
+    for member in members:
+        begin_deletion(lab, session, member.environment)
+    for one in bookings:
+        release.end(lab, session, one, "its member was deleted")
