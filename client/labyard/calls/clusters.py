@@ -1,0 +1,129 @@
+"""Environments that get their room together, on a private network."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from typing_extensions import Unpack
+
+from labyard.calls.waiting import OnChange, WaitingCalls
+from labyard.connection import segment
+from labyard.errors import Refused
+from labyard.fields import Duration, EnvironmentFields, SpanFields, SpecFields, Time
+from labyard.models.clusters import Cluster
+
+
+class ClusterStartFields(SpanFields, total=False):
+    """With a `start` it is booked for then."""
+
+    queue: bool | None
+    priority: int | None
+
+
+class ClusterFields(ClusterStartFields, SpecFields, total=False):
+    layout: Literal["packed", "spread"] | None
+    same_cpu_level: bool | None
+
+
+class ClusterCalls(WaitingCalls):
+    def create_cluster(
+        self,
+        name: str,
+        size: int,
+        *,
+        idempotency_key: str | None = None,
+        **fields: Unpack[ClusterFields],
+    ) -> Cluster:
+        """The spec is each member's. It asks again as `create` does."""
+        body = {"name": name, "size": size, **fields}
+        return Cluster.of(self._connection.create("/clusters", body, idempotency_key))
+
+    def clusters(self, *, everyone: bool = False, owner: str | None = None) -> list[Cluster]:
+        return self._list(Cluster, "/clusters", everyone=everyone, owner=owner)
+
+    def cluster(self, name: str, *, owner: str | None = None) -> Cluster:
+        return self._on_cluster("GET", name, "", owner)
+
+    def stop_cluster(self, name: str, *, owner: str | None = None) -> Cluster:
+        return self._on_cluster("POST", name, "/stop", owner)
+
+    def start_cluster(
+        self, name: str, *, owner: str | None = None, **fields: Unpack[ClusterStartFields]
+    ) -> Cluster:
+        """Those of its members that do not run start together."""
+        return self._on_cluster("POST", name, "/start", owner, fields)
+
+    def extend_cluster(
+        self,
+        name: str,
+        *,
+        owner: str | None = None,
+        duration: Duration | None = None,
+        until: Time | None = None,
+        time_zone: str | None = None,
+    ) -> Cluster:
+        body = {"duration": duration, "until": until, "time_zone": time_zone}
+        return self._on_cluster("POST", name, "/extend", owner, body)
+
+    def grow_cluster(
+        self,
+        name: str,
+        count: int = 1,
+        *,
+        idempotency_key: str | None = None,
+        **fields: Unpack[EnvironmentFields],
+    ) -> Cluster:
+        """The new members, which the answer's `added` names, may have a spec of their own."""
+        path, body = f"/clusters/{segment(name)}/grow", {"count": count, **fields}
+        return Cluster.of(self._connection.create(path, body, idempotency_key))
+
+    def shrink_cluster(
+        self,
+        name: str,
+        count: int | None = None,
+        *,
+        members: Sequence[str] | None = None,
+        owner: str | None = None,
+    ) -> Cluster:
+        """Deletes so many members, or these, with their disks."""
+        return self._on_cluster(
+            "POST", name, "/shrink", owner, {"count": count, "members": members}
+        )
+
+    def delete_cluster(self, name: str, *, owner: str | None = None) -> Cluster:
+        return self._on_cluster("DELETE", name, "", owner)
+
+    def wait_for_cluster(
+        self,
+        cluster: Cluster,
+        *,
+        timeout: float | None = None,
+        on_change: OnChange = lambda _: None,
+    ) -> Cluster | None:
+        """As `wait` does, for each member, or for those that were `added`. None once it is gone."""
+        began = time.monotonic()
+        for member in cluster.members:
+            is_at_rest = member.state in ("running", "stopped", "failed") and not member.resizing
+            if not is_at_rest and member.name in (cluster.added or [member.name]):
+                left = None if timeout is None else timeout - (time.monotonic() - began)
+                try:
+                    self.wait(member, timeout=left, on_change=on_change)
+                except TimeoutError:
+                    words = f"{cluster.name} still waits for {member.name} after {timeout:g} s."
+                    raise TimeoutError(words) from None
+        try:
+            return self.cluster(cluster.name, owner=cluster.owner)
+        except Refused as refusal:
+            if refusal.code == "not_found":
+                return None
+            raise
+
+    def _on_cluster(
+        self,
+        method: str,
+        name: str,
+        verb: str,
+        owner: str | None,
+        body: Mapping[str, Any] | None = None,
+    ) -> Cluster:
+        return Cluster.of(self._call(method, f"/clusters/{segment(name)}{verb}", body, owner=owner))
