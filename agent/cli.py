@@ -22,6 +22,7 @@ from agent.rounds.cards import CardWatch
 from agent.rounds.tickets import Tickets
 from backend import daemon, settings
 from backend.protocol.messages import Hello
+from backend.provisioners.clusters import underlay
 from backend.provisioners.docker.provisioner import DockerProvisioner
 from backend.provisioners.host import Host
 from backend.provisioners.interface import Provisioner, ProvisionError
@@ -142,6 +143,9 @@ def _run(arguments: argparse.Namespace) -> None:
         inventory.offered_cores(found, os.sched_getaffinity(0)),
         machine,
         partial(inventory.free_disk_bytes, machine, folder),
-        Rounds(both, walls, tickets, CardWatch(both, minors), vms, sender, folder, machine, found),
+        Rounds(
+            *(both, walls, tickets, CardWatch(both, minors), vms, sender, folder, machine, found),
+            underlay=lambda: underlay.find(host.address, inventory.own_addresses()),
+        ),
         Courier(containers.commands, portal.output),
     ).run()

@@ -21,6 +21,7 @@ from agent.rounds.terminals import Terminals
 from agent.rounds.tickets import NO_TICKET, Tickets
 from agent.rounds.usage import Meters
 from backend.protocol.cards import Cards
+from backend.protocol.clusters import Underlay
 from backend.protocol.images import Saved
 from backend.protocol.messages import Inventory, Orders, StartOrder, Surroundings
 from backend.protocol.mounts import Check
@@ -53,10 +54,11 @@ class Rounds:
         folder: Path,
         settings: MachineSettings,
         inventory: Inventory,
+        underlay: Callable[[], Underlay | None],
     ) -> None:
         self.changed: Callable[[], None] = lambda: None
         self._provisioner, self._walls, self._tickets = provisioner, walls, tickets
-        self._vms, self._sender = vms, sender
+        self._vms, self._sender, self._underlay = vms, sender, underlay
         self._orders = Orders(lab_id="0" * 32)
         self._running: Sequence[StartOrder] = ()
         self._meters, self._terminals = Meters(provisioner), Terminals(provisioner)
@@ -128,6 +130,7 @@ class Rounds:
     def findings(self) -> dict[str, Any]:
         surroundings = Surroundings(
             addresses=own_addresses(),
+            underlay=self._underlay(),
             checks=self._checks.finding,
             cards=self._vms.cards.complete(self.cards.finding),
             outside=self._outside,

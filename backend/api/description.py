@@ -21,6 +21,10 @@ _PROBLEM = {MEDIA_TYPE: {"schema": {"$ref": _REFERENCE.format(model="Problem")}}
 # Else the page offers to try a body with every field in it.
 _EXAMPLES = {
     "NewEnvironment": {"name": "train", "cpus": 2, "memory": "4G"},
+    "NewCluster": {"name": "sim", "size": 2, "cpus": 1, "memory": "1G"},
+    "ClusterStart": {"duration": "8h"},
+    "Growth": {"count": 1},
+    "Shrinking": {"count": 1},
     "NewStart": {"duration": "8h"},
     "Extension": {"duration": "8h"},
     "Question": {"gpus": 1, "duration": "8h"},

@@ -4,6 +4,7 @@ from backend.api import (
     account,
     agents,
     audit,
+    clusters,
     datasets,
     description,
     environments,
@@ -31,7 +32,7 @@ router = APIRouter(
 )
 for part in (
     *(account, environments, resizing, jupyter, events, reservations, room, quotas, notices),
-    *(datasets, images, machines, people, audit, usage, agents, runs),
+    *(clusters, runs, datasets, images, machines, people, audit, usage, agents),
 ):
     router.include_router(part.router)
 

@@ -8,6 +8,7 @@ from enum import StrEnum
 from pydantic import Field, IPvAnyAddress
 
 from backend.protocol.cards import Cards
+from backend.protocol.clusters import ClusterOrder, Underlay
 from backend.protocol.commands import CommandOrder
 from backend.protocol.images import Removal, Saved, SaveOrder
 from backend.protocol.message import Count, Id, Message, Text
@@ -96,6 +97,7 @@ class StartOrder(Message):
     """The portal has seen this start running, so people may be at work in it."""
     environment_id: Id
     name: str
+    cluster: ClusterOrder | None = None
     owner: Owner
     spec: Spec
     """A container's CPUs and memory may change while it runs."""
@@ -181,6 +183,7 @@ class Surroundings(Message):
     """What a machine finds on its rounds."""
 
     addresses: tuple[IPvAnyAddress, ...] = ()
+    underlay: Underlay | None = None
     checks: tuple[Check, ...] = ()
     cards: Cards = Cards()
     outside: Outside = Outside()

@@ -9,9 +9,12 @@ import psutil
 
 def uplink_mtu() -> int:
     """With the usual 1500 on a smaller uplink, as under a VPN, downloads hang."""
-    uplinks = {link for link, network in _routes() if not network.prefixlen}
-    mtus = [link.mtu for name, link in psutil.net_if_stats().items() if name in uplinks]
+    mtus = [link.mtu for name, link in psutil.net_if_stats().items() if name in uplinks()]
     return min([1500, *mtus])
+
+
+def uplinks() -> set[str]:
+    return {link for link, network in _routes() if not network.prefixlen}
 
 
 def is_taken(subnet: IPv4Network) -> bool:

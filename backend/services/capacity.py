@@ -181,7 +181,10 @@ def _plans(session: Session, plans: Plans) -> Iterator[tuple[str, model.Lease]]:
         select(QueueEntry, col(Environment.spec)).join(Environment).order_by(col(QueueEntry.place))
     )
     planned = query.where(col(QueueEntry.machine_id).is_not(None))
-    for entry, spec in session.exec(planned.limit({"all": None, "head": 1, "none": 0}[plans])):
+    if plans == "head":  # All members of a batch have the same place.
+        first = select(func.min(QueueEntry.place)).where(col(QueueEntry.machine_id).is_not(None))
+        planned = planned.where(QueueEntry.place == first.correlate(None).scalar_subquery())
+    for entry, spec in () if plans == "none" else session.exec(planned):
         if not (entry.machine_id and entry.starts_at and entry.ends_at):
             continue
         amounts, cards = (spec.cpu_millis, spec.leased_memory_bytes), tuple(entry.cards)

@@ -11,6 +11,7 @@ from backend.protocol.mounts import DatasetOrder, Source
 from backend.protocol.walls import Opening, WallsOrder
 from backend.services import enrolment, held_tickets
 from backend.services.actors import Agent
+from backend.services.clusters.ordering import orders_for as clusters_of
 from backend.services.commands import carried
 from backend.services.datasets import access
 from backend.services.images import saved
@@ -38,6 +39,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
         ).all()
         datasets = access.all_datasets(session)
         commands = carried.by(session, [environment.id for _, environment, _, _ in rows])
+        clusters = clusters_of(session, (environment for _, environment, _, _ in rows))
         starts = tuple(
             StartOrder(
                 id=start.id,
@@ -45,6 +47,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
                 has_run=start.ran_at is not None,
                 environment_id=environment.id,
                 name=environment.name,
+                cluster=clusters.get(environment.cluster_id),
                 owner=start.owner,
                 spec=environment.spec,
                 disk_id=disk.id,

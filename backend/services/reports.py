@@ -9,6 +9,7 @@ from backend.protocol.messages import Hello, Observed, Report, StartReport, Welc
 from backend.protocol.usage import Inside
 from backend.services import audit, capacity, surroundings, topics
 from backend.services.actors import THE_PORTAL, Agent
+from backend.services.clusters import watching
 from backend.services.commands import carried, endings
 from backend.services.environments import boot_log, runs
 from backend.services.environments.deletion import finish_deletion
@@ -76,6 +77,7 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
         }
         for start in starts:
             _record_activity(start, insides.get(start.id), now)
+        watching.after_a_report(lab, session, starts)
         if capacity.state_of(lab, machine) != state_before:
             changed |= {start.environment_id for start in starts}
         elif not changed:

@@ -16,7 +16,7 @@ def record(session: Session, machine: Machine, found: Surroundings) -> None:
     cards = _with_the_lost(before.cards, found.cards)
     now = found.model_copy(update={"cards": cards, "vms": found.vms or before.vms})
     machine.surroundings = now
-    if (now.addresses, now.dock) != (before.addresses, before.dock):
+    if (now.addresses, now.dock, now.underlay) != (before.addresses, before.dock, before.underlay):
         announce(session, topics.ALL_ORDERS)
     if _what_matters(now) != _what_matters(before):
         announce(session, topics.ROOM, topics.orders(machine.id))

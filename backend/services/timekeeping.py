@@ -3,6 +3,7 @@
 import time
 
 from backend.services import topics
+from backend.services.clusters import starting
 from backend.services.commands import endings, feeding, forgetting, silence
 from backend.services.environments import expiry
 from backend.services.lab import Lab
@@ -10,7 +11,7 @@ from backend.services.leases import displace, held_back, idle, lengthen, queue
 from backend.services.machines import retiring
 from backend.services.moves import ahead
 from backend.services.notices import outbox
-from backend.services.reservations import lapsing, opening, repair
+from backend.services.reservations import lapsing, opening, repair, together
 from backend.services.usage import needs, tally
 
 _SECONDS_BETWEEN_PASSES = 2
@@ -21,9 +22,11 @@ _STEPS = (
     lapsing.end_those_over,
     repair.mend,
     ahead.tend_copies,
+    together.begin_those_due,
     opening.begin_those_due,
     lapsing.release_the_unused,
     idle.borrow_the_idle,
+    starting.keep_together,
     held_back.begin_those_who_can,
     queue.take_turns,
     endings.end_those_due,

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
 
-from backend.services.advice import Smaller
+from backend.services.advice import AsACluster, Smaller
 from backend.services.errors import Invalid, NotFound, Problem
 
 MEDIA_TYPE = "application/problem+json"
@@ -37,6 +37,10 @@ class ProblemView(BaseModel):
     """The nearest spec that fits."""
     shorter: str | None = None
     """A duration for which it fits."""
+    cluster: AsACluster | None = None
+    """One that holds what is too large for any machine."""
+    most_members: int | None = None
+    """How many of a cluster's would fit."""
     latest_end: datetime | None = None
     """Up to which it can be extended."""
 

@@ -1,5 +1,6 @@
 """The Python client for a Labyard lab."""
 
+from labyard.calls.clusters import ClusterFields
 from labyard.calls.runs import RunFields
 from labyard.client import Client
 from labyard.errors import DidNotStart, LabyardError, NoTicket, NotSignedIn, Refused, Unreachable
@@ -10,6 +11,7 @@ from labyard.models import (
     BookedTime,
     CalendarEntry,
     Card,
+    Cluster,
     Dataset,
     Enrolment,
     Environment,
@@ -22,6 +24,7 @@ from labyard.models import (
     Machine,
     MachineCard,
     Maintenance,
+    Member,
     Mounted,
     Notice,
     Outsider,
@@ -50,6 +53,8 @@ __all__ = [
     "CalendarEntry",
     "Card",
     "Client",
+    "Cluster",
+    "ClusterFields",
     "Dataset",
     "DemandReport",
     "DidNotStart",
@@ -67,6 +72,7 @@ __all__ = [
     "Machine",
     "MachineCard",
     "Maintenance",
+    "Member",
     "Mounted",
     "NoTicket",
     "NotSignedIn",

@@ -5,6 +5,7 @@ import os
 from labyard import saved
 from labyard.calls.account import AccountCalls
 from labyard.calls.admin import AdminCalls
+from labyard.calls.clusters import ClusterCalls
 from labyard.calls.environments import EnvironmentCalls
 from labyard.calls.events import EventCalls
 from labyard.calls.library import LibraryCalls
@@ -20,6 +21,7 @@ from labyard.errors import NotSignedIn
 class Client(
     AccountCalls,
     AdminCalls,
+    ClusterCalls,
     EnvironmentCalls,
     EventCalls,
     LibraryCalls,

@@ -35,6 +35,7 @@ LIKELY = {
     **{"source": ["/data/new"], "reference": ["ubuntu:24.04"], "key": [KEY]},
     "understood": [True],
     **{"run": ["thing", "1.0"], "command": [["true"]], "array": ["0-2"], "after": [["thing"]]},
+    **{"size": [1, 3], "count": [1, 2], "members": [["thing-1"]]},
     **{"password": ["long enough"], "datasets": [["thing"], []], "readers": [["ada", "@ada"]]},
 }
 _NEEDED_BESIDE = {"/api/v1/reservations", "/api/v1/maintenance"}
@@ -62,6 +63,10 @@ class Fuzzed(Stage):
             ("/environments", {"name": "queued", "gpus": 1, "queue": True}),
             ("/environments/thing/shares", {"person": "ada", "understood": True}),
             ("/runs", {"name": "thing", "command": ["true"], "array": "0-1", "start": "3 May"}),
+            (
+                "/clusters",
+                {"name": "thing", "size": 2, "cpus": 0.1, "memory": "64M", "disk": "64M"},
+            ),
             ("/reservations", {"name": "thing", **booking}),
         ):
             assert self.admin.post(path, json=body).status_code < 500

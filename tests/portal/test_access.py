@@ -78,6 +78,15 @@ RULES = {
     "POST /api/v1/runs/{run}/cancel": (STOPPERS, None),
     "PUT /api/v1/runs/{run}/priority": (STOPPERS, {"priority": -1}),
     "DELETE /api/v1/runs/{run}": (DELETERS, None),
+    "POST /api/v1/clusters": (PEOPLE, {"name": "new", "size": 1}),
+    "GET /api/v1/clusters": (PEOPLE, None),
+    "GET /api/v1/clusters/{name}": (STOPPERS, None),
+    "POST /api/v1/clusters/{name}/start": (STOPPERS, None),
+    "POST /api/v1/clusters/{name}/stop": (STOPPERS, None),
+    "POST /api/v1/clusters/{name}/extend": (DELETERS, None),
+    "POST /api/v1/clusters/{name}/grow": (OWNER, None),
+    "POST /api/v1/clusters/{name}/shrink": (DELETERS, {"count": 1}),
+    "DELETE /api/v1/clusters/{name}": (DELETERS, None),
     "GET /api/v1/events": (PEOPLE, None),
     "POST /api/v1/reservations": (PEOPLE, BOOKING | {"name": "new"}),
     "GET /api/v1/reservations": (PEOPLE, None),
@@ -305,6 +314,11 @@ class Scene:
         ada, admin = self.callers["owner"], self.stage.admin
         if "/reservations/" in route:
             self.book()
+        if "/clusters" in route and not ada.get("/clusters").json()["items"]:
+            ada.post("/clusters", json={"name": "hushed", "size": 3, "cpus": 0.5, "memory": "64M"})
+            ada.post("/environments/hushed-0/shares", json=SHARE | {"person": "bob"})
+        if route.endswith("/clusters/{name}/start"):
+            ada.post("/clusters/hushed/stop")
         if route.endswith("/jupyter") and "inside" not in self.things:
             self.things["inside"] = PlayedEnvironment(self.stage, self.agent, self.running)
         if "/runs" in route:

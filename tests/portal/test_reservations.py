@@ -361,3 +361,11 @@ def test_the_calendar_names_only_what_the_caller_may_see(stage, agent, ada, bob)
         entries = ok(person.get("/calendar"))["items"]
         assert [one["what"] for one in entries] == ["guarantee", "reservation"]
         assert [one["name"] for one in entries] == names
+
+
+def test_a_running_environment_can_be_booked_on_another_machine(stage, agent, ada, bob):
+    create(ada, "x", duration="1h")
+    stage.machine("m2")
+    stage.settle()
+    reserve(bob, "all", "9:00", "10:00", cpus=4, machine="m1")
+    assert reserve(ada, "r", "9:00", "10:00", environment="x")["machine"] == "m2"

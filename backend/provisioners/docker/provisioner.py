@@ -1,6 +1,7 @@
 """The Docker provisioner: the order of the steps. The steps are in the files beside it."""
 
 import json
+import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -14,6 +15,8 @@ from backend.protocol.messages import StartOrder
 from backend.protocol.quantities import show_size
 from backend.protocol.spec import Kind, Spec
 from backend.provisioners import cgroups, lxcfs
+from backend.provisioners.clusters import files as cluster_files
+from backend.provisioners.clusters.keeper import ClusterNetworks
 from backend.provisioners.disks import Disks
 from backend.provisioners.docker import (
     cards,
@@ -68,7 +71,8 @@ class DockerProvisioner:
         self.depot: Depot = ContainerDepot(self._disks, self._bases)
         self.commands = ContainerCommands(self._start_folder, self._disks, self._container)
         self._ours = f"{container.MACHINE_LABEL}={host.machine_id}"
-        self._setting_up = threading.Lock()
+        self._clusters = ClusterNetworks(folder / "starts", host.machine_id)
+        self._setting_up, self._renewing = threading.Lock(), threading.Lock()
         self._prepared: tuple[Base, Path] | None = None
         self._bridge: Bridge | None = None
         self._datasets: dict[str, Datasets] = {}
@@ -124,6 +128,7 @@ class DockerProvisioner:
         home = provide_home(order, disk, lambda: mounts.mount_home(pid, order.owner, seconds))
         self._datasets_of(order).mount_for_start(pid, order)
         mounts.keep_lxcfs(pid, start_folder, seconds)
+        self._clusters.join(order, pid)
         self.keep_walls()  # No code from the disk has run yet, and none runs without the walls.
         start_files.wake(start_folder, home)
         wait_for_sshd(
@@ -147,11 +152,9 @@ class DockerProvisioner:
             )
         self._engine.api.update_container(found.id, **container.limits(spec, cores))
         # Else new programs would go on with the old number of threads.
-        folder, kit_folder = self._start_folder(order.id), self._default_base_and_kit()[1]
-        start_files.renew(folder, order, kit_folder, self._variables(order, cores))
-        found.reload_sshd()
+        self._renew(order, cores)
         labels = json.dumps(container.size_labels(spec, cores))
-        write_whole(folder / "resized", labels, lasting=False)
+        write_whole(self._start_folder(order.id) / "resized", labels, lasting=False)
 
     @explained()
     def stop(self, order: StartOrder) -> str:
@@ -197,12 +200,16 @@ class DockerProvisioner:
     def keep_walls(self) -> None:
         # They stand while Docker is away, as the containers do.
         self._walls.ensure(self._bridge or self._find_bridge())
+        self._clusters.keep()
 
     @explained()
     def keep_mounts(self, order: StartOrder) -> Mounts:
         pid = self._container(order).pid
         datasets = self._datasets_of(order).keep(pid, order)
         mounts.keep_lxcfs(pid, self._start_folder(order.id), self._host.mount_seconds)
+        self._clusters.follow(order, pid)
+        if self._prepared and cluster_files.are_outdated(self._start_folder(order.id), order):
+            self._renew(order, sorted(os.sched_getaffinity(pid)))
         return Mounts(self._disks[order.disk_id].home_of(order.owner), datasets, is_kerberized(pid))
 
     @explained()
@@ -257,12 +264,18 @@ class DockerProvisioner:
             raise ProvisionError("The environment is not running.")
         return found
 
+    def _renew(self, order: StartOrder, cores: Sequence[int]) -> None:
+        folder, kit_folder = self._start_folder(order.id), self._default_base_and_kit()[1]
+        with self._renewing:
+            start_files.renew(folder, order, kit_folder, self._variables(order, cores))
+        self._container(order).reload_sshd()
+
     def _datasets_of(self, order: StartOrder) -> Datasets:
         new = Datasets(self._start_folder(order.id), self._host.mount_seconds)
         return self._datasets.setdefault(order.id, new)
 
     def _variables(self, order: StartOrder, cores: Sequence[int]) -> dict[str, str]:
-        of_lab = self._walls.variables(self._find_bridge())
+        of_lab = self._walls.variables(self._find_bridge()) | cluster_files.variables(order)
         of_image = self._bases.get(self._disks[order.disk_id].base_id).variables
         given = variables.for_start(order, len(cores), of_image, of_lab)
         return given | cards.variables(order.cards, given)

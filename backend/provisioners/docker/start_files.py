@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from backend.protocol.messages import StartOrder
+from backend.provisioners.clusters import files as cluster_files
 from backend.provisioners.docker import kit
 from backend.provisioners.inside import files
 
@@ -36,6 +37,7 @@ def renew(folder: Path, order: StartOrder, kit_folder: Path, variables: dict[str
     # sshd would give up on X11 for want of ::1.
     sshd_lines = ["UsePAM no", "AddressFamily inet", *helpers]
     given = files.for_start(order, INSIDE, variables, sshd_lines)
+    given["sshd_config"] += cluster_files.sshd_lines(order)
     for name, text in (given | _SCRIPTS).items():
         path = folder / f"{name}.new"
         path.touch(0o600)
@@ -43,6 +45,7 @@ def renew(folder: Path, order: StartOrder, kit_folder: Path, variables: dict[str
         if name in (*files.FOR_THE_OWNER, "sudo"):
             path.chmod(0o755)
         path.replace(folder / name)
+    cluster_files.write(folder, order)
 
 
 def wake(folder: Path, home: str) -> None:

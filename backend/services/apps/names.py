@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from pydantic import Field
+from sqlmodel import func
 
 from backend.protocol.names import LONGEST_LABEL
 from backend.services.actors import Actor
@@ -43,12 +44,14 @@ class AppName:
 def name_of(lab: Lab, actor: Actor, name: str, port: int, owner: str | None = None) -> AppName:
     with lab.database.read() as session:
         environment = records.find(lab, session, actor, name, owner).must_allow("enter").environment
-        return AppName(port, environment.name, _tag(environment))
+        return AppName(port, environment.name[:LONGEST_LABEL], _tag(environment))
 
 
 def behind(lab: Lab, actor: Actor, app: AppName) -> records.Record:
     with lab.database.read() as session:
-        for record in records.visible(lab, session, actor, Environment.name == app.environment):
+        # A member's name may be longer, by its number.
+        named = func.substr(Environment.name, 1, LONGEST_LABEL) == app.environment
+        for record in records.visible(lab, session, actor, named):
             if _tag(record.environment) == app.tag:
                 return record
     raise not_found()

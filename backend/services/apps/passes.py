@@ -72,7 +72,7 @@ def admit(lab: Lab, the_pass: str, app: AppName, origin: Origin) -> Stay:
             raise NotSignedIn("You are signed out. Load the app's page again to sign in.")
         actor = credentials.actor_of(lab, session, sign_in, origin)
     record = names.behind(lab, actor, app)
-    door = enter(lab, actor, app.environment, record.owner.name)
+    door = enter(lab, actor, record.environment.name, record.owner.name)
     if door.environment_id != record.environment.id:
         raise names.not_found()
     return Stay(actor, door, sign_in.id)

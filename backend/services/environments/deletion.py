@@ -5,6 +5,7 @@ from datetime import datetime
 from sqlmodel import Session, col, delete, select, update
 
 from backend.services import topics
+from backend.services.clusters import membership
 from backend.services.lab import Lab
 from backend.services.leases import ending
 from backend.store.changes import announce
@@ -28,6 +29,7 @@ def finish_deletion(session: Session, environment: Environment, now: datetime) -
     if environment.delete_asked_at and not _disks_left(session, environment):
         # The row stays, as history for its starts and leases.
         environment.deleted_at, environment.host_key = now, ""
+        membership.leave(session, environment, now)
         session.exec(delete(BootLog).where(col(BootLog.environment_id) == environment.id))
 
 

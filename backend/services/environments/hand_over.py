@@ -5,6 +5,7 @@ from backend.protocol.names import Label
 from backend.services import audit, topics
 from backend.services.acting import change
 from backend.services.actors import Actor
+from backend.services.clusters import membership
 from backend.services.environments import records
 from backend.services.environments.view import EnvironmentView, view_of
 from backend.services.errors import Conflict, Invalid
@@ -49,6 +50,7 @@ def hand_over(
             )
         detail = f"It is now {heir.name}/{new_name}."
         audit.record(lab, session, actor, "environment.hand-over", record.full_name, detail)
+        membership.leave(session, environment, lab.now())
         # The old owner was root inside, and may have copied its host key.
         environment.owner_id, environment.name = heir.id, new_name
         environment.host_key = new_private_key()

@@ -24,7 +24,7 @@ def prioritise(
             raise Conflict(f"{record.environment.name} is not in the queue.", "not_queued")
         if not actor.is_admin:
             Quotas(lab, session).must_allow_priority(record.owner, request.priority)
-        record.entry.priority = request.priority
+        queue.set_priority(session, record.entry, request.priority)
         queue.take_turns(lab, session)
         detail = f"To {request.priority}."
         audit.record(lab, session, actor, "environment.priority", record.full_name, detail)

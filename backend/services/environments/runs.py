@@ -42,6 +42,8 @@ class Run:
     def announce(self, session: Session) -> None:
         machine = topics.orders(self.start.machine_id)
         announce(session, topics.ROOM, machine, topics.environments(self.owner.id))
+        if self.environment.cluster_id:  # The other members' machines must know where it is.
+            announce(session, topics.ALL_ORDERS)
 
     def has_been_told(self, session: Session, topic: str, once: object) -> bool:
         key = f"{self.start.id}:{once}"
@@ -65,13 +67,17 @@ class Run:
 
 def present(session: Session, *conditions: Any) -> list[Run]:
     """Those that have not ended, the oldest first."""
+    return of_any_time(session, col(Start.ended_at).is_(None), *conditions)
+
+
+def of_any_time(session: Session, *conditions: Any) -> list[Run]:
     rows = session.exec(
         select(Environment, Person, Start, Lease)
         .select_from(Start)
         .join(Environment, col(Environment.id) == Start.environment_id)
         .join(Person, col(Person.id) == Environment.owner_id)
         .join(Lease, col(Lease.id) == Start.lease_id)
-        .where(col(Start.ended_at).is_(None), *conditions)
+        .where(*conditions)
         .order_by(col(Start.created_at), Start.id)
     )
     return [Run(*row) for row in rows]

@@ -10,6 +10,7 @@ from backend.protocol.quantities import quoted, show_duration
 from backend.services import audit, topics
 from backend.services.acting import change
 from backend.services.actors import Actor
+from backend.services.clusters.membership import cluster_name_of
 from backend.services.datasets import equals
 from backend.services.environments import records
 from backend.services.environments.view import EnvironmentView, view_of
@@ -31,11 +32,12 @@ class NewShare(Request):
     """Without it the answer is the warning, and nothing is shared."""
 
 
-def warning(colleague: str, name: str) -> str:
+def warning(colleague: str, name: str, cluster: str | None = None) -> str:
+    others = f" From there they can enter every member of the cluster {cluster}." if cluster else ""
     return (
         f"In {name}, {colleague} will act as you: they can read, change and delete all that you "
         "can there, your home included, use any key or password that is kept in it, and leave "
-        "programs running."
+        f"programs running.{others}"
     )
 
 
@@ -61,7 +63,8 @@ def share(
                 "lacks_dataset",
             )
         if not request.understood:
-            raise Conflict(warning(colleague.name, environment.name), "needs_consent")
+            text = warning(colleague.name, environment.name, cluster_name_of(environment))
+            raise Conflict(text, "needs_consent")
         theirs = delete(Share).where(col(Share.environment_id) == environment.id)
         session.exec(theirs.where(col(Share.person_id) == colleague.id))
         until = lab.now() + length

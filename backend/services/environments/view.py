@@ -13,6 +13,7 @@ from backend.connect.keys import public_line
 from backend.protocol.messages import Observed
 from backend.services import capacity
 from backend.services.actors import Actor
+from backend.services.clusters.membership import cluster_name_of
 from backend.services.environments import records
 from backend.services.environments.guarantee import GuaranteeView, guarantee_of, why_it_waits
 from backend.services.environments.inside import InsideView, inside_of
@@ -46,6 +47,8 @@ class ShareView(BaseModel):
 class EnvironmentView(InsideView, GuaranteeView, specs.SpecView):
     name: str
     owner: str
+    cluster: str | None = None
+    """The one that it is a member of."""
     state: State
     detail: str
     """What it is doing, or why it ended."""
@@ -103,6 +106,7 @@ def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
         **dict(specs.view_of(environment.spec)),
         name=environment.name,
         owner=record.owner.name,
+        cluster=cluster_name_of(environment),
         state=state_of(lab, record),
         detail=detail_of(lab, actor, record),
         machine=record.machine.name if record.machine else None,

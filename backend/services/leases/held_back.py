@@ -18,7 +18,7 @@ from backend.store.tables import Start
 
 
 def begin_those_who_can(lab: Lab, session: Session) -> None:
-    for run in runs.present(session, col(Start.is_held_back).is_(True)):
+    for run in runs.present(session, col(Start.is_held_back).is_(True), col(Start.batch).is_(None)):
         machine = capacity.machine(lab, session, run.start.machine_id)
         now, held = lab.now(), capacity.lease_on(machine, run.lease.id)
         has_lapsed = held.guaranteed_until <= now

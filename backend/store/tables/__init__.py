@@ -1,6 +1,7 @@
 """The tables. A change here needs a migration, and a test fails until it has one."""
 
 from backend.store.tables.base import Fact, Table, Topic
+from backend.store.tables.clusters import Cluster
 from backend.store.tables.commands import Archive, Command, Ending, Keep, LogPiece, Submission
 from backend.store.tables.datasets import Circle, Dataset
 from backend.store.tables.environments import BootLog, Disk, Environment, Share, Start
@@ -29,6 +30,7 @@ __all__ = [
     "AuditEntry",
     "BootLog",
     "Circle",
+    "Cluster",
     "Command",
     "Credential",
     "CredentialKind",

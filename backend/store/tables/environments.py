@@ -28,6 +28,7 @@ class Environment(Table, table=True):
     spec: Spec = document(Spec)
     duration_seconds: int | None = big(default=None)
     host_key: str = Field(repr=False)
+    cluster_id: str | None = Field(default=None, index=True)
     start_id: str | None = None
     """Its latest start, which names its disk, lease and machine."""
     created_at: datetime
@@ -89,6 +90,10 @@ class Start(Table, table=True):
     expected_at: datetime | None = None
     is_unattended: bool = flag()
     """Its owner is not watching, so they are told once it runs or fails."""
+    batch: str | None = Field(default=None, index=True)
+    """Of members that start together, until all have run."""
+    tells_of_batch: bool = flag()
+    """Its owner is told once they have, or one has failed."""
     stopped_for: str = sentence()
     """Why Labyard has stopped it."""
     is_resizing: bool = flag()

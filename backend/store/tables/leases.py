@@ -70,6 +70,8 @@ class Reservation(Table, table=True):
     time_zone: str
     environment_id: str | None = Field(default=None, index=True)
     made_environment: bool = flag()
+    batch: str | None = Field(default=None, index=True)
+    """Of a cluster's members that were booked together."""
     revision: int = 0
     created_at: datetime
     ended_at: datetime | None = None
@@ -93,6 +95,8 @@ class QueueEntry(Table, table=True):
     priority: int
     duration_seconds: int | None = big(default=None)
     place: int
+    batch: str | None = None
+    """Of members that wait as one, in the same place."""
     # Its plan, which nobody behind it may delay.
     machine_id: str | None = None
     cards: list[str] = texts()

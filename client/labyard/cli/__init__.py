@@ -11,6 +11,7 @@ from labyard.cli import (
     admin_machines,
     admin_overview,
     admin_rules,
+    clusters,
     completion,
     datasets,
     environments,
@@ -61,6 +62,7 @@ app.add_typer(reservations.app, name="reservations")
 for part in (admin_overview, admin_machines, admin_rules):
     admin.app.add_typer(part.app)
 admin.app.add_typer(usage.for_admins)
+app.add_typer(clusters.app, name="cluster")
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(images.app, name="images")
 app.add_typer(tokens.app, name="tokens")

@@ -107,6 +107,7 @@ def show(name: EnvironmentName, owner: Owner = None, as_json: Json = False) -> N
     facts = {
         "name": one.name,
         "owner": one.owner,
+        "cluster": one.cluster,
         "state": f"{one.state}: {one.detail}" if one.detail else one.state,
         "size": one.size,
         "needs": ", ".join(one.needs),

@@ -13,7 +13,7 @@ _MAIN = {
     "Looking at one": "top chart history boot-log",
     "Getting in": "ssh ssh-config open share unshare",
     "Room and time": "free reserve reservations availability calendar queue priority quota usage",
-    "Commands that run by themselves": "run runs",
+    "Larger work": "run runs cluster",
     "The lab": "machines presets images datasets notices events admin",
     "Your account": "login logout whoami keys tokens time-zone completion",
 }

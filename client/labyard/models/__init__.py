@@ -1,5 +1,6 @@
 """What the portal answers. Fields that a later portal adds are in `raw`."""
 
+from labyard.models.clusters import Cluster, Member
 from labyard.models.environments import (
     Environment,
     Jupyter,
@@ -55,6 +56,7 @@ __all__ = [
     "CalendarEntry",
     "Card",
     "CardUse",
+    "Cluster",
     "Dataset",
     "Disk",
     "Enrolment",
@@ -71,6 +73,7 @@ __all__ = [
     "MachineCard",
     "MachineUse",
     "Maintenance",
+    "Member",
     "Mounted",
     "Notice",
     "Outsider",

@@ -74,6 +74,11 @@ class Environment(Reply):
     """What the caller may do with it."""
 
     @property
+    def cluster(self) -> str | None:
+        """The one that it is a member of."""
+        return self.raw.get("cluster")
+
+    @property
     def usage(self) -> Usage | None:
         return Usage.of(self.raw["usage"]) if self.raw["usage"] else None
 
