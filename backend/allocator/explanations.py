@@ -51,7 +51,9 @@ def why_not(fleet: Fleet, request: Request) -> Refusal:
         if misfit.shortfalls:
             misfits.append(misfit)
             reasons[machine.name] = _reasons(misfit, "free") + _cause(request, misfit)
-    nearest = sorted(misfits, key=lambda misfit: -_share_that_fits(misfit))[:_MACHINES_NAMED]
+    unfit = {one.machine.id for one in when_empty if one.shortfalls}
+    misfits.sort(key=lambda one: (one.machine.id in unfit, -_share_that_fits(one)))
+    nearest = misfits[:_MACHINES_NAMED]
     named = "; ".join(f"{one.machine.name} {reasons[one.machine.name]}" for one in nearest)
     who = "The machine with its disk has no" if _is_tied(request) else "No machine has"
     when = "now" if request.starts_at <= fleet.now else "then"

@@ -39,7 +39,9 @@ def _lacks(machine: Machine, lease: Lease) -> str:
     if machine.unavailable:
         return f"{machine.name} {machine.unavailable}"
     if not {card.uuid for card in machine.offered.cards if card.is_usable}.issuperset(lease.cards):
-        return f"a card of it on {machine.name} has failed, or is used from outside Labyard"
+        return (
+            f"a card of it on {machine.name} has failed, is held back, or is used outside Labyard"
+        )
     return ""
 
 

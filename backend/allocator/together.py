@@ -91,6 +91,18 @@ def most_that_fit(fleet: Fleet, batch: Batch, free: Amounts) -> int:
     return max((int(counts[alike].sum()) for alike in _sets_of_machines(fleet, batch)), default=0)
 
 
+def first_left_over(fleet: Fleet, batch: Batch) -> tuple[int, Fleet] | None:
+    """The first request that finds no empty room, and the lab with those before it placed."""
+    fleet = Fleet(fleet.machines, fleet.now, fleet.notice, fleet.demand)
+    for number, request in enumerate(batch.requests):
+        free = fleet.calendar(Leaving.NOBODY).room(request.starts_at, request.ends_at)
+        if not (found := place_in(fleet, request, free)):
+            return number, fleet
+        is_new = not request.has_disk_on(found.machine.id)
+        fleet.hold(found.machine.id, found.lease, request.spec.disk_bytes * is_new)
+    return None
+
+
 def how_many_fit(fleet: Fleet, request: Request, free: Amounts) -> Amounts:
     """By machine."""
     spec, free = request.spec, np.maximum(free, 0)

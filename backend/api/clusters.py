@@ -10,6 +10,8 @@ from backend.services.clusters.request import ClusterStart, Growth, NewCluster, 
 from backend.services.clusters.start import start
 from backend.services.clusters.view import ClusterView
 from backend.services.environments.extend import Extension
+from backend.services.environments.telling import Why
+from backend.services.requests import Description
 from backend.web.dependencies import TheLab
 
 router = APIRouter(prefix="/clusters", tags=["clusters"])
@@ -35,8 +37,10 @@ def show_cluster(name: str, actor: Caller, lab: TheLab, owner: str | None = None
 
 
 @router.post("/{name}/stop", status_code=202)
-def stop_cluster(name: str, actor: Caller, lab: TheLab, owner: str | None = None) -> ClusterView:
-    return ending.stop(lab, actor, name, owner)
+def stop_cluster(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None, body: Why | None = None
+) -> ClusterView:
+    return ending.stop(lab, actor, name, owner, body.reason if body else "")
 
 
 @router.post("/{name}/start", status_code=202)
@@ -77,5 +81,8 @@ def shrink_cluster(
 
 
 @router.delete("/{name}", status_code=202)
-def delete_cluster(name: str, actor: Caller, lab: TheLab, owner: str | None = None) -> ClusterView:
-    return ending.delete(lab, actor, name, owner)
+def delete_cluster(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None, reason: Description = ""
+) -> ClusterView:
+    """If it is someone else's, they are told, with the `reason`."""
+    return ending.delete(lab, actor, name, owner, reason)

@@ -3,6 +3,7 @@ from fastapi import APIRouter
 from backend.api.callers import Caller
 from backend.api.lists import Items, ThePage
 from backend.api.repeats import IdempotencyKey
+from backend.services.requests import Description
 from backend.services.reservations import feed, manage, view
 from backend.services.reservations.request import NewReservation, ReservationChange
 from backend.services.reservations.view import ReservationView
@@ -40,8 +41,11 @@ def change_reservation(
 
 
 @router.delete("/reservations/{name}", status_code=204)
-def cancel_reservation(name: str, actor: Caller, lab: TheLab, owner: str | None = None) -> None:
-    manage.cancel(lab, actor, name, owner)
+def cancel_reservation(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None, reason: Description = ""
+) -> None:
+    """If it is someone else's, they are told, with the `reason`."""
+    manage.cancel(lab, actor, name, owner, reason)
 
 
 @router.post("/me/feed", status_code=201)

@@ -5,6 +5,8 @@ from backend.pages.rendering import address, page, path_of, redirect
 from backend.pages.specs import choices, spec_fields
 from backend.pages.visitors import Form, SignedIn
 from backend.services.actors import Actor
+from backend.services.clusters.create import create as create_cluster
+from backend.services.clusters.request import NewCluster
 from backend.services.environments.create import create
 from backend.services.environments.request import NewEnvironment
 from backend.services.errors import Problem
@@ -25,6 +27,10 @@ def show(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
 def ask(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
     actor, fields = visitor.actor, spec_fields(fit.taken(form))
     try:
+        if str(fields.get("size", "")).strip():
+            made = create_cluster(lab, actor, NewCluster.typed(fields))
+            return redirect(address("clusters", made.name))
+        fields.pop("layout", None)
         if "start" not in fields:
             return redirect(path_of(create(lab, actor, NewEnvironment.typed(fields))))
         fields["new_environment"] = fields.get("name")

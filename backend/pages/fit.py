@@ -36,6 +36,9 @@ class Offer:
         return urlencode(self.fields)
 
 
+_QUEUE = Offer("Wait in the queue", "", {"queue": "true"})
+
+
 @dataclass(frozen=True)
 class Fit:
     headline: str
@@ -63,6 +66,9 @@ def of(lab: Lab, actor: Actor, typed: dict[str, str], is_ahead: bool) -> Fit:
         return Fit("Say when", "It then shows here whether there is room.")
     if typed.get("environment"):
         return Fit("Booking will tell", f"The room must suit the disk of {typed['environment']}.")
+    if typed.get("size", "").strip():
+        detail = "Each member gets this size. All of them get room, or none does."
+        return Fit("Asking will tell", detail, offers=[_QUEUE] * lab.settings.queue.enabled)
     try:
         answer = availability.ask(lab, actor, Question.typed(fields))
         if answer.fits:
@@ -94,7 +100,9 @@ def _now(
             yield Offer(f"Book {booked['duration']} from {when}", f"earliest {when}", booked)
     yield from _less(answer, "Start now", "now")
     if lab.settings.queue.enabled and not answer.never:
-        yield Offer("Wait in the queue", "", {"queue": "true"})
+        yield _QUEUE
+    if split := answer.cluster:
+        yield Offer(f"Ask for a cluster of {split.size}", "", split.model_dump())
 
 
 def _ahead(

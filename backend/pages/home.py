@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 from backend.pages.rendering import page
 from backend.pages.visitors import SignedIn
 from backend.services import ssh_keys
+from backend.services.clusters import view as clusters
 from backend.services.environments import view
 from backend.services.machines import maintenance
 from backend.services.machines import view as machines
@@ -35,6 +36,7 @@ def home(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
         request,
         "home.html",
         environments=view.listing(lab, actor),
+        clusters=clusters.listing(lab, actor),
         notices=inbox.listing(lab, actor, unread=True),
         reservations=reservations.listing(lab, actor),
         shared=view.shared_with_me(lab, actor),

@@ -6,6 +6,7 @@ from backend.pages.specs import choices, spec_fields
 from backend.pages.visitors import Form, SignedIn
 from backend.services.actors import Actor
 from backend.services.environments import view as environments
+from backend.services.environments.telling import Why
 from backend.services.errors import Conflict, Invalid, Problem
 from backend.services.lab import Lab
 from backend.services.people import view as people
@@ -62,8 +63,8 @@ def change(
 
 
 @router.post("/reservations/{name}/cancel")
-def cancel(name: str, _: Form, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
-    manage.cancel(lab, visitor.actor, name, owner)
+def cancel(name: str, form: Form, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
+    manage.cancel(lab, visitor.actor, name, owner, Why.typed(form).reason)
     return redirect("/reservations")
 
 

@@ -5,6 +5,7 @@ from backend.pages import (
     account,
     asking,
     calendar,
+    clusters,
     environments,
     events,
     fit,
@@ -31,7 +32,7 @@ from backend.pages.rendering import FRONTEND
 def add_to(app: FastAPI) -> None:
     for part in (
         *(sign_in, home, events, asking, fit, calendar, reservations, notices, library),
-        *(environments, resizing, terminal, apps, shares, saving, stepping_in),
+        *(environments, resizing, terminal, apps, shares, saving, stepping_in, clusters),
         *(account, keys, tokens, runs, usage, admin),
     ):
         app.include_router(part.router, include_in_schema=False)

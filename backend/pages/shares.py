@@ -43,6 +43,6 @@ def _page(
     problem: Problem | None = None,
     typed: dict[str, str] | None = None,
 ) -> Response:
-    warning = share.warning("your colleague", environment.name)
+    warning = share.warning("your colleague", environment.name, environment.cluster)
     values = {"environment": environment, "warning": warning, "usual": share.USUAL_LENGTH}
     return page(request, "share.html", problem, typed, **values)

@@ -92,8 +92,5 @@ document.addEventListener("DOMContentLoaded", () => {
   if (live) keepLive(live);
   suggestTimeZone();
   document.querySelectorAll("[name=preset]:checked").forEach(({ form }) => showPreset(form));
-  for (const tab of document.querySelectorAll(".tabs [aria-current]")) {
-    tab.parentNode.scrollLeft = tab.offsetLeft - innerWidth / 3;
-  }
   document.querySelector("form[data-send-at-once]")?.submit();
 });

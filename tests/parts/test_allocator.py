@@ -64,6 +64,12 @@ def test_never_is_told_apart_from_not_now():
     assert "No one machine has all" in why_not(fleet, request(64, 512)).sentence
 
 
+def test_a_refusal_names_first_the_machines_that_could_hold_it():
+    too_small = [machine(f"desk{n}", 7, 8) for n in range(5)]
+    fleet = Fleet([*too_small, machine("large", 8, 8, lease(8, 1))], NOW)
+    assert "now: large has 0 CPUs free; desk0" in why_not(fleet, request(8, 1)).sentence
+
+
 def test_a_lab_with_no_machines_says_so():
     fleet = Fleet([], NOW)
     assert not place(fleet, request(1, 1, cards=(1, 1000)))

@@ -6,7 +6,7 @@ import random
 from sqlmodel import delete
 
 from backend.store.tables import Sample
-from tests.portal import history
+from tests.portal import clustering, history
 from tests.portal.asking import ask, card, create, ok, set_quota
 from tests.portal.running import finish, prints, submit
 from tests.portal.stage import GIB, KEY
@@ -61,8 +61,9 @@ def fill(stage):
     create(ada, "train", gpus=2, cpus=16, memory="64G", disk="100G", duration="2d")
     create(ada, "notebook", preset="small")
     create(ada, "thesis", cpus=4, memory="16G")
+    clustering.make(ada, 4, "flow", cpus=8, memory="16G", layout="spread", duration="12h")
     others = itertools.cycle([one for name, one in people.items() if name != "ada"])
-    for number in range(193):
+    for number in range(189):
         _make_one(chance, next(others), number)
     _book(chance, people)
     stage.settle()

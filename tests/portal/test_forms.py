@@ -10,7 +10,7 @@ import pytest
 
 from backend.pages.timeline import Timeline
 from backend.services.actors import OPERATOR
-from tests.portal import running
+from tests.portal import clustering, running
 from tests.portal.asking import booking, card, create, look, ok, reserve, told
 from tests.portal.stage import GIB, Stage, stamp, submit
 
@@ -49,6 +49,25 @@ def test_each_offer_of_the_form_gets_what_it_says(stage, ada, one_card_left):
     ok(ada.delete("/environments/waits"))
     submit(browser, "/ask", name="now", offer=smaller, **wish)
     assert (look(ada, "now")["state"], look(ada, "now")["gpus"]) == ("starting", 1)
+
+
+def test_what_is_too_large_for_a_machine_is_offered_as_a_cluster(stage, ada):
+    clustering.two_machines(stage)
+    browser, wish = stage.browser("ada"), {"cpus": "6", "memory": "2G", "disk": "1G"}
+    offer = offers(browser.get("/fit", params=wish))["Ask for a cluster of 2"]
+    made = submit(browser, "/ask", name="sim", offer=offer, size="", **wish)
+    assert made.headers["Location"] == "/clusters/sim"
+    stage.settle()
+    assert clustering.of_members(clustering.cluster(ada), "cpus") == [3, 3]
+    home = browser.get("/").text
+    assert (home.count("<article"), "A cluster of 2, each 3 CPUs" in home) == (1, True)
+    assert "every member of the cluster sim" in browser.get("/environments/sim-0/shares").text
+
+    full = submit(browser, "/clusters/sim/grow", form_id="grow", count="1")
+    assert (full.status_code, "no room for 1 member" in full.text) == (409, True)
+    assert submit(browser, "/clusters/sim/stop", then="/").headers["Location"] == "/"
+    stage.settle()
+    assert clustering.cluster(ada)["state"] == "stopped"
 
 
 def test_a_refused_form_keeps_what_was_typed_and_has_the_offers_without_a_script(

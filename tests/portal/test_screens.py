@@ -11,7 +11,7 @@ from tests.portal import all_pages, busy_lab
 pytestmark = pytest.mark.slow
 
 FOLDER = Path(__file__).parents[2] / ".cache/screens"
-ADAS = {"environments": "train", "reservations": "seminar", "runs": "1"}
+ADAS = {"environments": "train", "reservations": "seminar", "runs": "1", "clusters": "flow"}
 THE_LABS = {"machines": "cedar08", "people": "ada", "datasets": "checkpoints"}
 VARIANTS = ["/calendar?span=day", "/usage?by=machine", "/ask?name=big&gpus=8&gpu_memory=80G"]
 
@@ -57,5 +57,8 @@ def _look_at(page, folder, path):
         page.screenshot(path=folder / f"{name}.{scheme}.{width}.png", full_page=True)
         if page.evaluate("document.documentElement.scrollWidth") > width:
             yield f"{path} is wider than {width}"
+        for table in page.locator(".scroll").all():
+            if table.evaluate("one => one.scrollWidth > one.clientWidth"):
+                yield f"{path}: {table.get_attribute('aria-label')} is cut off at {width}"
         if (scheme, width) in (("light", 1440), ("dark", 390)):
             yield from serious_findings(page)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.portal import clustering
 from tests.portal.asking import ask, create, look, ok, refused, reserve, set_quota, told
 from tests.portal.stage import stamp
 
@@ -47,6 +48,30 @@ def test_the_owner_is_told_of_a_resize_and_a_deletion(stage, ada, train):
     assert resized.startswith("admin has resized train. It gets 2 CPUs")
     assert deleted == "admin has deleted train. Its disk is gone. The reason: Agreed by mail."
     refused(stage.admin.delete(ADAS.format("") + "&reason=" + "x" * 501), "invalid")
+
+
+def test_the_owner_is_told_why_a_reservation_was_cancelled(stage, ada, agent):
+    reserve(ada, "night", "22:00", "23:00")
+    ok(stage.admin.delete("/reservations/night?owner=ada&reason=A+class"))
+    said = "admin has cancelled your reservation night. The reason: A class."
+    assert told(ada, "reservation-cancelled") == [said]
+
+
+def test_the_owner_of_a_cluster_is_told_once_of_each_thing(stage, ada, agent):
+    clustering.make(ada, 3, cpus=1)
+    stage.settle()
+    path, why = "/clusters/sim{}?owner=ada", {"reason": "A class"}
+    ok(stage.admin.post(path.format("/shrink"), json=why | {"count": 1}))
+    for _ in range(2):
+        ok(stage.admin.post(path.format("/stop"), json=why))
+    stage.settle()
+    assert look(ada, "sim-1")["detail"] == "admin has stopped it. The reason: A class."
+    ok(stage.admin.delete(path.format("") + "&reason=Agreed"))
+    assert told(ada, "stepped-in") == [
+        "admin has shrunk sim. Deleted with their disks: sim-2. The reason: A class.",
+        "admin has stopped sim. Its members' disks are kept. The reason: A class.",
+        "admin has deleted sim. Its members' disks are gone. The reason: Agreed.",
+    ]
 
 
 def test_a_guarantee_that_is_ended_stays_so_and_its_owner_still_gets_notice(stage, ada, bob, train):

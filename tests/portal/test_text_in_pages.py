@@ -1,6 +1,6 @@
 """People's text stays text, on every page."""
 
-from tests.portal import all_pages
+from tests.portal import all_pages, clustering
 from tests.portal.asking import card, create, ok, reserve
 from tests.portal.running import prints, submit
 from tests.portal.stage import KEY
@@ -28,6 +28,7 @@ def test_names_and_notes_that_hold_html_stay_text_on_every_page(directory, porta
     ok(ada.post("/tokens", json={"name": MARK}))
     create(ada, "x", gpus=1)
     reserve(ada, "x", "9:00", "10:00", group=MARK)
+    clustering.make(ada, 1, "c")
     submit(ada, "echo", MARK, name="x")
     stage.settle()
     prints(agent, "x-1", MARK.encode())
@@ -37,7 +38,7 @@ def test_names_and_notes_that_hold_html_stay_text_on_every_page(directory, porta
     stage.reach("0:01", "0:02")
     ok(admin.patch("/machines/m1", json=why | {"drained": True}))
 
-    things = dict.fromkeys(("environments", "reservations", "datasets", "clusters"), "x")
+    things = dict.fromkeys(("environments", "reservations", "datasets"), "x") | {"clusters": "c"}
     paths = all_pages.paths(stage, **things, runs="1", machines="m1", people="ada")
     browsers, showing = [stage.browser("ada"), stage.browser("admin")], set()
     typed = dict.fromkeys(("q", "text", "name", "start", "image", "person", "duration"), MARK)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.portal import clustering
 from tests.portal.asking import ask, book, card, create, look, ok, refused, set_quota
 
 
@@ -122,3 +123,18 @@ def test_made_up_names_cannot_fill_the_report(stage, agent, ada):
     for number in range(52):
         refused(ask(ada, "x", gpu_models=f"Z{number}"), "never_fits")
     assert len(demand(stage)) == 50
+
+
+def test_a_cluster_lacks_what_its_first_member_without_room_lacks(stage, agent, ada, bob):
+    create(bob, "x", cpus=4, duration="3h")
+    refused(clustering.ask(ada, 2, gpus=1, cpus=1), "never_fits")
+    refused(clustering.ask(ada, 3, cpus=2, memory="1G"), "no_room")
+    refused(clustering.ask(ada, 3, cpus=2, memory="1G", start="1:00", end="2:00"), "no_room")
+    clustering.make(ada, 3, cpus=2, memory="1G", queue=True)
+    assert sorted(demand(stage, "refusals", "waits", "still_waiting", "most_cpus")) == [
+        ("cpus", "any machine", 2, 1, 1, 2),
+        ("gpus", "any GPU", 1, 0, 0, 1),
+    ]
+    set_quota(stage, person="bob", cpus=4)
+    refused(clustering.ask(bob, 3, cpus=2, memory="1G"), "no_room")
+    assert {name for row in demand(stage, "people") for name in row[2]} == {"ada"}

@@ -12,7 +12,7 @@ from backend.allocator.model import Placement
 from backend.allocator.quota import Quota
 from backend.services import capacity
 from backend.services.actors import Actor
-from backend.services.clusters import batches, refusals
+from backend.services.clusters import batches, demand, refusals
 from backend.services.clusters.request import Waiting
 from backend.services.lab import Lab
 from backend.services.leases import displace, queue
@@ -42,20 +42,25 @@ def admit(
         Quotas(lab, session).must_allow_priority(wishes[0].owner, asked.priority)
     can_wait = asked.queue and lab.settings.queue.enabled
     decision = decide(lab, session, wishes, can_wait)
+    fleet, first = decision.fleet, wishes[0].request.at(decision.fleet.now)
+    batch = batches.batch_of(session, wishes).during(first.starts_at, first.ends_at)
     if decision.placements:
+        # A reservation has its room, so no purchase would shorten that wait.
+        if _waits([one for one in decision.placements if not one.lease.draws_on]):
+            demand.note_wait(lab, session, members, fleet, batch, decision.quota)
         made = batches.give(lab, session, wishes, decision.placements)
         for machine_id in {run.start.machine_id for run in made}:
             displace.on(lab, session, machine_id)
         return
-    fleet, first = decision.fleet, wishes[0].request.at(decision.fleet.now)
-    batch = batches.batch_of(session, wishes).during(first.starts_at, first.ends_at)
     if can_wait and not refusals.never(fleet, batch):
+        demand.note_wait(lab, session, members, fleet, batch, decision.quota)
         queue.join_together(lab, session, wishes, asked.priority)
         return
     has_queue = lab.settings.queue.enabled
     step = "It can wait in the queue." if has_queue else "This lab has no queue." * asked.queue
     advice = refusals.advice_on(fleet, batch, decision.quota, actor.zone)
-    raise advice.as_problem(step, can_queue=has_queue)
+    problem = advice.as_problem(step, can_queue=has_queue)
+    raise demand.refused(problem, wishes[0].owner.id, fleet, batch, decision.quota)
 
 
 def decide(

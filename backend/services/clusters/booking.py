@@ -8,7 +8,7 @@ from sqlmodel import Session, col
 
 from backend.allocator import together
 from backend.services import capacity
-from backend.services.clusters import batches, refusals
+from backend.services.clusters import batches, demand, refusals
 from backend.services.errors import Conflict
 from backend.services.lab import Lab
 from backend.services.leases import displace
@@ -36,7 +36,8 @@ def book(
     excess = quotas.against_booking(owner, batch.total, [span])
     if not (placements := None if excess else together.place(fleet, batch)):
         advice = refusals.advice_on(fleet, batch, quotas.of(owner), zone, excess)
-        raise advice.as_problem(code="over_quota" if excess else "no_room")
+        problem = advice.as_problem(code="over_quota" if excess else "no_room")
+        raise demand.refused(problem, owner.id, fleet, batch, quotas.of(owner))
 
     key = new_id()
     for member, request, placement in zip(members, batch.requests, placements, strict=True):

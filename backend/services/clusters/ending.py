@@ -11,26 +11,37 @@ from backend.services.clusters import booking, records, view
 from backend.services.clusters.view import ClusterView
 from backend.services.environments.deletion import begin_deletion
 from backend.services.environments.records import Record
+from backend.services.environments.telling import tell_owner, why_stopped, with_reason
 from backend.services.lab import Lab
 from backend.services.leases import ending
 from backend.services.reservations import release
 
 
-def stop(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> ClusterView:
+def stop(
+    lab: Lab, actor: Actor, name: str, owner: str | None = None, reason: str = ""
+) -> ClusterView:
     """Its disks stay, and so does a booking."""
     with change(lab, actor) as session:
         roll = records.find(lab, session, actor, name, owner).must_allow("stop")
+        if going := [x for x in roll.members if x.entry or (x.run and not x.run.is_stopping)]:
+            more = with_reason("Its members' disks are kept.", reason)
+            tell_owner(lab, session, actor, going[0], "stopped", more, roll.name)
         for member in roll.members:
-            ending.stop(lab, session, member.environment)
-        return view.done(lab, session, actor, roll.cluster, "stop")
+            ending.stop(lab, session, member.environment, why_stopped(actor, member, reason))
+        return view.done(lab, session, actor, roll.cluster, "stop", reason)
 
 
-def delete(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> ClusterView:
+def delete(
+    lab: Lab, actor: Actor, name: str, owner: str | None = None, reason: str = ""
+) -> ClusterView:
     with change(lab, actor) as session:
         roll = records.find(lab, session, actor, name, owner).must_allow("delete")
+        if roll.kept:
+            more = with_reason("Its members' disks are gone.", reason)
+            tell_owner(lab, session, actor, roll.kept[0], "deleted", more, roll.name)
         remove(lab, session, roll.kept)
         roll.announce(session)
-        audit.record(lab, session, actor, "cluster.delete", roll.full_name)
+        audit.record(lab, session, actor, "cluster.delete", roll.full_name, reason)
         return view.views(lab, session, actor, [roll])[0]
 
 

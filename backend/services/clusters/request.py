@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 from backend.protocol.amounts import Duration, Priority, Whole
 from backend.protocol.clusters import MOST_MEMBERS
 from backend.protocol.names import Label, any_case, folded
+from backend.services.environments.telling import Why
 from backend.services.errors import Invalid
 from backend.services.requests import Request
 from backend.services.spans import Span
@@ -56,8 +57,8 @@ class Growth(Waiting, SpecFields):
     """Without it, as long as the rest."""
 
 
-class Shrinking(Request):
-    """Give one of them."""
+class Shrinking(Why):
+    """Give `count` or `members`."""
 
     count: Count | None = None
     """Those that do not run go first, and then those with the highest numbers."""

@@ -19,6 +19,7 @@ from backend.services.clusters.records import Roll
 from backend.services.clusters.request import Growth, Shrinking
 from backend.services.clusters.view import ClusterView
 from backend.services.environments.records import Record
+from backend.services.environments.telling import tell_owner, with_reason
 from backend.services.environments.view import state_of
 from backend.services.errors import Conflict, Forbidden, Invalid
 from backend.services.lab import Lab
@@ -82,8 +83,12 @@ def shrink(
                 f"{roll.name}",
                 "last_member",
             )
+        names = ", ".join(one.environment.name for one in going)
+        if going:
+            more = with_reason(f"Deleted with their disks: {names}.", request.reason)
+            tell_owner(lab, session, actor, going[0], "shrunk", more, roll.name)
         remove(lab, session, going)
-        detail = f"By {', '.join(one.environment.name for one in going) or 'none'}."
+        detail = with_reason(f"By {names or 'none'}.", request.reason)
         return view.done(lab, session, actor, roll.cluster, "shrink", detail)
 
 

@@ -2,7 +2,7 @@ from backend.services import audit
 from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records
-from backend.services.environments.telling import tell_owner, with_reason
+from backend.services.environments.telling import tell_owner, why_stopped, with_reason
 from backend.services.environments.view import EnvironmentView, view_of
 from backend.services.lab import Lab
 from backend.services.leases import ending
@@ -17,8 +17,7 @@ def stop(
         if record.entry or (record.run and not record.run.is_stopping):
             more = with_reason("Its disk is kept.", reason)
             tell_owner(lab, session, actor, record, "stopped", more)
-        by = "" if actor.id == record.owner.id else f"{actor.name} has stopped it."
-        ending.stop(lab, session, record.environment, with_reason(by, reason).strip())
+        ending.stop(lab, session, record.environment, why_stopped(actor, record, reason))
         record.announce(session)
         audit.record(lab, session, actor, "environment.stop", record.full_name, reason)
         return view_of(lab, actor, records.again(lab, session, actor, record.environment))

@@ -18,11 +18,22 @@ def with_reason(sentence: str, reason: str) -> str:
     return f"{sentence} The reason: {reason.removesuffix('.')}." if reason else sentence
 
 
+def why_stopped(actor: Actor, record: Record, reason: str) -> str:
+    by = "" if actor.id == record.owner.id else f"{actor.name} has stopped it."
+    return with_reason(by, reason).strip()
+
+
 def tell_owner(
-    lab: Lab, session: Session, actor: Actor, record: Record, done: str, more: str = ""
+    lab: Lab,
+    session: Session,
+    actor: Actor,
+    record: Record,
+    done: str,
+    more: str = "",
+    name: str = "",
 ) -> None:
-    """`done` is a word such as "stopped"."""
+    """`done` is a word such as "stopped". `name` is its cluster's, if it was done to all."""
     if actor.id != record.owner.id:
-        name, on = record.environment.name, record.run.start if record.run else None
+        name, on = name or record.environment.name, record.run.start if record.run else None
         text = f"{actor.name} has {done} {name}. {more}".strip()
         post(lab, session, record.owner, "stepped-in", f"{name} was {done}", text, on=on)

@@ -11,6 +11,7 @@ from backend.services.acting import change as changing
 from backend.services.actors import Actor
 from backend.services.environments import create
 from backend.services.environments import records as environments
+from backend.services.environments.telling import with_reason
 from backend.services.errors import Conflict, Invalid, NotFound
 from backend.services.lab import Lab
 from backend.services.leases import displace
@@ -93,7 +94,7 @@ def change(
         return shown
 
 
-def cancel(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> None:
+def cancel(lab: Lab, actor: Actor, name: str, owner: str | None = None, reason: str = "") -> None:
     """With that of a cluster's member go those that were booked with it."""
     with changing(lab, actor) as session:
         booking = records.find(lab, session, actor, name, owner).must_be_changed_by(actor)
@@ -104,9 +105,11 @@ def cancel(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> None:
             release.end(lab, session, one, "its reservation was cancelled")
         for machine_id in machine_ids:
             displace.on(lab, session, machine_id)
-        audit.record(lab, session, actor, "reservation.cancel", booking.full_name)
+        audit.record(lab, session, actor, "reservation.cancel", booking.full_name, reason)
         if actor.id != booking.owner.id:
-            text = f"{actor.name} has cancelled your reservation {booking.name}."
+            text = with_reason(
+                f"{actor.name} has cancelled your reservation {booking.name}.", reason
+            )
             booking.tell(lab, session, "reservation-cancelled", "was cancelled", text)
 
 

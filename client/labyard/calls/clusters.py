@@ -44,8 +44,11 @@ class ClusterCalls(WaitingCalls):
     def cluster(self, name: str, *, owner: str | None = None) -> Cluster:
         return self._on_cluster("GET", name, "", owner)
 
-    def stop_cluster(self, name: str, *, owner: str | None = None) -> Cluster:
-        return self._on_cluster("POST", name, "/stop", owner)
+    def stop_cluster(
+        self, name: str, *, owner: str | None = None, reason: str | None = None
+    ) -> Cluster:
+        """If it is someone else's, they are told, with the `reason`."""
+        return self._on_cluster("POST", name, "/stop", owner, {"reason": reason})
 
     def start_cluster(
         self, name: str, *, owner: str | None = None, **fields: Unpack[ClusterStartFields]
@@ -84,14 +87,17 @@ class ClusterCalls(WaitingCalls):
         *,
         members: Sequence[str] | None = None,
         owner: str | None = None,
+        reason: str | None = None,
     ) -> Cluster:
         """Deletes so many members, or these, with their disks."""
-        return self._on_cluster(
-            "POST", name, "/shrink", owner, {"count": count, "members": members}
-        )
+        body = {"count": count, "members": members, "reason": reason}
+        return self._on_cluster("POST", name, "/shrink", owner, body)
 
-    def delete_cluster(self, name: str, *, owner: str | None = None) -> Cluster:
-        return self._on_cluster("DELETE", name, "", owner)
+    def delete_cluster(
+        self, name: str, *, owner: str | None = None, reason: str | None = None
+    ) -> Cluster:
+        path = f"/clusters/{segment(name)}"
+        return Cluster.of(self._call("DELETE", path, owner=owner, reason=reason))
 
     def wait_for_cluster(
         self,

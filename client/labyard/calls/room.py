@@ -32,8 +32,11 @@ class RoomCalls(Calls):
         path = f"/reservations/{segment(name)}"
         return Reservation.of(self._call("PATCH", path, fields, owner=owner))
 
-    def cancel_reservation(self, name: str, *, owner: str | None = None) -> None:
-        self._call("DELETE", f"/reservations/{segment(name)}", owner=owner)
+    def cancel_reservation(
+        self, name: str, *, owner: str | None = None, reason: str | None = None
+    ) -> None:
+        """If it is someone else's, they are told, with the `reason`."""
+        self._call("DELETE", f"/reservations/{segment(name)}", owner=owner, reason=reason)
 
     def new_feed(self) -> str:
         """The address of your reservations as a calendar. The one before stops working."""

@@ -17,6 +17,7 @@ from labyard.cli.options import (
     NoWait,
     Owner,
     Queue,
+    Reason,
     Timeout,
     with_fields,
 )
@@ -106,13 +107,15 @@ def wait(name: Name, owner: Owner = None, timeout: Timeout = None, as_json: Json
 def stop(
     name: Name,
     owner: Owner = None,
+    reason: Reason = None,
     no_wait: NoWait = False,
     timeout: Timeout = None,
     as_json: Json = False,
 ) -> None:
     """Stop all its members. Their files are kept."""
     with Client() as client:
-        _follow(client, client.stop_cluster(name, owner=owner), no_wait, timeout, as_json)
+        asked = client.stop_cluster(name, owner=owner, reason=reason)
+        _follow(client, asked, no_wait, timeout, as_json)
 
 
 @app.command(
@@ -168,6 +171,7 @@ def shrink(
         int | None, typer.Option(help="In place of names: how many go.", metavar="NUMBER")
     ] = None,
     owner: Owner = None,
+    reason: Reason = None,
     yes: Yes = False,
     no_wait: NoWait = False,
     timeout: Timeout = None,
@@ -179,7 +183,7 @@ def shrink(
     with Client() as client:
         name = client.cluster(name, owner=owner).name
         _confirm(", ".join(members) if members else f"{by} of the members of {name}", yes)
-        asked = client.shrink_cluster(name, by, members=members or None, owner=owner)
+        asked = client.shrink_cluster(name, by, members=members or None, owner=owner, reason=reason)
         if not no_wait:  # Not for members that wait for room.
             asked = replace(asked, members=[x for x in asked.members if x.state == "deleting"])
         _follow(client, asked, no_wait, timeout, as_json)
@@ -189,6 +193,7 @@ def shrink(
 def delete(
     name: Name,
     owner: Owner = None,
+    reason: Reason = None,
     yes: Yes = False,
     no_wait: NoWait = False,
     timeout: Timeout = None,
@@ -198,7 +203,8 @@ def delete(
     with Client() as client:
         name = client.cluster(name, owner=owner).name
         _confirm(f"all members of {name}", yes)
-        _follow(client, client.delete_cluster(name, owner=owner), no_wait, timeout, as_json)
+        asked = client.delete_cluster(name, owner=owner, reason=reason)
+        _follow(client, asked, no_wait, timeout, as_json)
 
 
 def _confirm(what: str, yes: bool) -> None:

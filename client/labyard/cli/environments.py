@@ -18,6 +18,7 @@ from labyard.cli.options import (
     NoWait,
     Owner,
     Queue,
+    Reason,
     Timeout,
     with_fields,
 )
@@ -40,7 +41,6 @@ from labyard.models import Environment, Usage
 
 app = typer.Typer()
 
-Reason = Annotated[str | None, typer.Option(help="If it is someone else's, they are told this.")]
 
 _OF_A_START = {
     "duration": "The guarantee, such as 8h. Without it, it is renewed while there is work.",

@@ -31,6 +31,7 @@ def _seconds(typed: str) -> float:
     return float(match[1]) * {"m": 60, "h": 3600, "d": 86400}.get(match[2], 1)
 
 
+Reason = Annotated[str | None, typer.Option(help="If it is someone else's, they are told this.")]
 Owner = Annotated[
     str | None,
     typer.Option(

@@ -10,6 +10,7 @@ from labyard.cli.options import (
     Fields,
     NewName,
     Owner,
+    Reason,
     ReservationName,
     with_fields,
 )
@@ -80,10 +81,10 @@ def change(
 
 
 @app.command()
-def cancel(name: ReservationName, owner: Owner = None) -> None:
+def cancel(name: ReservationName, owner: Owner = None, reason: Reason = None) -> None:
     """Give it back. What runs in it runs on."""
     with Client() as client:
-        client.cancel_reservation(name, owner=owner)
+        client.cancel_reservation(name, owner=owner, reason=reason)
     say(f"{name} is cancelled.")
 
 
