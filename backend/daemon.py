@@ -1,11 +1,17 @@
-"""What the long-running programs share: their log's form, and ending with their parent."""
+"""What the long-running programs share: log, garbage collection, and ending with their parent."""
 
+import gc
 import logging
 import os
 import signal
 import threading
 
 FLAG = "--end-with-stdin"
+
+
+def collect_less_often() -> None:
+    """Python's default searches a large heap for cycles again and again while it is imported."""
+    gc.set_threshold(20_000)
 
 
 def begin(end_with_stdin: bool) -> None:

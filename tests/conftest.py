@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import configuration, settings
 
+from backend import daemon
 from tests.lab import stock
 
+daemon.collect_less_often()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

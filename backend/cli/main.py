@@ -186,6 +186,7 @@ def _open(
 
 
 def main() -> None:
+    daemon.collect_less_often()
     try:
         app(prog_name="labyard-server")
     except (CommandError, Problem, settings.SettingsError) as error:

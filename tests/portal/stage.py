@@ -1,16 +1,13 @@
 """A portal in this process, with a clock that the test sets and agents that say what it wants."""
 
-import functools
 import itertools
 import re
 import socket
 import sqlite3
 import ssl
-import tempfile
 import threading
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import httpx
 
@@ -18,13 +15,12 @@ from backend.cli.portal import PortalServer
 from backend.services import browsers, timekeeping, tokens
 from backend.services.actors import OPERATOR
 from backend.services.errors import Conflict
-from backend.services.lab import DATABASE_NAME, Lab
+from backend.services.lab import DATABASE_NAME
 from backend.services.people import local
 from backend.settings import Settings
-from backend.store import schema
-from backend.store.database import Database
 from tests.lab.directory import PASSWORD
 from tests.lab.waiting import until
+from tests.portal import warmth
 
 GIB = 1024**3
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g"
@@ -45,28 +41,18 @@ def stamp(time):
     return at(time).isoformat().replace("+00:00", "Z")
 
 
-@functools.cache
-def empty_database():
-    """Migrating takes longer than most tests."""
-    with tempfile.NamedTemporaryFile() as file:
-        with closing(Database(Path(file.name))) as database:
-            schema.upgrade(database)
-        return file.read()
-
-
 class Stage(ExitStack):
     def __init__(self, folder, keeps_time=False, now="0:00", **settings):
         super().__init__()
         self.folder = folder
         self.now, self.agents = at(now), []
         settings["portal"] = {"time_zone": "UTC"} | settings.get("portal", {})
-        if not (folder / DATABASE_NAME).exists():
-            (folder / DATABASE_NAME).write_bytes(empty_database())
-        self.lab = Lab.open(folder, Settings(**settings), lambda: self.now)
+        self.lab = warmth.open_lab(folder, Settings(**settings), lambda: self.now)
         self.callback(self.lab.database.close)
         listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         server = PortalServer(self.lab, keeps_time)
+        warmth.share_routes(server.config.app)
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         self.callback(thread.join)
@@ -197,6 +183,7 @@ class PlayedAgent:
         order = {"epoch": self.epoch, "sequence": next(self.sequence)}
         order["surroundings"] = {"cards": {"found": self.cards}, "vms": self.vms}
         order["surroundings"]["checks"] = self.checks
+        order["surroundings"]["underlay"] = {"address": "127.0.0.1", "mtu": 1500}
         free = self.inventory["disk_bytes"] * 9 // 10
         return order | {"condition": "ready", "free_disk_bytes": free}
 

@@ -30,7 +30,6 @@ from backend.services.environments.request import NewEnvironment, NewStart
 from backend.services.environments.start import start
 from backend.services.environments.stop import stop
 from backend.services.errors import Problem
-from backend.services.lab import DATABASE_NAME, Lab
 from backend.services.machines import maintenance
 from backend.services.people import standing
 from backend.services.quotas import manage as quotas
@@ -40,10 +39,11 @@ from backend.services.resizing.resize import NewSize, resize
 from backend.settings import Settings
 from backend.store import tables
 from backend.store.tables import Lease, Machine, Maintenance, Notice, Person, Reservation, Start
+from tests.portal import warmth
 from tests.portal.asking import card
 from tests.portal.choices import durations, minutes, names, people, sizes, which
 from tests.portal.cluster_rules import CLUSTERS_SEEN, ClusterRules
-from tests.portal.stage import GIB, at, empty_database
+from tests.portal.stage import GIB, at
 from tests.portal.work import Work
 
 MACHINES = {"m1": (4, []), "m2": (6, ["GPU-a", "GPU-b"])}
@@ -63,11 +63,10 @@ class LabOverTime(ClusterRules, RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder, self.now = tempfile.TemporaryDirectory(), at("0:00")
-        (Path(self.folder.name) / DATABASE_NAME).write_bytes(empty_database())
         lasting = Settings(
             portal={"offline_after": "300d"}, environments={"default_duration": "4h"}
         )
-        self.lab = Lab.open(Path(self.folder.name), lasting, lambda: self.now)
+        self.lab = warmth.open_lab(Path(self.folder.name), lasting, lambda: self.now)
         self.lab.database.close()
         event.listen(
             self.lab.database.engine, "connect", lambda c, _: c.execute("PRAGMA synchronous = 0")
