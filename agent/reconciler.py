@@ -6,6 +6,7 @@ from functools import partial
 
 from agent import cores
 from agent.chores import Chore
+from agent.giving_way import GivingWay
 from agent.moving.arrivals import Arrivals
 from agent.starts import Start
 from backend.protocol.messages import Condition, Observed, Orders, StartOrder, StartReport
@@ -48,6 +49,8 @@ class Reconciler:
         self._last_seen: dict[Kind, list[Instance]] = {}
         self._arrivals = Arrivals({one.kind: one.depot for one in provisioners}, settings, wake)
         self._starts: dict[str, Start] = {}
+        self._giving_way = GivingWay()
+        self._lent: set[str] = set()
         self._deletions: dict[str, Chore] = {}
         self._leftovers: dict[str, tuple[Chore, Provisioner]] = {}
 
@@ -62,10 +65,12 @@ class Reconciler:
             [one for one in orders.copies if self._preparations[one.kind].is_done]
         )
         coming = {one.disk_id for one in orders.copies}
+        must_wait = self._giving_way.is_under_way(orders, self._starts)
+        self._lent = {order.id for order in orders.starts if order.loan}
         reports = [
             StartReport(id=order.id, observed=Observed.UNKNOWN, detail=blind[order.spec.kind])
             if order.spec.kind in blind
-            else self._advance(order, instances, order.disk_id in coming)
+            else self._advance(order, instances, order.disk_id in coming, must_wait)
             for order in orders.starts
         ]
         self._clear_leftovers(orders, instances, blind)
@@ -91,7 +96,7 @@ class Reconciler:
         return ""
 
     def _advance(
-        self, order: StartOrder, instances: dict[str, Instance], is_coming: bool
+        self, order: StartOrder, instances: dict[str, Instance], is_coming: bool, must_wait: bool
     ) -> StartReport:
         kind, instance = order.spec.kind, instances.get(order.id)
         new = Start(self._provisioners[kind], self._wake, self._hand_in)
@@ -99,7 +104,7 @@ class Reconciler:
         arrival = self._arrivals.awaited(order.disk_id) if is_coming else None
         if arrival:
             start.wait_for_its_disk(arrival.step, arrival.failure)
-        can_start = self._preparations[kind].is_done and not arrival
+        can_start = self._preparations[kind].is_done and not arrival and not must_wait
         picking = partial(self._pick_cores, instances, order.id) if can_start else None
         start.advance(order, instance, picking)
         return start.report(order.id, instance)
@@ -125,7 +130,9 @@ class Reconciler:
             if start.claim and not start.has_ended
         }
         taken.pop(start_id, None)
-        return cores.pick(cpu_millis, self._offered_cores, taken.values())
+        yielding = () if start_id in self._lent else self._lent & taken.keys()
+        lent = [taken.pop(key) for key in yielding]
+        return cores.pick(cpu_millis, self._offered_cores, taken.values(), lent)
 
     def _clear_leftovers(
         self, orders: Orders, instances: dict[str, Instance], blind: Collection[Kind]

@@ -52,7 +52,7 @@ class StorageWatch:
             return {}
         warned = [one for one in growing if one.id in self._warned]
         if free < least and warned and not self._halt:
-            worst = max(warned, key=lambda one: meters[one.id].growth)
+            worst = max(warned, key=lambda one: (bool(one.loan), meters[one.id].growth))
             log.warning("The disk is almost full. Stopping %s/%s.", worst.owner.name, worst.name)
             self._halt = in_thread(partial(self._provisioner.halt, worst, _REASON))
         self._warned = (self._warned & meters.keys()) | {one.id for one in growing}

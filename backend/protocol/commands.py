@@ -31,6 +31,8 @@ class CommandOrder(Message):
     """So much is kept of its log's beginning, and as much of its end."""
     looks_for_files: bool = False
     """Its outcome is to say what it has left on its disk."""
+    stops_its_own: bool = False
+    """A stop signals it alone, and the other programs once it has ended."""
 
 
 class Files(Message):

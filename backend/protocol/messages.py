@@ -11,6 +11,7 @@ from backend.protocol.cards import Cards
 from backend.protocol.clusters import ClusterOrder, Underlay
 from backend.protocol.commands import CommandOrder
 from backend.protocol.images import Removal, Saved, SaveOrder
+from backend.protocol.lending import LoanOrder
 from backend.protocol.message import Count, Id, Message, Text
 from backend.protocol.mounts import Check, DatasetOrder, HomeRule, Source
 from backend.protocol.moves import CopyOrder, Dock, Shipment
@@ -113,6 +114,7 @@ class StartOrder(Message):
     """These may change while it runs."""
     cards: tuple[str, ...] = ()
     command: CommandOrder | None = None
+    loan: LoanOrder | None = None
 
 
 class HeldTicket(Message):

@@ -36,6 +36,10 @@ class Opening(Message):
             )
         return cls(host=match[1].lower(), first_port=first, last_port=last)
 
+    def __str__(self) -> str:
+        last = f"-{self.last_port}" * (self.last_port != self.first_port)
+        return f"{self.host}:{self.first_port}{last}"
+
 
 class WallsOrder(Message):
     machines: tuple[IPvAnyAddress, ...] = ()

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent import starts
+from agent import giving_way, starts
 from agent.reconciler import Reconciler
 from backend.protocol.messages import Orders, Owner, StartOrder
 from backend.protocol.spec import Spec
@@ -217,3 +217,36 @@ def test_a_reboot_from_inside_is_a_start_again_until_sshd_answers():
             machine.reaches(["starting"], running)
         machine.restart_agent()
     machine.reaches(["stopped"], order(1, "vm", has_run=True, wanted="stopped"))
+
+
+def lent(number, **changes):
+    return order(number, loan={"grace_seconds": 0}, **changes)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_person_starts_only_once_what_was_recalled_has_stopped(monkeypatch, restart):
+    monkeypatch.setattr(starts, "SECONDS_BEFORE_RETRY", 0)
+    machine, orders = Machine(StubbornProvisioner()), [order(2), lent(1, wanted="stopped")]
+    machine.reaches(["running"], lent(1))
+    if restart:
+        machine.restart_agent()
+    machine.settles(*orders)
+    assert machine.provisioner.starts == 1
+    machine.provisioner.gives_in = True
+    machine.reaches(["running", "stopped"], *orders)
+
+
+def test_a_lent_one_that_will_not_die_does_not_shut_the_machine(monkeypatch):
+    monkeypatch.setattr(giving_way, "SECONDS_BEYOND_ITS_GRACE", 0)
+    machine = Machine(StubbornProvisioner())
+    machine.reaches(["running"], lent(1))
+    machine.reaches(["running", "stopping"], order(2), lent(1, wanted="stopped"))
+
+
+def test_people_share_a_core_with_what_is_lent_before_they_share_one_with_each_other():
+    machine, orders = Machine(ObedientProvisioner()), [order(1), lent(2), lent(3)]
+    for number in (4, 5):
+        machine.reaches(["running"] * len(orders), *orders)
+        orders.append(order(number))
+    machine.reaches(["running"] * 5, *orders)
+    assert [machine.provisioner.running[one.id].cores for one in orders[3:]] == [(3,), (1,)]

@@ -11,6 +11,7 @@ from agent.rounds.cards import CardWatch
 from agent.rounds.storage import StorageWatch
 from backend.protocol.cards import Cards as Found
 from backend.protocol.cards import Outsider
+from backend.protocol.lending import LoanOrder
 from backend.protocol.messages import Orders
 from backend.protocol.quantities import GIB
 from backend.protocol.usage import Usage
@@ -133,6 +134,20 @@ def test_only_a_servers_silence_counts_against_its_other_mounts(monkeypatch, pro
     assert len(until(lambda: trying.advance(Orders(lab_id="0" * 32), set()))) == dead
 
 
+def growing(name, loan=None):
+    return SimpleNamespace(id=name, name=name, owner=SimpleNamespace(name=name), loan=loan)
+
+
+def test_what_is_lent_is_stopped_for_room_before_a_person_who_writes_more():
+    halted = []
+    provisioner = SimpleNamespace(halt=lambda order, _: halted.append(order.id))
+    watch = StorageWatch(provisioner, lambda: 0, GIB)
+    meters = {"hog": SimpleNamespace(growth=GIB), "lent": SimpleNamespace(growth=GIB // 100)}
+    orders = [growing("hog"), growing("lent", LoanOrder(grace_seconds=1))]
+    until(lambda: watch.look(orders, meters) and halted)
+    assert halted[0] == "lent"
+
+
 def test_a_stop_for_room_that_fails_is_tried_again_and_falls_on_nobody_else():
     halted = []
 
@@ -142,6 +157,6 @@ def test_a_stop_for_room_that_fails_is_tried_again_and_falls_on_nobody_else():
 
     watch = StorageWatch(SimpleNamespace(halt=halt), lambda: 0, GIB)
     meters = {"hog": SimpleNamespace(growth=GIB), "small": SimpleNamespace(growth=GIB // 100)}
-    orders = [SimpleNamespace(id=one, name=one, owner=SimpleNamespace(name=one)) for one in meters]
+    orders = [growing(one) for one in meters]
     until(lambda: watch.look(orders, meters) and len(halted) > 2)
     assert set(halted) == {"hog"}

@@ -36,6 +36,8 @@ class Command:
         self.folder.mkdir(mode=0o755)
         self._kept.mkdir(mode=0o700)
         (self.folder / "supervisor").write_text(_SUPERVISOR)
+        if self.order.stops_its_own:
+            (self.folder / "stops-its-own").touch()
         os.mkfifo(self.folder / "ending", 0o600)
         os.mkfifo(self.folder / "output", 0o600)
         wanted = shlex.quote(self.order.folder or owner.home_path)

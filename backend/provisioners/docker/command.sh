@@ -13,11 +13,12 @@ $as_owner $PATH/sh $here/folder 2>/dev/null 3>&- 4>&- && ran_in=folder
 sh=/bin/sh
 [ -x $sh ] || sh=$shell
 
-stopped=0
-trap 'stopped=1 woken=1; kill -TERM -1 2>/dev/null' TERM
+stopped=0 first=-1
+trap 'stopped=1 woken=1; kill -TERM $first 2>/dev/null' TERM
 /.labyard/kit/ssh/env -i --default-signal SHELL="$shell" \
     $PATH/setsid $as_owner "$sh" $here/script $ran_in </dev/null >$here/output 2>&1 3>&- 4>&- &
 pid=$!
+[ ! -e $here/stops-its-own ] || first=$pid
 while :; do
     woken=
     wait $pid
@@ -31,7 +32,7 @@ echo "$status $stopped ${kills:-0} $ran_in" >&4
 until [ -e $here/kept/ending ]; do sleep 0.02; done
 
 # What it has left running gets the signal of any stop, and five seconds.
-[ $stopped = 1 ] || kill -TERM -1 2>/dev/null
+[ $stopped:$first = 1:-1 ] || kill -TERM -1 2>/dev/null
 tries=100
 while kill -0 -1 2>/dev/null && { [ $stopped = 1 ] || [ $((tries -= 1)) -gt 0 ]; }; do
     sleep 0.05

@@ -11,7 +11,7 @@ from docker.types import LogConfig, Mount
 from backend.protocol.messages import Endpoint, StartOrder
 from backend.protocol.spec import Spec
 from backend.provisioners import mounts
-from backend.provisioners.docker import cards, kit, network, start_files
+from backend.provisioners.docker import cards, kit, lent, network, start_files
 from backend.provisioners.docker.apart.handover import LANDING
 from backend.provisioners.host import Host
 from backend.provisioners.inside.files import SSH_PORT
@@ -37,7 +37,7 @@ def create(
     kit_folder: Path,
     start_folder: Path,
 ) -> None:
-    spec = order.spec
+    spec, network_for = order.spec, lent.network_for if order.loan else network.name_for
     api.create_container(
         kit.EMPTY_IMAGE,
         name=name_of(order.id),
@@ -56,13 +56,13 @@ def create(
             "labyard.environment": order.name,
         },
         host_config=api.create_host_config(
-            **limits(spec, cores),
+            **limits(spec, cores) | (lent.YIELDING if order.loan else {}),
             shm_size=spec.memory_bytes // 2,
             pids_limit=host.settings.pids,
             cap_drop=["NET_RAW", "MKNOD"],
             userns_mode="host",
             init=False,
-            network_mode=network.name_for(host.machine_id),
+            network_mode=network_for(host.machine_id),
             # The walls know IPv4 alone.
             sysctls={"net.ipv6.conf.all.disable_ipv6": "1"} if _HAS_IPV6 else {},
             security_opt=[] if order.may_be_root else ["no-new-privileges"],

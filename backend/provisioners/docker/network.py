@@ -18,7 +18,7 @@ def name_for(machine_id: str) -> str:
 
 def ensure(api: docker.APIClient, name: str) -> Bridge:
     try:
-        details = api.inspect_network(name)
+        return find(api, name)
     except NotFound:
         try:
             _create(api, name)
@@ -26,8 +26,11 @@ def ensure(api: docker.APIClient, name: str) -> Bridge:
             # Docker has some thirty subnets to give, and labs that are gone still hold theirs.
             api.prune_networks({"label": _LABEL})
             _create(api, name)
-        details = api.inspect_network(name)
-    subnet = IPv4Network(details["IPAM"]["Config"][0]["Subnet"])
+        return find(api, name)
+
+
+def find(api: docker.APIClient, name: str) -> Bridge:
+    subnet = IPv4Network(api.inspect_network(name)["IPAM"]["Config"][0]["Subnet"])
     return Bridge(name, subnet, subnet[1])
 
 

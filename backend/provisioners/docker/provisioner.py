@@ -35,6 +35,7 @@ from backend.provisioners.docker.carried import ContainerCommands
 from backend.provisioners.docker.depot import ContainerDepot
 from backend.provisioners.docker.disks import Disk
 from backend.provisioners.docker.engine import Engine, explained
+from backend.provisioners.docker.lent import LentNetwork
 from backend.provisioners.folders import write_whole
 from backend.provisioners.host import Host
 from backend.provisioners.inside import variables
@@ -66,6 +67,7 @@ class DockerProvisioner:
         self._host = host
         self._walls = walls
         self._engine = Engine()
+        self._lent = LentNetwork(self._engine, walls, host.machine_id, folder / "lent")
         self._bases = Bases(self._engine, folder / "bases", host.settings)
         self._disks = Disks(folder / "disks", Disk)
         self.depot: Depot = ContainerDepot(self._disks, self._bases)
@@ -111,6 +113,8 @@ class DockerProvisioner:
         if self.commands.has_begun(order):
             return  # It may have ended by now, and must not run again.
         disk, start_folder = self._disks[order.disk_id], self._start_folder(order.id)
+        if order.loan:
+            self._lent.make()
         details = self._inspect(order.id)
         if details is None or not details["State"]["Running"]:
             self.forget(order.id)
@@ -129,7 +133,11 @@ class DockerProvisioner:
         self._datasets_of(order).mount_for_start(pid, order)
         mounts.keep_lxcfs(pid, start_folder, seconds)
         self._clusters.join(order, pid)
-        self.keep_walls()  # No code from the disk has run yet, and none runs without the walls.
+        # No code from the disk has run yet, and none runs without the walls.
+        if order.loan:
+            self._lent.wall_in(container.address_in(details), order.loan.walls, start_folder)
+        else:
+            self._keep_peoples_walls()
         start_files.wake(start_folder, home)
         wait_for_sshd(
             container.address_in(details),
@@ -167,7 +175,8 @@ class DockerProvisioner:
         else:
             # A container that never came up holds nobody's work, and may not hear a signal.
             has_run = order.has_run or self.commands.has_begun(order)
-            grace = self._host.stop_grace_seconds if has_run else 0
+            grace = order.loan.grace_seconds if order.loan else self._host.stop_grace_seconds
+            grace = grace if has_run else 0
             self._engine.api.stop(details["Id"], timeout=grace)
             details = self._inspect(order.id)
             if details and details["State"]["Running"]:
@@ -198,6 +207,12 @@ class DockerProvisioner:
 
     @explained()
     def keep_walls(self) -> None:
+        try:
+            self._keep_peoples_walls()
+        finally:
+            self._lent.keep_walls()
+
+    def _keep_peoples_walls(self) -> None:
         # They stand while Docker is away, as the containers do.
         self._walls.ensure(self._bridge or self._find_bridge())
         self._clusters.keep()

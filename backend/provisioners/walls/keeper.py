@@ -4,11 +4,14 @@ import logging
 import socket
 import threading
 import time
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from ipaddress import IPv4Address, IPv4Network, ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from backend.protocol.lending import LentWalls
 from backend.protocol.walls import NFS_PORTS, Opening, WallsOrder
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.mounting import kernel
@@ -33,24 +36,16 @@ class Walls:
     def ensure(self, bridge: Bridge) -> None:
         """Returns only once they stand as ordered."""
         with self._turn:
-            plan, standing = self._plan(bridge), self._standing.get(bridge.name)
-            try:
-                if standing != (plan, listing := _listing(bridge)):
-                    if standing and standing[1] != listing:
-                        log.warning("The walls were changed from outside. Putting them up again.")
-                    run("nft", "--file", "-", stdin=rules.script(plan))
-                    self._standing.pop(bridge.name, None)
-                    listing = _listing(bridge)
-                    # Else what took them down just now would pass for how they should be.
-                    if not rules.is_whole(listing):
-                        raise ProvisionError("Something removes them.")
-                    self._standing[bridge.name] = plan, listing
-            except ProvisionError as error:
-                raise ProvisionError(f"The walls around environments are not up. {error}") from None
-            if plan.to_loopback:
-                # The rules let only those ports through, and no environment can route there itself.
-                with suppress(FileNotFoundError):
-                    Path(f"/proc/sys/net/ipv4/conf/{bridge.name}/route_localnet").write_text("1")
+            self._put_up(self._plan(bridge))
+
+    def ensure_lent(self, bridge: Bridge, tenants: Mapping[IPv4Address, LentWalls]) -> None:
+        """Nothing that is opened for people's environments is open to these."""
+        holes = [
+            hole for address, its in tenants.items() for hole in self._holes(its.openings, address)
+        ]
+        let_out = frozenset(address for address, its in tenants.items() if its.outside)
+        with self._turn:  # Only now, so that nobody's start waits while those names are looked up.
+            self._put_up(replace(self._unopened(bridge), holes=tuple(holes), let_out=let_out))
 
     def variables(self, bridge: Bridge) -> dict[str, str]:
         """Where an environment finds the portal and the gateway."""
@@ -83,16 +78,45 @@ class Walls:
     def _is_loopback(self, door: Opening) -> bool:
         return any(network.is_loopback for network in self._networks(door.host))
 
+    def _put_up(self, plan: Plan) -> None:
+        bridge, standing = plan.bridge, self._standing.get(plan.bridge.name)
+        try:
+            if standing != (plan, listing := _listing(bridge)):
+                if standing and standing[1] != listing:
+                    log.warning("The walls were changed from outside. Putting them up again.")
+                run("nft", "--file", "-", stdin=rules.script(plan))
+                self._standing.pop(bridge.name, None)
+                listing = _listing(bridge)
+                # Else what took them down just now would pass for how they should be.
+                if not rules.is_whole(listing):
+                    raise ProvisionError("Something removes them.")
+                self._standing[bridge.name] = plan, listing
+        except ProvisionError as error:
+            raise ProvisionError(f"The walls around environments are not up. {error}") from None
+        if plan.to_loopback:
+            # The rules let only those ports through, and no environment can route there itself.
+            with suppress(FileNotFoundError):
+                Path(f"/proc/sys/net/ipv4/conf/{bridge.name}/route_localnet").write_text("1")
+
     def _plan(self, bridge: Bridge) -> Plan:
-        order, doors = self.order, self._doors()
+        doors = self._doors()
         inner = frozenset(door.first_port for door in doors if self._is_loopback(door))
         holes = [Hole(IPv4Network(bridge.address), port, port) for port in sorted(inner)]
-        holes += [
-            Hole(network, one.first_port, one.last_port)
-            for one in (*doors, *order.openings)
+        holes += self._holes([*doors, *self.order.openings])
+        return replace(self._unopened(bridge), holes=tuple(holes), to_loopback=inner)
+
+    def _holes(
+        self, openings: Iterable[Opening], only_for: IPv4Address | None = None
+    ) -> list[Hole]:
+        return [
+            Hole(network, one.first_port, one.last_port, only_for)
+            for one in openings
             for network in self._networks(one.host)
             if not network.is_loopback
         ]
+
+    def _unopened(self, bridge: Bridge) -> Plan:
+        order = self.order
         return Plan(
             bridge,
             nfs_ports=frozenset({*NFS_PORTS, *order.nfs_ports, *_ports_of_own_mounts()}),
@@ -100,9 +124,9 @@ class Walls:
                 IPv4Network(a) for a in order.machines if isinstance(a, IPv4Address)
             ),
             closed=frozenset(map(IPv4Network, order.closed)),
-            resolvers=frozenset(_link_local_resolvers()),
-            holes=tuple(holes),
-            to_loopback=inner,
+            resolvers=frozenset(_resolvers()),
+            holes=(),
+            to_loopback=frozenset(),
         )
 
     def _networks(self, host: str) -> list[IPv4Network]:
@@ -138,14 +162,18 @@ def _ports_of_own_mounts() -> set[int]:
     return {int(value) for key, _, value in pairs if key in ("port", "mountport")} - {0}
 
 
-def _link_local_resolvers() -> set[IPv4Network]:
-    """Some clouds have their DNS there."""
+def _resolvers() -> set[IPv4Network]:
+    """Some clouds have theirs at a link-local address. Docker itself asks those on loopback."""
     found = set()
     for file in ("/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"):
         with suppress(OSError):
             for words in map(str.split, Path(file).read_text(errors="replace").splitlines()):
                 with suppress(ValueError, IndexError):
                     address = ip_address(words[1])
-                    if words[0] == "nameserver" and address.is_link_local and address.version == 4:
+                    if (
+                        words[0] == "nameserver"
+                        and not address.is_loopback
+                        and address.version == 4
+                    ):
                         found.add(IPv4Network(address))
     return found

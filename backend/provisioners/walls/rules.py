@@ -49,6 +49,7 @@ class Hole:
     network: IPv4Network
     first_port: int
     last_port: int
+    only_for: IPv4Address | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Plan:
     holes: tuple[Hole, ...]
     to_loopback: frozenset[int]
     """Ports of a portal and gateway that listen on this machine's loopback alone."""
+    let_out: frozenset[IPv4Address] | None = None
+    """All others reach only the resolvers and their holes. None lets everyone out."""
 
 
 def tables(bridge: Bridge) -> list[str]:
@@ -78,12 +81,14 @@ def script(plan: Plan) -> str:
     to, port = "ct original ip daddr", "meta l4proto { tcp, udp } th dport"
     holes = [
         # nft cannot read back its own listing of one such rule for both protocols.
-        f"{to} {one.network} meta l4proto {protocol} "
+        (f"ip saddr {one.only_for} " if one.only_for else "")
+        + f"{to} {one.network} meta l4proto {protocol} "
         f"ct original proto-dst {one.first_port}-{one.last_port} accept"
         for one in plan.holes
         for protocol in ("tcp", "udp")
     ]
     shut = _set(collapse_addresses([*plan.machines, *plan.closed]))
+    kept_in = f"ip saddr != {_set(map(IPv4Network, plan.let_out))} " if plan.let_out else ""
     judge = [
         "ct direction reply accept",
         "ct state invalid,untracked drop",
@@ -97,6 +102,7 @@ def script(plan: Plan) -> str:
         *holes,
         *(f"{to} {one} {port} 53 accept" for one in sorted(plan.resolvers)),
         f"{to} {_LINK_LOCAL} goto refuse",
+        *([] if plan.let_out is None else [f"{kept_in}goto refuse"]),
         f"{port} {_FOR_EVERYONE} accept",
         # The machine's other containers and VMs are among its services.
         "ct status dnat goto refuse",
