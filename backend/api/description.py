@@ -25,6 +25,8 @@ _EXAMPLES = {
     "ClusterStart": {"duration": "8h"},
     "Growth": {"count": 1},
     "Shrinking": {"count": 1},
+    "NewTemplate": {"name": "render", "command": ["worker"], "cpus": 2, "most": 4},
+    "NewPool": {"pool": "cm.example.org", "token": "the-pools.own.token", "image": "condor"},
     "NewStart": {"duration": "8h"},
     "Extension": {"duration": "8h"},
     "Question": {"gpus": 1, "duration": "8h"},

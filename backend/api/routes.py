@@ -11,6 +11,7 @@ from backend.api import (
     events,
     images,
     jupyter,
+    lending,
     machines,
     notices,
     people,
@@ -32,7 +33,7 @@ router = APIRouter(
 )
 for part in (
     *(account, environments, resizing, jupyter, events, reservations, room, quotas, notices),
-    *(clusters, runs, datasets, images, machines, people, audit, usage, agents),
+    *(clusters, runs, datasets, images, machines, people, audit, usage, agents, lending),
 ):
     router.include_router(part.router)
 

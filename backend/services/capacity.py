@@ -1,4 +1,7 @@
-"""The lab as the allocator sees it. Free room is derived here, and is stored nowhere."""
+"""The lab as the allocator sees it. Free room is derived here, and is stored nowhere.
+
+What is lent is left out, so that it stands in nobody's way.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -14,7 +17,9 @@ from backend.allocator.fleet import Fleet
 from backend.protocol.messages import Condition, Inventory, Surroundings, Wanted
 from backend.protocol.vms import Vms
 from backend.services.lab import Lab
+from backend.services.lending.loans import written_bytes
 from backend.store.tables import (
+    NOBODY,
     Dataset,
     Disk,
     Environment,
@@ -62,6 +67,7 @@ def fleet(
 ) -> Fleet:
     """To place something on. `found` stands in for the machines as they are."""
     newest = select(col(Environment.spec)).order_by(col(Environment.created_at).desc())
+    newest = newest.where(Environment.owner_id != NOBODY)
     specs = session.exec(newest.limit(demand.REMEMBERED)).all()
     return Fleet(
         machines(lab, session, plans) if found is None else found,
@@ -89,12 +95,14 @@ def machines(
     for one in session.exec(select(Maintenance).where(Maintenance.ends_at > lab.now())):
         closed[one.machine_id].append(one)
     disks = select(Disk.machine_id, func.sum(Disk.size_bytes)).where(col(Disk.deleted_at).is_(None))
+    disks = disks.join(Environment).where(Environment.owner_id != NOBODY)
     disk_bytes = dict(session.exec(disks.group_by(Disk.machine_id)).all())
     datasets = dict(session.exec(select(Dataset.id, Dataset.name)).all())
-    found = []
+    found, lent = [], written_bytes(session)
     for row in session.exec(select(Machine).where(*on(Machine.id)).order_by(Machine.name)):
         if row.inventory:
             machine = _machine(lab, row, row.inventory, datasets)
+            machine = replace(machine, unwritten_bytes=row.free_disk_bytes + lent[row.id])
             # Disks are sparse and may be promised more than there is, but each new one must fit.
             unpromised = row.inventory.disk_bytes - disk_bytes.get(row.id, 0)
             unpromised -= sum(lease.disk_bytes for lease in held[row.id])
@@ -142,7 +150,7 @@ def leases(lab: Lab, session: Session, *conditions: Any) -> Iterator[tuple[str, 
         .outerjoin(
             drawn_on, and_(col(drawn_on.id) == Lease.draws_on, col(drawn_on.released_at).is_(None))
         )
-        .where(col(Lease.released_at).is_(None), *conditions)
+        .where(col(Lease.released_at).is_(None), Lease.person_id != NOBODY, *conditions)
         .order_by(col(Lease.starts_at), Lease.id)
     )
     for row in session.exec(query):
@@ -250,5 +258,4 @@ def _machine(
         cpu_flags=frozenset(offer.cpu_flags),
         labels=frozenset(machine.labels),
         shares_cards=machine.shares_cards,
-        unwritten_bytes=machine.free_disk_bytes,
     )

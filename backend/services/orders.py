@@ -16,6 +16,7 @@ from backend.services.commands import carried
 from backend.services.datasets import access
 from backend.services.images import saved
 from backend.services.lab import Lab
+from backend.services.lending.ordering import with_loans
 from backend.services.moves import ordering
 from backend.services.notices.post import words_for
 from backend.services.reservations import opening
@@ -72,7 +73,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
         owners = {environment.owner_id: start.owner for start, environment, _, _ in rows}
         saves, removals = saved.orders_for(session, machine.id)
         shipments, copies = ordering.orders_for(session, machine.id)
-        return Orders(
+        orders = Orders(
             lab_id=lab.id,
             starts=starts,
             disks_to_delete=tuple(sorted(to_delete)),
@@ -87,6 +88,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
             words=tuple(words_for(lab, session, [start.id for start in starts])),
             activity_seconds=min(60, lab.settings.leases.idle_after.total_seconds() / 2),
         )
+        return with_loans(session, machine.id, orders)
 
 
 def _datasets_of(

@@ -8,6 +8,7 @@ from backend.services.commands import endings, feeding, forgetting, silence
 from backend.services.environments import expiry
 from backend.services.lab import Lab
 from backend.services.leases import displace, held_back, idle, lengthen, queue
+from backend.services.lending import filling, recall, settling
 from backend.services.machines import retiring
 from backend.services.moves import ahead
 from backend.services.notices import outbox
@@ -33,6 +34,10 @@ _STEPS = (
     feeding.feed_those_due,
     lengthen.renew_or_warn,
     displace.everywhere,
+    recall.everywhere,
+    settling.settle,
+    filling.fill,
+    settling.forget_the_old,
     expiry.expire_disks,
     retiring.finish_those_empty,
     silence.tell_of_silent_machines,

@@ -8,6 +8,7 @@ from labyard.calls.admin import AdminCalls
 from labyard.calls.clusters import ClusterCalls
 from labyard.calls.environments import EnvironmentCalls
 from labyard.calls.events import EventCalls
+from labyard.calls.lending import LendingCalls
 from labyard.calls.library import LibraryCalls
 from labyard.calls.machines import MachineCalls
 from labyard.calls.room import RoomCalls
@@ -24,6 +25,7 @@ class Client(
     ClusterCalls,
     EnvironmentCalls,
     EventCalls,
+    LendingCalls,
     LibraryCalls,
     MachineCalls,
     RoomCalls,

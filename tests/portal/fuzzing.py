@@ -25,7 +25,7 @@ _LENGTHS = ["1s", "2h", "365d"]
 _NAMES = ["thing", "other", "queued"]
 _PEOPLE = ["ada", "admin"]
 LIKELY = {
-    **dict.fromkeys(("name", "dataset", "image", "preset", "environment"), _NAMES),
+    **dict.fromkeys(("name", "dataset", "image", "preset", "environment", "template"), _NAMES),
     **dict.fromkeys(("owner", "person", "colleague", "actor", "group"), _PEOPLE),
     **dict.fromkeys(("start", "end", "until"), _TIMES),
     **dict.fromkeys(("memory", "gpu_memory", "disk"), _SIZES),
@@ -34,6 +34,7 @@ LIKELY = {
     **{"machine": ["m1"], "time_zone": ["Pacific/Kiritimati"], "new_environment": ["new"]},
     **{"source": ["/data/new"], "reference": ["ubuntu:24.04"], "key": [KEY]},
     "understood": [True],
+    **{"pool": ["cm.example.org"], "token": ["the-pools.own.token"]},
     **{"run": ["thing", "1.0"], "command": [["true"]], "array": ["0-2"], "after": [["thing"]]},
     **{"size": [1, 3], "count": [1, 2], "members": [["thing-1"]]},
     **{"password": ["long enough"], "datasets": [["thing"], []], "readers": [["ada", "@ada"]]},
@@ -67,6 +68,7 @@ class Fuzzed(Stage):
                 "/clusters",
                 {"name": "thing", "size": 2, "cpus": 0.1, "memory": "64M", "disk": "64M"},
             ),
+            ("/lending/templates", {"name": "thing", "command": ["true"], "most": 1}),
             ("/reservations", {"name": "thing", **booking}),
         ):
             assert self.admin.post(path, json=body).status_code < 500

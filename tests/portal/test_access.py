@@ -8,6 +8,7 @@ from fastapi.routing import iter_route_contexts
 from backend.cli.portal import application
 from tests.lab.directory import PASSWORD, Directory
 from tests.lab.slapd import BASE, Slapd
+from tests.portal.lending import POOL, lend
 from tests.portal.played_environment import PlayedEnvironment
 from tests.portal.running import finish, submit
 from tests.portal.stage import KEY, Stage, form_token
@@ -87,6 +88,14 @@ RULES = {
     "POST /api/v1/clusters/{name}/grow": (OWNER, None),
     "POST /api/v1/clusters/{name}/shrink": (DELETERS, {"count": 1}),
     "DELETE /api/v1/clusters/{name}": (DELETERS, None),
+    "GET /api/v1/lending/templates": (ADMIN, None),
+    "POST /api/v1/lending/templates": (ADMIN, {"name": "new", "command": ["true"], "most": 0}),
+    "POST /api/v1/lending/htcondor": (ADMIN, POOL),
+    "GET /api/v1/lending/templates/{template}": (ADMIN, None),
+    "PUT /api/v1/lending/templates/{template}/limit": (ADMIN, {"most": 0}),
+    "DELETE /api/v1/lending/templates/{template}": (ADMIN, None),
+    "GET /api/v1/lending/templates/{template}/environments": (ADMIN, None),
+    "GET /api/v1/lending/templates/{template}/log": (ADMIN, None),
     "GET /api/v1/events": (PEOPLE, None),
     "POST /api/v1/reservations": (PEOPLE, BOOKING | {"name": "new"}),
     "GET /api/v1/reservations": (PEOPLE, None),
@@ -281,6 +290,7 @@ class Scene:
         admin, closed = stage.admin, {"machine": "m1", "start": "1 May", "duration": "1h"}
         self.makers = {
             "label": self.app_label,
+            "template": lambda: lend(stage, most=1, cpus=1)["name"],
             "preset": lambda: admin.post("/presets", json={"name": "big"}).json()["name"],
             "quota_id": lambda: admin.post("/quotas", json={"gpus": 1}).json()["id"],
             "maintenance_id": lambda: admin.post("/maintenance", json=closed).json()["id"],

@@ -42,15 +42,15 @@ def forget_the_old(lab: Lab, session: Session) -> None:
     old = select(Submission.id).where(col(Submission.ended_at) < oldest, ~has_files.exists())
     if ids := list(session.exec(old.limit(_MOST_IN_ONE_PASS))):
         _remove_runs(session, ids)
-    _remove_commands(session, col(Command.submission_id).is_(None), col(Command.ended_at) < oldest)
+    remove_commands(session, col(Command.submission_id).is_(None), col(Command.ended_at) < oldest)
 
 
 def _remove_runs(session: Session, ids: list[int | None]) -> None:
-    _remove_commands(session, col(Command.submission_id).in_(ids))
+    remove_commands(session, col(Command.submission_id).in_(ids))
     session.exec(delete(Submission).where(col(Submission.id).in_(ids)))
 
 
-def _remove_commands(session: Session, *conditions: Any) -> None:
+def remove_commands(session: Session, *conditions: Any) -> None:
     ids = select(Command.id).where(*conditions)
     if session.exec(ids.limit(1)).first():
         session.exec(delete(LogPiece).where(col(LogPiece.command_id).in_(ids)))

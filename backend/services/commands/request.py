@@ -91,26 +91,28 @@ def _as_text(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
-_Word = Annotated[str, Field(max_length=_MOST_BYTES), AfterValidator(_passable)]
+Word = Annotated[str, Field(max_length=_MOST_BYTES), AfterValidator(_passable)]
 _Folder = Annotated[
     str, Field(max_length=4096), AfterValidator(_passable), AfterValidator(_a_folder)
 ]
 _Runs = Annotated[
     list[Annotated[str, Field(max_length=40), BeforeValidator(_as_text)]], Field(max_length=100)
 ]
+Arguments = Annotated[
+    list[Word],
+    Field(min_length=1, max_length=10_000, examples=[["python", "train.py"]]),
+    AfterValidator(_a_command),
+]
+Variables = Annotated[dict[str, Word], Field(max_length=1000), AfterValidator(_variables)]
+ShortName = Annotated[str, AfterValidator(_a_name)]
+"""It leaves room for a number in its environments' names."""
 
 
 class NewRun(SpecFields, Zoned):
-    command: Annotated[
-        list[_Word],
-        Field(min_length=1, max_length=10_000, examples=[["python", "train.py"]]),
-        AfterValidator(_a_command),
-    ]
+    command: Arguments
     """The program and its arguments. No shell reads them."""
-    name: Annotated[str, AfterValidator(_a_name)] = "run"
-    variables: Annotated[dict[str, _Word], Field(max_length=1000), AfterValidator(_variables)] = (
-        Field(default_factory=dict)
-    )
+    name: ShortName = "run"
+    variables: Variables = Field(default_factory=dict)
     folder: _Folder | None = None
     """To run in. If that is not there, it fails."""
     usual_folder: _Folder | None = None

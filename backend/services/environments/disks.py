@@ -8,7 +8,7 @@ from sqlmodel import col, select
 from backend.services.actors import Actor
 from backend.services.lab import Lab
 from backend.services.people import standing
-from backend.store.tables import Disk, Environment, Machine, Person, Start
+from backend.store.tables import NOBODY, Disk, Environment, Machine, Person, Start
 
 
 class DiskView(BaseModel):
@@ -35,7 +35,7 @@ def listing(lab: Lab, actor: Actor) -> list[DiskView]:
         .join(Environment, col(Environment.id) == Disk.environment_id)
         .join(Person, col(Person.id) == Environment.owner_id)
         .join(Start, col(Start.id) == Environment.start_id)
-        .where(col(Disk.deleted_at).is_(None))
+        .where(col(Disk.deleted_at).is_(None), Person.id != NOBODY)
         .order_by(Person.name, Environment.name, Disk.id)
     )
     with lab.database.read() as session:

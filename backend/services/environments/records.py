@@ -20,6 +20,7 @@ from backend.services.people import standing
 from backend.services.people.records import name_from
 from backend.store.changes import announce
 from backend.store.tables import (
+    NOBODY,
     Disk,
     Environment,
     Lease,
@@ -175,7 +176,7 @@ def _joined() -> Any:
             drawn_on, and_(col(drawn_on.id) == Lease.draws_on, col(drawn_on.released_at).is_(None))
         )
         .outerjoin(Reservation, col(Reservation.id) == drawn_on.reservation_id)
-        .where(col(Environment.deleted_at).is_(None))
+        .where(col(Environment.deleted_at).is_(None), Environment.owner_id != NOBODY)
         .order_by(Person.name, Environment.name)
     )
 

@@ -11,7 +11,7 @@ from backend.services.commands import carried
 from backend.services.lab import Lab
 from backend.services.notices.post import earlier, post
 from backend.store.changes import announce
-from backend.store.tables import Environment, Lease, Person, Start
+from backend.store.tables import NOBODY, Environment, Lease, Person, Start
 
 AT_WORK = (col(Start.is_held_back).is_(False), Start.wanted == Wanted.RUNNING)
 
@@ -66,8 +66,8 @@ class Run:
 
 
 def present(session: Session, *conditions: Any) -> list[Run]:
-    """Those that have not ended, the oldest first."""
-    return of_any_time(session, col(Start.ended_at).is_(None), *conditions)
+    """People's that have not ended, the oldest first."""
+    return of_any_time(session, col(Start.ended_at).is_(None), Person.id != NOBODY, *conditions)
 
 
 def of_any_time(session: Session, *conditions: Any) -> list[Run]:

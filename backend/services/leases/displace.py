@@ -15,13 +15,14 @@ from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases import drawing, ending
 from backend.services.notices.post import when
-from backend.store.tables import Lease, Start
+from backend.store.tables import NOBODY, Lease, Start
 
 
 def everywhere(lab: Lab, session: Session) -> None:
     horizon = lab.now() + lab.settings.leases.time_to_clear + LOOKAHEAD
     may_have_to_go = or_(Lease.guaranteed_until <= horizon, col(Lease.stop_at).is_not(None))
     starts = select(Lease.machine_id).where(col(Lease.reservation_id).is_(None), may_have_to_go)
+    starts = starts.where(Lease.person_id != NOBODY)
     if ids := set(session.exec(starts.where(col(Lease.released_at).is_(None)))):
         for machine in capacity.machines(lab, session, ids=ids):
             _on(lab, session, machine)

@@ -8,6 +8,7 @@ from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases import lengthen
 from backend.services.leases.wishes import Wish
+from backend.services.lending import recall
 from backend.services.moves import copies, processors
 from backend.services.people.records import as_owner
 from backend.services.quotas.rules import Quotas
@@ -92,6 +93,7 @@ def begin(lab: Lab, session: Session, run: Run) -> None:
     """Its machine is told of it. Its duration counts from now, however long it has waited."""
     lease, now = run.lease, lab.now()
     run.start.is_held_back = False
+    recall.make_room(lab, session, run.start.machine_id)
     run.announce(session)
     length = from_seconds(lease.duration_seconds) or lab.settings.environments.default_duration
     if lease.duration_seconds:

@@ -12,6 +12,7 @@ from backend.services.environments.deletion import begin_deletion, finish_deleti
 from backend.services.errors import Conflict
 from backend.services.lab import Lab
 from backend.services.leases import ending
+from backend.services.lending import recall
 from backend.services.machines.records import named, present
 from backend.services.moves import copies, evacuation
 from backend.services.notices.post import post
@@ -21,6 +22,7 @@ from backend.services.usage import tally
 from backend.store.changes import announce
 from backend.store.columns import new_id
 from backend.store.tables import (
+    NOBODY,
     Disk,
     Enrolment,
     Environment,
@@ -81,7 +83,7 @@ def _finish_if_empty(lab: Lab, session: Session, machine: Machine) -> Retirement
     booked = records.having(session, Lease.machine_id == machine.id)
     running = runs.present(session, Start.machine_id == machine.id)
     disks = [f"{owner.name}/{one.name}" for _, one, owner in _disks(session, machine)]
-    if is_empty := not (booked or running or disks):
+    if is_empty := not (booked or running or disks) and recall.have_left(lab, session, machine):
         _finish(lab, session, machine)
     return RetirementView(
         machine=machine.name,
@@ -151,5 +153,6 @@ def _disks(session: Session, machine: Machine) -> list[tuple[Disk, Environment, 
         .join(Environment, col(Environment.id) == Disk.environment_id)
         .join(Person, col(Person.id) == Environment.owner_id)
         .where(Disk.machine_id == machine.id, col(Disk.deleted_at).is_(None))
+        .where(Person.id != NOBODY)
     )
     return list(session.exec(query))

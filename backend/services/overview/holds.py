@@ -15,7 +15,7 @@ from backend.services.environments import runs
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.reservations.records import Booking
-from backend.store.tables import Lease, Start
+from backend.store.tables import NOBODY, Lease, Start
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,11 @@ def present(lab: Lab, session: Session, bookings: list[Booking], heard: set[str]
         if lease.starts_at <= now < lease.guaranteed_until and not lease.note
     ]
     return [one for one in found if one.cpu_millis or one.memory_bytes or one.cards]
+
+
+def lent(lab: Lab, session: Session) -> list[Hold]:
+    nobodys = runs.of_any_time(session, col(Start.ended_at).is_(None), Lease.person_id == NOBODY)
+    return [_of_start(lab, run, is_heard=False) for run in nobodys]
 
 
 def leased(holds: Iterable[Hold]) -> Amounts:

@@ -42,6 +42,7 @@ class MachineUse(Use):
     name: str
     state: MachineState | Literal["drained", "retiring"]
     offered: Amounts
+    lent: Amounts
     cards: list[CardUse]
 
 
@@ -62,6 +63,8 @@ class Idle(BaseModel):
 
 class Overview(Use):
     offered: Amounts
+    lent: Amounts
+    """Idle room, which is no part of `leased` or `used`."""
     machines: list[MachineUse]
     people: list[PersonUse]
     """Those who hold the most first."""
@@ -77,7 +80,7 @@ def show(lab: Lab, actor: Actor) -> Overview:
         shown = {row.id: view for row, view in zip(rows, views, strict=True)}
         heard = {key for key, view in shown.items() if view.state != "offline"}
         held, finder = holds.present(lab, session, bookings, heard), Troubles(lab, session)
-        troubles = [*_of_states(actor, views)]
+        lent, troubles = holds.lent(lab, session), [*_of_states(actor, views)]
         troubles += [one for row in rows if row.id in heard for one in finder.on(row)]
     troubles += [
         Trouble(
@@ -90,6 +93,9 @@ def show(lab: Lab, actor: Actor) -> Overview:
     ]
     cards = {card.uuid: card for view in views for card in view.cards}
     on_machine, of_person = defaultdict(list), defaultdict(list)
+    lent_on = defaultdict(list)
+    for hold in lent:
+        lent_on[hold.machine_id].append(hold)
     for hold in held:
         on_machine[hold.machine_id].append(hold)
         of_person[hold.owner].append(hold)
@@ -98,7 +104,10 @@ def show(lab: Lab, actor: Actor) -> Overview:
     return Overview(
         **dict(_use(held, cards)),
         offered=_offered(*views),
-        machines=[_machine(view, on_machine[key], cards) for key, view in shown.items()],
+        lent=holds.leased(lent),
+        machines=[
+            _machine(view, on_machine[key], lent_on[key], cards) for key, view in shown.items()
+        ],
         people=sorted(people, key=_largest_first),
         idle=sorted(idle, key=_largest_first),
         troubles=sorted(troubles, key=lambda one: get_args(Topic).index(one.topic)),
@@ -114,13 +123,16 @@ def _offered(*views: MachineView) -> Amounts:
     return Amounts(**{key: sum(getattr(one, key) for one in views) for key in Amounts.model_fields})
 
 
-def _machine(view: MachineView, held: list[Hold], cards: dict[str, Card]) -> MachineUse:
+def _machine(
+    view: MachineView, held: list[Hold], lent: list[Hold], cards: dict[str, Card]
+) -> MachineUse:
     unknown = {"use_percent": None, "used_memory_bytes": None} if view.state == "offline" else {}
     return MachineUse(
         **dict(_use(held, cards)),
         name=view.name,
         state=view.standing,
         offered=_offered(view),
+        lent=holds.leased(lent),
         cards=[
             CardUse(
                 **dict(card) | unknown,

@@ -12,7 +12,7 @@ from backend.protocol.messages import Owner, OwnersGroup
 from backend.protocol.quantities import quoted
 from backend.services.errors import NotFound
 from backend.services.lab import Lab
-from backend.store.tables import Membership, Person
+from backend.store.tables import NOBODY, Membership, Person
 
 
 def name_from(lab: Lab, typed: str) -> str:
@@ -23,7 +23,7 @@ def name_from(lab: Lab, typed: str) -> str:
 
 def named(session: Session, name: str) -> Person | None:
     """`name` is as it is kept. What people type goes through `name_from` first."""
-    return session.exec(select(Person).where(Person.name == name)).first()
+    return session.exec(select(Person).where(Person.name == name, Person.id != NOBODY)).first()
 
 
 def known(lab: Lab, session: Session, typed: str) -> Person:

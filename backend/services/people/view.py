@@ -10,7 +10,7 @@ from backend.identity.directory.entries import Group
 from backend.services.actors import Actor
 from backend.services.lab import Lab
 from backend.services.people import records, standing
-from backend.store.tables import Person, Role, Source
+from backend.store.tables import NOBODY, Person, Role, Source
 
 
 class PersonView(BaseModel):
@@ -46,7 +46,7 @@ def everyone(lab: Lab, actor: Actor) -> list[PersonView]:
     """Local accounts, and those of the directory who have been here."""
     actor.must_be_admin("list people")
     with lab.database.read() as session:
-        people = session.exec(select(Person).order_by(Person.name)).all()
+        people = session.exec(select(Person).where(Person.id != NOBODY).order_by(Person.name)).all()
         groups = records.groups_of_each(session, people)
         return [_view(lab, person, groups[person.id]) for person in people]
 

@@ -12,6 +12,7 @@ from backend.services.environments import runs
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases import drawing
+from backend.services.lending import recall
 from backend.services.quotas.rules import Quotas
 from backend.store.tables import Lease, Start
 
@@ -42,9 +43,10 @@ def why_not(lab: Lab, session: Session, run: Run, spec: Spec) -> str:
     return growth.why_not(machine, grown, quota, lab.now(), notice)
 
 
-def begin(session: Session, run: Run, spec: Spec) -> None:
+def begin(lab: Lab, session: Session, run: Run, spec: Spec) -> None:
     run.lease.cpu_millis, run.lease.memory_bytes = _larger(run.lease, spec)
     run.environment.spec, run.start.is_resizing = spec, True
+    recall.make_room(lab, session, run.start.machine_id)
     run.announce(session)
 
 

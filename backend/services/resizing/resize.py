@@ -44,7 +44,7 @@ def resize(
                 _must_ever_fit(lab, session, actor, record, spec)
                 environment.spec = spec
             elif not (why_not := live.why_not(lab, session, record.run, spec)):
-                live.begin(session, record.run, spec)
+                live.begin(lab, session, record.run, spec)
             else:
                 _restart(lab, session, actor, record.run, spec, request.restart, why_not)
             tell_owner(

@@ -11,7 +11,7 @@ from backend.protocol.quantities import MIB
 from backend.protocol.spec import WHOLE_CARD
 from backend.services.usage.grains import second
 from backend.services.usage.ledger import Figures, Stretch, holder
-from backend.store.tables import Disk, Lease, Start
+from backend.store.tables import NOBODY, Disk, Lease, Start
 
 BOOKABLE = ("cpu", "memory", "gpu")
 
@@ -57,10 +57,14 @@ def stretches(
 
     What draws on a reservation is its own owner's, and the rest is the reservation's owner's.
     """
-    held = {holder(): {"seconds": 1, **offer}}
+    of_machine = Counter({"seconds": 1, **offer})
+    held: dict[str, Mapping[str, int]] = {holder(): of_machine}
     drawn: defaultdict[str, Figures] = defaultdict(Counter)
     for lease in leases:
-        if lease.start_id:
+        if lease.person_id == NOBODY:
+            amounts = amounts_of(lease, card_sizes)
+            of_machine.update({f"lent_{name}": amounts[name] for name in BOOKABLE})
+        elif lease.start_id:
             amounts = amounts_of(lease, card_sizes)
             named = {f"held_{name}": amount for name, amount in amounts.items()}
             held[holder(lease.person_id, lease.environment_id)] = {"seconds": 1, **named}

@@ -11,7 +11,7 @@ from backend.protocol.spec import WHOLE_CARD
 from backend.protocol.usage import Usage
 from backend.services.usage.holding import amounts_of
 from backend.services.usage.ledger import Figures, Stretch, holder
-from backend.store.tables import HeldBack, Machine
+from backend.store.tables import NOBODY, HeldBack, Machine
 
 # Far beyond any machine. A faulty agent's figure must not overflow the lab's sums.
 _MOST = 2**32
@@ -51,7 +51,7 @@ def stretch(
             "outside_gpu": sum(_busy(card) for uuid, card in cards.items() if not shares[uuid]),
         }
     }
-    for lease in running:
+    for lease in (one for one in running if one.person_id != NOBODY):
         figures = _of_cards(lease, cards, shares, card_sizes)
         if usage := usages.get(lease.start_id):
             figures.update(_inside(usage, amounts_of(lease, card_sizes)))

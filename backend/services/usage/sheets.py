@@ -53,7 +53,7 @@ def of_usage(lab: Lab, actor: Actor, asked: UsageSheet) -> Sheet:
         rows = [_flat(row.model_dump()) | span for row in report.rows]
         columns = [*_flat(report.total.model_dump()), *span]
     if asked.by != "machine":
-        columns = [name for name in columns if not name.endswith(("_offered", "_outside"))]
+        columns = [name for name in columns if not name.endswith(("_offered", "_outside", "_lent"))]
     name = f"usage-by-{asked.by}" + "-over-time" * (asked.table == "series")
     return _sheet(name, report, asked, columns, rows)
 

@@ -29,6 +29,8 @@ class Hours(BaseModel, use_attribute_docstrings=True):
     """By machine."""
     outside: float | None
     """By machine: what was used outside Labyard."""
+    lent: float | None
+    """By machine: idle room that was lent. It is no part of `leased` or `used`."""
 
 
 class UsageRow(BaseModel):
@@ -73,7 +75,7 @@ class UsageReport(BaseModel, use_attribute_docstrings=True):
 
 def figures_needed(of_machines: bool) -> list[str]:
     """For a row."""
-    parts = ["held", "watched", "used", "booked", *["offered", "outside"] * of_machines]
+    parts = ["held", "watched", "used", "booked", *["offered", "outside", "lent"] * of_machines]
     named = [f"{part}_{resource}" for part in parts for resource in _IN_AN_HOUR]
     return named + ["heard_seconds"] * of_machines
 
@@ -127,4 +129,5 @@ def _hours(figures: Figures, resource: str, of_machines: bool) -> Hours:
         used_share=round(used / (watched + booked), 3) if is_known and watched + booked else None,
         offered=round(figures[f"offered_{resource}"] / unit, 3) if of_machines else None,
         outside=round(figures[f"outside_{resource}"] / unit, 3) if is_heard else None,
+        lent=round(figures[f"lent_{resource}"] / unit, 3) if of_machines else None,
     )

@@ -7,6 +7,7 @@ from backend.store.tables.datasets import Circle, Dataset
 from backend.store.tables.environments import BootLog, Disk, Environment, Share, Start
 from backend.store.tables.images import Image, ImageState
 from backend.store.tables.leases import Lease, Maintenance, QueueEntry, Reservation
+from backend.store.tables.lending import NOBODY, Loan, Pause, Template, Terms
 from backend.store.tables.machines import Enrolment, HeldBack, Machine
 from backend.store.tables.notices import Delivery, Notice, Way
 from backend.store.tables.people import (
@@ -26,6 +27,7 @@ from backend.store.tables.rules import Limits, Preset, Quota
 from backend.store.tables.usage import Need, Sample, Tally
 
 __all__ = [
+    "NOBODY",
     "Archive",
     "AuditEntry",
     "BootLog",
@@ -49,12 +51,14 @@ __all__ = [
     "Keep",
     "Lease",
     "Limits",
+    "Loan",
     "LogPiece",
     "Machine",
     "Maintenance",
     "Membership",
     "Need",
     "Notice",
+    "Pause",
     "Person",
     "Preset",
     "QueueEntry",
@@ -70,6 +74,8 @@ __all__ = [
     "Submission",
     "Table",
     "Tally",
+    "Template",
+    "Terms",
     "Topic",
     "Way",
 ]

@@ -19,6 +19,8 @@ class Role(StrEnum):
 class Source(StrEnum):
     LOCAL = "local"
     DIRECTORY = "directory"
+    LENDING = "lending"
+    """Of the one account that is nobody's."""
 
 
 class Person(Table, table=True):

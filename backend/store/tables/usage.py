@@ -53,6 +53,9 @@ class Sample(Table, table=True):
     outside_cpu: int = big()
     outside_memory: int = big()
     outside_gpu: int = big()
+    lent_cpu: int = big(sa_column_kwargs={"server_default": "0"})
+    lent_memory: int = big(sa_column_kwargs={"server_default": "0"})
+    lent_gpu: int = big(sa_column_kwargs={"server_default": "0"})
 
 
 class Tally(Table, table=True):

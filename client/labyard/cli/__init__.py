@@ -8,6 +8,7 @@ import typer
 from labyard.cli import (
     account,
     admin,
+    admin_lending,
     admin_machines,
     admin_overview,
     admin_rules,
@@ -62,6 +63,7 @@ app.add_typer(reservations.app, name="reservations")
 for part in (admin_overview, admin_machines, admin_rules):
     admin.app.add_typer(part.app)
 admin.app.add_typer(usage.for_admins)
+admin.app.add_typer(admin_lending.app, name="lending")
 app.add_typer(clusters.app, name="cluster")
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(images.app, name="images")

@@ -31,9 +31,11 @@ def overview(as_json: Json = False) -> None:
         (f"{one.owner}/{one.name}", one.machine, one.size, timedelta(minutes=one.seconds // 60))
         for one in lab.idle
     ]
+    lent = [(one.name, *_beside(one.lent)) for one in lab.machines if one.lent.cpus]
     troubles = [(one.machine, one.text) for one in lab.troubles]
     for heading, lines in (
         (("PERSON", *columns), people),
+        (("LENT ON", *columns), lent),
         (("IDLE", "MACHINE", "SIZE", "FOR"), idle),
         (("LOOK AT", "WHY"), troubles),
     ):

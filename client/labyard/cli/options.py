@@ -86,12 +86,12 @@ _SECTIONS = {
     **dict.fromkeys((*SPAN, "until", "weeks"), "Time"),
 }
 _KINDS = {
-    "NUMBER": "cpus gpus gpu_share gpu_capability gpu_hours priority weeks disks",
+    "NUMBER": "cpus gpus gpu_share gpu_capability gpu_hours priority weeks disks most",
     "SIZE": "memory gpu_memory disk",
     "TIME": "start end until",
     "true|false": "move_scratch",
-    "LENGTH": "duration longest",
-    "LIST": "gpu_models datasets cpu_flags labels",
+    "LENGTH": "duration longest grace rest",
+    "LIST": "gpu_models datasets cpu_flags labels machines",
     "TEXT": "description",
 }
 _NAMES = {

@@ -90,7 +90,7 @@ def run(
         )
     given: Fields = {
         "name": name,
-        "variables": dict(map(_variable, env or [])),
+        "variables": dict(map(variable_of, env or [])),
         "folder": folder and _absolute(folder),
         "usual_folder": None if folder else _here(),
         **{"keep": keep, "array": array, "at_once": at_once, "time_limit": time_limit},
@@ -112,7 +112,7 @@ def run(
         print(asked.id)
 
 
-def _variable(typed: str) -> tuple[str, str]:
+def variable_of(typed: str) -> tuple[str, str]:
     name, has_a_value, value = typed.partition("=")
     if not has_a_value and name not in os.environ:
         raise typer.BadParameter(f"{name} is not set here. Write {name}=VALUE.", param_hint="--env")

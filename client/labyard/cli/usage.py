@@ -134,6 +134,8 @@ def _show_totals(report: UsageReport) -> None:
     show_table([(report.by.upper(), "CPU-HOURS", "MEMORY GIB-HOURS", "GPU-HOURS"), *rows])
     if (cpu := report.total.cpu_hours).unmeasured > cpu.leased / 200:
         say(f"{cpu.unmeasured / cpu.leased:.0%} has no figures, and the shares leave that out.")
+    if cpu.lent:
+        say(f"Beside that, {_number(cpu.lent)} idle CPU-hours were lent.")
     if report.by == "group":
         say("Someone in several groups counts in each, and once in the total.")
 

@@ -10,6 +10,7 @@ from labyard.models.environments import (
     SshAddress,
     Usage,
 )
+from labyard.models.lending import LentLog, Loan, Setback, Template
 from labyard.models.library import Dataset, Image
 from labyard.models.machines import (
     Affected,
@@ -68,7 +69,9 @@ __all__ = [
     "Image",
     "Jupyter",
     "Key",
+    "LentLog",
     "Limit",
+    "Loan",
     "Machine",
     "MachineCard",
     "MachineUse",
@@ -88,11 +91,13 @@ __all__ = [
     "Reply",
     "Reservation",
     "Retirement",
+    "Setback",
     "Share",
     "Smaller",
     "Spec",
     "SshAddress",
     "Sync",
+    "Template",
     "Token",
     "Trouble",
     "Unsent",

@@ -36,6 +36,7 @@ class PersonUse(Use):
 class MachineUse(PersonUse):
     state: str
     offered: Amounts
+    lent: Amounts
     cards: list[CardUse]
 
 
@@ -60,6 +61,7 @@ class Trouble(Reply):
 @dataclass(frozen=True)
 class Overview(Use):
     offered: Amounts
+    lent: Amounts
     machines: list[MachineUse]
     people: list[PersonUse]
     idle: list[Idle]

@@ -42,6 +42,7 @@ class Hours(Reply):
     used_share: float | None
     offered: float | None
     outside: float | None
+    lent: float | None
 
 
 @dataclass(frozen=True)

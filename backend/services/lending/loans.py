@@ -1,0 +1,79 @@
+"""Lent environments, with the rows that belong to them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlmodel import Session, col, select
+
+from backend.allocator import model
+from backend.protocol.messages import Wanted
+from backend.store.tables import Disk, Environment, Lease, Loan, Pause, Start
+
+OPEN = col(Loan.ended_at).is_(None)
+UNDER_WAY = (OPEN, col(Start.ended_at).is_(None))
+STAYING = (*UNDER_WAY, Start.wanted == Wanted.RUNNING)
+
+
+@dataclass(frozen=True)
+class Lent:
+    loan: Loan
+    environment: Environment
+    start: Start
+    lease: Lease
+
+    @property
+    def held(self) -> model.Lease:
+        lease = self.lease
+        return model.Lease(
+            lease.cpu_millis,
+            lease.memory_bytes,
+            lease.starts_at,
+            lease.guaranteed_until,
+            in_use=True,
+            cards=tuple(lease.cards),
+            card_millis=lease.card_millis,
+        )
+
+
+def found(session: Session, *conditions: Any, limit: int | None = None) -> list[Lent]:
+    """The oldest first. With a limit, the newest so many."""
+    rows = session.exec(
+        select(Loan, Environment, Start, Lease)
+        .select_from(Loan)
+        .join(Environment, col(Environment.id) == Loan.environment_id)
+        .join(Start, col(Start.id) == Environment.start_id)
+        .join(Lease, col(Lease.id) == Start.lease_id)
+        .where(*conditions)
+        .order_by(col(Loan.created_at).desc(), col(Loan.environment_id).desc())
+        .limit(limit)
+    ).all()
+    return [Lent(*row) for row in reversed(rows)]
+
+
+def written_bytes(session: Session) -> Counter[str]:
+    """By machine, what its file system gets back when they go."""
+    written: Counter[str] = Counter()
+    starts = select(Start.machine_id, col(Start.inside)).select_from(Loan)
+    starts = starts.join(Start, col(Start.environment_id) == Loan.environment_id)
+    for machine_id, inside in session.exec(starts.where(*UNDER_WAY)):
+        if inside and inside.usage:
+            written[machine_id] += inside.usage.disk_bytes
+    return written
+
+
+def pause(session: Session, loan: Loan, now: datetime, length: timedelta) -> Pause:
+    """Of its template on its machine, for at least so long."""
+    new = Pause(template_id=loan.template_id, machine_id=loan.machine_id, until=now)
+    row = session.get(Pause, (loan.template_id, loan.machine_id)) or new
+    row.until = max(row.until, now + length)
+    session.add(row)
+    return row
+
+
+def disks_left(session: Session, machine_id: str) -> list[Disk]:
+    lent = select(Disk).join(Loan, col(Loan.environment_id) == Disk.environment_id)
+    return list(
+        session.exec(lent.where(Disk.machine_id == machine_id, col(Disk.deleted_at).is_(None)))
+    )

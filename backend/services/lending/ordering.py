@@ -1,0 +1,22 @@
+"""How a machine's orders differ for what is lent there."""
+
+from sqlmodel import Session
+
+from backend.protocol.lending import LoanOrder
+from backend.protocol.messages import Orders, StartOrder
+from backend.services.lending import loans
+from backend.store.tables import Loan, Terms
+
+
+def with_loans(session: Session, machine_id: str, orders: Orders) -> Orders:
+    there = loans.found(session, *loans.UNDER_WAY, Loan.machine_id == machine_id)
+    terms = {one.start.id: one.loan.terms for one in there}
+    starts = (_confined(one, terms[one.id]) if one.id in terms else one for one in orders.starts)
+    return orders.model_copy(update={"starts": tuple(starts)})
+
+
+def _confined(order: StartOrder, terms: Terms) -> StartOrder:
+    loan = LoanOrder(grace_seconds=terms.grace_seconds, walls=terms.walls)
+    datasets = tuple(one.model_copy(update={"writable": False}) for one in order.datasets)
+    bounds = {"loan": loan, "home": "own", "may_be_root": False, "datasets": datasets}
+    return order.model_copy(update=bounds)
