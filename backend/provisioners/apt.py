@@ -21,16 +21,20 @@ def suite() -> str:
     return release.get("UBUNTU_CODENAME") or release.get("VERSION_CODENAME", "")
 
 
-def bootstrap(target: Path, packages: Sequence[str], finish: str, *options: str) -> None:
+def bootstrap(
+    target: Path, packages: Sequence[str], finish: str, *options: str, release: str = ""
+) -> None:
     """`target` is a folder or a .tar file. `finish` is a script that runs in the new system."""
     listing = "$(ORIGIN)|$(REPO_URI)|$(RELEASE)|$(COMPONENT)"
     targets = run("apt-get", "indextargets", "--format", listing, "Identifier: Packages")
+    if release:  # Another than the host's, from the same mirror.
+        targets = targets.replace(f"|{suite()}", f"|{release}")
     run(
         # However it ends, it leaves no mount and no process behind.
         *("setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--mount-proc", "--kill-child"),
         *("mmdebstrap", "--variant=minbase", f"--include={','.join(packages)}", *options),
         f'--customize-hook=chroot "$1" sh -ec {shlex.quote(finish)}',
-        *(suite(), str(target), *sources(targets, suite())),
+        *(release or suite(), str(target), *sources(targets, suite())),
         timeout=3600,
         # The kernel's package would make an initrd before `finish` has said what goes into it.
         variables={**_proxies(), "INITRD": "No"},
