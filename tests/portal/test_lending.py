@@ -1,13 +1,9 @@
 """Idle room is lent, and nobody is the worse for it."""
 
-from functools import partial
 
 from tests.portal.asking import card, create, ok, refused, told
 from tests.portal.lending import POOL, SECRET, fill, lend, lent_on, offer, template
 from tests.portal.stage import Stage
-from tests.portal.test_command import run
-
-__all__ = ["run"]
 
 
 def test_people_see_and_are_told_the_same_as_in_an_empty_lab(stage, agent, ada):
@@ -111,26 +107,3 @@ def test_bad_templates_are_refused_with_the_field(stage, agent):
     assert "No machine could hold one" in ok(offer(stage, cpus=64))["detail"]
 
 
-def test_an_admin_lends_to_a_pool_pauses_and_ends_that(stage, run, tmp_path):
-    run = partial(run, caller=stage.admin)
-    [agent], file = stage.agents, tmp_path / "token"
-    file.write_text(f"\ufeff{POOL['token']}\r\n")
-    assert "No room is lent" in run("admin lending list")
-    flags = f"--token-file {file} --image condor:23 --cpus 2 --most 1 --submit-host 10.0.0.5:9000"
-    said = run(f"admin lending htcondor cm.example.org {flags}")
-    assert "They may reach cm.example.org:9618, 10.0.0.5:9000." in said
-    stage.settle()
-    [node] = lent_on(agent)
-    assert (node["command"]["variables"]["LABYARD_CPUS"], node["loan"]["grace_seconds"]) == ("2", 8)
-    assert node["command"]["variables"]["POOL_TOKEN"] == POOL["token"]
-    shown = [said, run("admin lending list --json"), run("admin lending show htcondor")]
-    assert POOL["token"] not in str([shown, stage.audit()])
-    assert "htcondor lending 1 of 1" in run("admin lending list")
-    assert "LENT ON" in run("admin overview")
-    assert "Its limit is 0" in run("admin lending limit htcondor 0")
-    stage.settle()
-    assert f"{node['name']} m1 recalled" in run("admin lending show htcondor")
-    assert "has written nothing" in run("admin lending log htcondor")
-    assert "sesame" not in run("admin lending set x --secret KEY=sesame -- w", status=2)
-    run("admin lending remove htcondor")
-    assert "no template named" in run("admin lending show htcondor", status=1)

@@ -1,15 +1,18 @@
 """Lent room as time passes and the lab changes, with played machines."""
 
+from functools import partial
+
 import pytest
 
 from backend.services import capacity, timekeeping
 from tests.portal.asking import card, create, look, ok, reserve, set_quota
 from tests.portal.conftest import ada, agent, bob, stage
-from tests.portal.lending import SECRET, fill, lend, lent_on, offer, template
+from tests.portal.lending import POOL, SECRET, fill, lend, lent_on, offer, template
 from tests.portal.running import finish, prints
 from tests.portal.stage import GIB, stamp
+from tests.portal.test_command import run
 
-__all__ = ["ada", "agent", "bob", "stage"]
+__all__ = ["ada", "agent", "bob", "run", "stage"]
 
 pytestmark = pytest.mark.slow
 
@@ -183,3 +186,28 @@ def test_reports_tell_it_apart_and_the_scoring_learns_nothing(stage, agent, ada,
         assert [one.cpu_millis for one in capacity.fleet(stage.lab, session, "all").demand] == [
             1000
         ]
+
+
+def test_an_admin_lends_to_a_pool_pauses_and_ends_that(stage, run, tmp_path):
+    run = partial(run, caller=stage.admin)
+    [agent], file = stage.agents, tmp_path / "token"
+    file.write_text(f"\ufeff{POOL['token']}\r\n")
+    assert "No room is lent" in run("admin lending list")
+    flags = f"--token-file {file} --image condor:23 --cpus 2 --most 1 --submit-host 10.0.0.5:9000"
+    said = run(f"admin lending htcondor cm.example.org {flags}")
+    assert "They may reach cm.example.org:9618, 10.0.0.5:9000." in said
+    stage.settle()
+    [node] = lent_on(agent)
+    assert (node["command"]["variables"]["LABYARD_CPUS"], node["loan"]["grace_seconds"]) == ("2", 8)
+    assert node["command"]["variables"]["POOL_TOKEN"] == POOL["token"]
+    shown = [said, run("admin lending list --json"), run("admin lending show htcondor")]
+    assert POOL["token"] not in str([shown, stage.audit()])
+    assert "htcondor lending 1 of 1" in run("admin lending list")
+    assert "LENT ON" in run("admin overview")
+    assert "Its limit is 0" in run("admin lending limit htcondor 0")
+    stage.settle()
+    assert f"{node['name']} m1 recalled" in run("admin lending show htcondor")
+    assert "has written nothing" in run("admin lending log htcondor")
+    assert "sesame" not in run("admin lending set x --secret KEY=sesame -- w", status=2)
+    run("admin lending remove htcondor")
+    assert "no template named" in run("admin lending show htcondor", status=1)
