@@ -3,7 +3,7 @@ from fastapi import APIRouter
 from backend.api.callers import Caller
 from backend.api.lists import Items, ThePage
 from backend.api.repeats import IdempotencyKey
-from backend.services.clusters import ending, scaling, view
+from backend.services.clusters import ending, keep_alive, scaling, view
 from backend.services.clusters.create import create
 from backend.services.clusters.extend import extend
 from backend.services.clusters.request import ClusterStart, Growth, NewCluster, Shrinking
@@ -59,6 +59,13 @@ def extend_cluster(
     name: str, actor: Caller, lab: TheLab, owner: str | None = None, body: Extension | None = None
 ) -> ClusterView:
     return extend(lab, actor, name, body or Extension(), owner)
+
+
+@router.post("/{name}/keep-alive")
+def keep_cluster_alive(
+    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+) -> ClusterView:
+    return keep_alive.renew(lab, actor, name, owner)
 
 
 @router.post("/{name}/grow", status_code=202)

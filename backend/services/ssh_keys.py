@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from pydantic import BaseModel, Field
-from sqlmodel import col, select
+from sqlmodel import Session, col, select
 
 from backend.identity import public_keys
 from backend.services import audit, topics
@@ -33,26 +33,38 @@ class KeyView(BaseModel):
 
 def add(lab: Lab, actor: Actor, request: NewKey) -> KeyView:
     """Adding a key that the person has already changes nothing, and is no error."""
-    try:
-        key = public_keys.parse(request.key)
-    except ValueError as error:
-        raise Invalid(f"key {error}.", field="key") from None
+    key = parsed(request.key, "key")
     with change(lab, actor) as session:
-        rows = session.exec(select(SshKey).where(SshKey.person_id == actor.id)).all()
-        row = next((row for row in rows if row.fingerprint == key.fingerprint), None)
-        if row is None:
-            if len(rows) >= MOST_KEYS:
-                raise Conflict(f"You have {MOST_KEYS} keys. Remove one first.", "too_many_keys")
-            row = SshKey(
-                person_id=actor.id,
-                fingerprint=key.fingerprint,
-                key=key.line,
-                comment=key.comment,
-                created_at=lab.now(),
-            )
-            session.add(row)
-            audit.record(lab, session, actor, "key.add", actor.name, key.fingerprint)
+        row, _ = put(lab, session, actor, key)
     return KeyView.model_validate(row, from_attributes=True)
+
+
+def parsed(text: str, field: str) -> public_keys.PublicKey:
+    try:
+        return public_keys.parse(text)
+    except ValueError as error:
+        raise Invalid(f"{field} {error}.", field=field) from None
+
+
+def put(
+    lab: Lab, session: Session, actor: Actor, key: public_keys.PublicKey
+) -> tuple[SshKey, bool]:
+    """Also whether it is new."""
+    rows = session.exec(select(SshKey).where(SshKey.person_id == actor.id)).all()
+    if known := next((row for row in rows if row.fingerprint == key.fingerprint), None):
+        return known, False
+    if len(rows) >= MOST_KEYS:
+        raise Conflict(f"You have {MOST_KEYS} keys. Remove one first.", "too_many_keys")
+    row = SshKey(
+        person_id=actor.id,
+        fingerprint=key.fingerprint,
+        key=key.line,
+        comment=key.comment,
+        created_at=lab.now(),
+    )
+    session.add(row)
+    audit.record(lab, session, actor, "key.add", actor.name, key.fingerprint)
+    return row, True
 
 
 def mine(lab: Lab, actor: Actor) -> list[KeyView]:
@@ -78,6 +90,11 @@ def remove(lab: Lab, actor: Actor, key_id: str) -> None:
             raise NotFound("You have no such key.")
         if row.source is Source.DIRECTORY:
             raise Conflict("This key is the directory's, and is removed there.", "from_directory")
-        session.delete(row)
-        announce(session, topics.access(actor.id))
-        audit.record(lab, session, actor, "key.remove", actor.name, row.fingerprint)
+        take_away(lab, session, actor, row)
+
+
+def take_away(lab: Lab, session: Session, actor: Actor, row: SshKey) -> None:
+    whose = session.get_one(Person, row.person_id).name
+    session.delete(row)
+    announce(session, topics.access(row.person_id))
+    audit.record(lab, session, actor, "key.remove", whose, row.fingerprint)

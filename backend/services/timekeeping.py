@@ -3,7 +3,7 @@
 import time
 
 from backend.services import topics
-from backend.services.clusters import starting
+from backend.services.clusters import keep_alive, starting
 from backend.services.commands import endings, feeding, forgetting, silence
 from backend.services.environments import expiry
 from backend.services.lab import Lab
@@ -27,6 +27,7 @@ _STEPS = (
     opening.begin_those_due,
     lapsing.release_the_unused,
     idle.borrow_the_idle,
+    keep_alive.stop_the_abandoned,
     starting.keep_together,
     held_back.begin_those_who_can,
     queue.take_turns,

@@ -85,6 +85,7 @@ RULES = {
     "POST /api/v1/clusters/{name}/start": (STOPPERS, None),
     "POST /api/v1/clusters/{name}/stop": (STOPPERS, None),
     "POST /api/v1/clusters/{name}/extend": (DELETERS, None),
+    "POST /api/v1/clusters/{name}/keep-alive": (OWNER, None),
     "POST /api/v1/clusters/{name}/grow": (OWNER, None),
     "POST /api/v1/clusters/{name}/shrink": (DELETERS, {"count": 1}),
     "DELETE /api/v1/clusters/{name}": (DELETERS, None),
@@ -331,7 +332,8 @@ class Scene:
         if "/reservations/" in route:
             self.book()
         if "/clusters" in route and not ada.get("/clusters").json()["items"]:
-            ada.post("/clusters", json={"name": "hushed", "size": 3, "cpus": 0.5, "memory": "64M"})
+            each = {"cpus": 0.5, "memory": "64M", "keep_alive": "1h"}
+            ada.post("/clusters", json={"name": "hushed", "size": 3, **each})
             ada.post("/environments/hushed-0/shares", json=SHARE | {"person": "bob"})
         if route.endswith("/clusters/{name}/start"):
             ada.post("/clusters/hushed/stop")

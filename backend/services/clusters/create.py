@@ -9,7 +9,7 @@ from backend.protocol.quantities import seconds_of
 from backend.protocol.spec import Spec
 from backend.services.acting import change
 from backend.services.actors import Actor
-from backend.services.clusters import booking, membership, view
+from backend.services.clusters import booking, carrying, keep_alive, membership, view
 from backend.services.clusters.admission import admit
 from backend.services.clusters.request import NewCluster
 from backend.services.clusters.view import ClusterView
@@ -46,8 +46,10 @@ def create(lab: Lab, actor: Actor, request: NewCluster, key: str | None = None) 
             created_at=lab.now(),
         )
         session.add(cluster)
+        keep_alive.begin(lab, session, actor, cluster, request, is_booked=bool(span))
         members = add_members(lab, session, actor, cluster, range(request.size), spec, duration)
         cluster.spec = members[0].spec
+        carrying.give(lab, session, cluster, members, request, starts_now=not span)
         if span:
             booking.book(lab, session, members, span, request.zone(actor.zone), are_new=True)
         else:

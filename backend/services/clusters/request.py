@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 from backend.protocol.amounts import Duration, Priority, Whole
 from backend.protocol.clusters import MOST_MEMBERS
 from backend.protocol.names import Label, any_case, folded
+from backend.services.commands.request import Arguments, Folder, Variables
 from backend.services.environments.telling import Why
 from backend.services.errors import Invalid
 from backend.services.requests import Request
@@ -25,6 +26,14 @@ class Waiting(Request):
     priority: Priority = 0
 
 
+class Carrying(Request):
+    command: Arguments | None = None
+    """Each new member runs it, as a run of the member's name, and ends with it."""
+    variables: Variables = Field(default_factory=dict)
+    usual_folder: Folder | None = None
+    """To run in if it is there. The home stands in for it."""
+
+
 class ClusterStart(Span, Waiting):
     """With a `start` or an `end` it is booked, and starts by itself then."""
 
@@ -38,7 +47,7 @@ class ClusterStart(Span, Waiting):
         return self.read(self.zone(zone), now, length=length)
 
 
-class NewCluster(ClusterStart, SpecFields):
+class NewCluster(ClusterStart, Carrying, SpecFields):
     """The spec is that of each member."""
 
     name: Label
@@ -47,9 +56,13 @@ class NewCluster(ClusterStart, SpecFields):
     """On as few machines as there is room for, or over as many."""
     same_cpu_level: bool = False
     """Its machines are all of one x86-64 level, whichever that is."""
+    keep_alive: Duration | None = None
+    """It is stopped once no keep-alive has come for so long."""
+    ssh_key: str | None = Field(default=None, max_length=16384, repr=False)
+    """A public key that is one of the owner's for as long as it is kept alive."""
 
 
-class Growth(Waiting, SpecFields):
+class Growth(Waiting, Carrying, SpecFields):
     """What is left out of the spec is as the cluster was asked for."""
 
     count: Count = 1

@@ -11,7 +11,15 @@ from backend.protocol.spec import Spec
 from backend.services import capacity
 from backend.services.acting import change
 from backend.services.actors import Actor
-from backend.services.clusters import batches, booking, membership, records, refusals, view
+from backend.services.clusters import (
+    batches,
+    booking,
+    carrying,
+    membership,
+    records,
+    refusals,
+    view,
+)
 from backend.services.clusters.admission import admit
 from backend.services.clusters.create import add_members
 from backend.services.clusters.ending import remove
@@ -50,6 +58,7 @@ def grow(
         spec, numbers = _spec(lab, session, roll, request), _numbers(session, roll, request.count)
         usual = request.duration or from_seconds(cluster.duration_seconds)
         members = add_members(lab, session, actor, cluster, numbers, spec, usual)
+        carrying.give(lab, session, cluster, members, request, starts_now=bool(at_work))
         if at_work:
             duration = request.duration or _time_left(lab, session, at_work[0])
             admit(lab, session, actor, members, duration, request)

@@ -11,6 +11,7 @@ from backend.protocol.quantities import from_seconds
 from backend.services import capacity
 from backend.services.clusters import admission, batches
 from backend.services.clusters.membership import cluster_name_of, number_of
+from backend.services.commands import carried
 from backend.services.environments import runs
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
@@ -103,7 +104,8 @@ def _tell(
     lab: Lab, session: Session, batch: Sequence[Run], topic: str, news: str, more: str
 ) -> None:
     first = next((run for run in batch if run.environment.cluster_id), None)
-    if first and first.start.tells_of_batch:
+    # Nobody waits to get into one that has a command, and its run tells of its end.
+    if first and first.start.tells_of_batch and not carried.of(session, first.environment.id):
         members = select(func.count()).where(Environment.cluster_id == first.environment.cluster_id)
         what = "The" if session.exec(members).one() <= len(batch) else "Part of the"
         subject = f"{what} cluster {cluster_name_of(first.environment)} {news}"

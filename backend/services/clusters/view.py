@@ -1,7 +1,7 @@
 """A cluster as people see it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from ipaddress import IPv4Address
 from typing import Literal
@@ -13,7 +13,7 @@ from backend.protocol.clusters import address_of
 from backend.protocol.times import show_span
 from backend.services import audit
 from backend.services.actors import Actor
-from backend.services.clusters import booking, records
+from backend.services.clusters import booking, carrying, records
 from backend.services.clusters.membership import number_of
 from backend.services.clusters.ordering import lowest_cpu_level
 from backend.services.clusters.records import Roll
@@ -30,6 +30,8 @@ State = Literal[environments.State, "booked", "partial"]
 class MemberView(environments.EnvironmentView):
     address: IPv4Address
     """On its cluster's network, for as long as it exists."""
+    run: str | None
+    """The id of the run that it was made for."""
 
 
 class ClusterView(BaseModel):
@@ -57,6 +59,10 @@ class ClusterView(BaseModel):
     queue_place: int | None
     booked_start: datetime | None
     booked_end: datetime | None
+    keep_alive_seconds: int | None
+    """While it is to be stopped after so long without a keep-alive."""
+    portal_url: str
+    """Where browsers find the portal."""
     created_at: datetime
     rights: list[Right]
 
@@ -87,6 +93,7 @@ def done(
 
 def views(lab: Lab, session: Session, actor: Actor, rolls: Sequence[Roll]) -> list[ClusterView]:
     bookings = booking.of(session, [one.environment for roll in rolls for one in roll.kept])
+    runs = carrying.runs_of(session, [one.environment for roll in rolls for one in roll.members])
     booked = {one.reservation.environment_id: one.leases[0] for one in bookings}
     return [
         _view(
@@ -94,16 +101,20 @@ def views(lab: Lab, session: Session, actor: Actor, rolls: Sequence[Roll]) -> li
             actor,
             roll,
             [booked[key] for x in roll.kept if (key := x.environment.id) in booked],
+            runs,
         )
         for roll in rolls
     ]
 
 
-def _view(lab: Lab, actor: Actor, roll: Roll, booked: Sequence[Lease]) -> ClusterView:
+def _view(
+    lab: Lab, actor: Actor, roll: Roll, booked: Sequence[Lease], runs: Mapping[str, str]
+) -> ClusterView:
     members = [
         MemberView(
             **dict(environments.view_of(lab, actor, one)),
             address=address_of(number_of(one.environment)),
+            run=runs.get(one.environment.id),
         )
         for one in roll.members
     ]
@@ -134,6 +145,8 @@ def _view(lab: Lab, actor: Actor, roll: Roll, booked: Sequence[Lease]) -> Cluste
         queue_place=min(filter(None, (x.queue_place for x in kept)), default=None),
         booked_start=start,
         booked_end=end,
+        keep_alive_seconds=cluster.keep_alive_seconds if cluster.kept_alive_at else None,
+        portal_url=lab.settings.portal.url,
         created_at=cluster.created_at,
         rights=sorted(roll.rights),
     )

@@ -76,6 +76,9 @@ def _in_words(ending: Ending) -> str:
 def _tell(lab: Lab, session: Session, found: Found) -> None:
     left = select(Command.id, Environment.name).join(Environment).where(*leftovers.IS_KEPT)
     kept = dict(session.exec(left.where(Command.submission_id == found.submission.id)).all())
+    has_files = kept or any(one.archive_bytes for one in found.commands)
+    if found.submission.is_watched and not has_files:
+        return
     name = "" if found.submission.name == "run" else f" ({found.submission.name})"
     subject = f"Run {found.id}{name} {_in_words(summary.ending_of(found.commands))}"
     step = f"Its log: labyard runs logs {found.id}" * any(x.log_bytes for x in found.commands)

@@ -92,7 +92,7 @@ def _as_text(value: object) -> object:
 
 
 Word = Annotated[str, Field(max_length=_MOST_BYTES), AfterValidator(_passable)]
-_Folder = Annotated[
+Folder = Annotated[
     str, Field(max_length=4096), AfterValidator(_passable), AfterValidator(_a_folder)
 ]
 _Runs = Annotated[
@@ -113,9 +113,9 @@ class NewRun(SpecFields, Zoned):
     """The program and its arguments. No shell reads them."""
     name: ShortName = "run"
     variables: Variables = Field(default_factory=dict)
-    folder: _Folder | None = None
+    folder: Folder | None = None
     """To run in. If that is not there, it fails."""
-    usual_folder: _Folder | None = None
+    usual_folder: Folder | None = None
     """To run in if it is there. The home stands in for it."""
     keep: Annotated[Keep, BeforeValidator(any_case)] = Keep.FILES
     """Of its own disk, once it has ended."""

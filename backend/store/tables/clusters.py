@@ -26,6 +26,11 @@ class Cluster(Table, table=True):
     vni: int
     """The number of its network. It is random, since VXLAN has no other secret."""
     key: str = Field(repr=False)
+    keep_alive_seconds: int | None = big(default=None)
+    kept_alive_at: datetime | None = Field(default=None, index=True)
+    """None unless it is still to be stopped when its client falls silent."""
+    ssh_key_id: str | None = None
+    """One of its owner's, which goes with the keep-alive."""
     created_at: datetime
     deleted_at: datetime | None = None
     """It ends with its last member."""

@@ -58,6 +58,8 @@ class Submission(Table, table=True):
     """How many of those have yet to end."""
     obstacle: str = ""
     """Why no further task could be given an environment."""
+    is_watched: bool = flag()
+    """A program looks after it, so a notice tells only of files that it has left."""
     created_at: datetime
     ended_at: datetime | None = Field(default=None, index=True)
 

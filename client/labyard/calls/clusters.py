@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from typing_extensions import Unpack
 
@@ -20,9 +20,24 @@ class ClusterStartFields(SpanFields, total=False):
     priority: int | None
 
 
-class ClusterFields(ClusterStartFields, SpecFields, total=False):
+class CommandFields(TypedDict, total=False):
+    command: Sequence[str] | None
+    """Each new member runs it, as a run of the member's name, and ends with it."""
+    variables: Mapping[str, str] | None
+    usual_folder: str | None
+
+
+class GrowthFields(EnvironmentFields, CommandFields, total=False):
+    pass
+
+
+class ClusterFields(ClusterStartFields, CommandFields, SpecFields, total=False):
     layout: Literal["packed", "spread"] | None
     same_cpu_level: bool | None
+    keep_alive: Duration | None
+    """It is stopped once `keep_cluster_alive` has not been called for so long."""
+    ssh_key: str | None
+    """A public key that is one of yours for as long as it is kept alive."""
 
 
 class ClusterCalls(WaitingCalls):
@@ -68,13 +83,16 @@ class ClusterCalls(WaitingCalls):
         body = {"duration": duration, "until": until, "time_zone": time_zone}
         return self._on_cluster("POST", name, "/extend", owner, body)
 
+    def keep_cluster_alive(self, name: str) -> Cluster:
+        return self._on_cluster("POST", name, "/keep-alive", None)
+
     def grow_cluster(
         self,
         name: str,
         count: int = 1,
         *,
         idempotency_key: str | None = None,
-        **fields: Unpack[EnvironmentFields],
+        **fields: Unpack[GrowthFields],
     ) -> Cluster:
         """The new members, which the answer's `added` names, may have a spec of their own."""
         path, body = f"/clusters/{segment(name)}/grow", {"count": count, **fields}

@@ -25,6 +25,7 @@ from labyard.cli.output import Json, moment, say, show_json, show_list, show_tab
 from labyard.cli.progress import Progress
 from labyard.client import Client
 from labyard.errors import LabyardError
+from labyard.folders import present_folder
 from labyard.models import Cluster
 
 app = typer.Typer(
@@ -35,6 +36,9 @@ Name = Annotated[
     str, typer.Argument(help="The cluster's name.", autocompletion=completion.clusters)
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Command = Annotated[
+    list[str] | None, typer.Argument(help="After --, what each new member runs and ends with.")
+]
 
 _PRIORITY = {"priority": "In the queue: from -100, up to what your quota allows."}
 _WHEN = {**SPAN, "start": "Book it for then, such as 'tomorrow 9:00'.", **_PRIORITY}
@@ -46,13 +50,17 @@ _OF_A_MEMBER = {name: words for name, words in SPEC.items() if name != "kind"}
         "cluster create sim --size 4 --cpus 8 --memory 16G",
         "cluster create train --size 2 --gpus 4 --spread --queue",
         "cluster create night --size 8 --cpus 16 --start 22:00 --duration 10h",
+        "cluster create train --size 2 --gpus 4 -- torchrun train.py",
     )
 )
-@with_fields(**_OF_A_MEMBER, **_WHEN)
+@with_fields(
+    **_OF_A_MEMBER, **_WHEN, keep_alive="Stop it after so long without `cluster keep-alive`."
+)
 def create(
     name: NewName,
     fields: Fields,
     size: Annotated[int, typer.Option(help="How many members.", metavar="NUMBER")],
+    command: Command = None,
     spread: Annotated[
         bool, typer.Option("--spread", help="Over as many machines as have room, not as few.")
     ] = False,
@@ -67,9 +75,11 @@ def create(
     """Ask for a cluster, and wait until all of it runs. The spec is that of each member."""
     fields |= {"layout": "spread" if spread else "packed", "same_cpu_level": same_cpu_level}
     with Client() as client, queue_flag_named():
-        asked = client.create_cluster(name, size, queue=queue, **fields)
+        asked = client.create_cluster(name, size, queue=queue, **fields, **_carrying(command))
         say(f"Each member of {asked.name} gets {asked.spec.size}.")
-        _follow(client, asked, no_wait, timeout, as_json)
+        _follow(client, asked, no_wait or bool(command), timeout, as_json)
+    if command:
+        _say_how_to_follow(asked.members[0].name)
 
 
 @app.command("list")
@@ -146,11 +156,20 @@ def extend(name: Name, fields: Fields, owner: Owner = None, as_json: Json = Fals
     tell(extended, as_json, f"{extended.name} is {_guarantee(extended)}.")
 
 
+@app.command("keep-alive")
+def keep_alive(name: Name, as_json: Json = False) -> None:
+    """Say that a cluster that was made with --keep-alive is still wanted."""
+    with Client() as client:
+        kept = client.keep_cluster_alive(name)
+    tell(kept, as_json, f"{kept.name} is kept for another {kept.keep_alive_seconds} s.")
+
+
 @app.command(epilog=examples("cluster grow sim --by 2", "cluster grow sim --cpus 1 --memory 200G"))
 @with_fields(**_OF_A_MEMBER, duration="Their guarantee, if not that of the rest.", **_PRIORITY)
 def grow(
     name: Name,
     fields: Fields,
+    command: Command = None,
     by: Annotated[int, typer.Option(help="How many more.", metavar="NUMBER")] = 1,
     queue: Queue = False,
     no_wait: NoWait = False,
@@ -159,8 +178,10 @@ def grow(
 ) -> None:
     """Add members while the rest run on. They may have a spec of their own."""
     with Client() as client, queue_flag_named():
-        asked = client.grow_cluster(name, by, queue=queue, **fields)
-        _follow(client, asked, no_wait, timeout, as_json)
+        asked = client.grow_cluster(name, by, queue=queue, **fields, **_carrying(command))
+        _follow(client, asked, no_wait or bool(command), timeout, as_json)
+    if command:
+        _say_how_to_follow(asked.added[0])
 
 
 @app.command(epilog=examples("cluster shrink sim --by 2", "cluster shrink sim sim-1 sim-3 --yes"))
@@ -205,6 +226,14 @@ def delete(
         _confirm(f"all members of {name}", yes)
         asked = client.delete_cluster(name, owner=owner, reason=reason)
         _follow(client, asked, no_wait, timeout, as_json)
+
+
+def _carrying(command: list[str] | None) -> Fields:
+    return {"command": command, "usual_folder": present_folder()} if command else {}
+
+
+def _say_how_to_follow(member: str) -> None:
+    say(f"Each member's command is a run. To follow one: labyard runs logs --follow {member}")
 
 
 def _confirm(what: str, yes: bool) -> None:

@@ -83,14 +83,14 @@ _HARDWARE = ("architecture", "cpu_vendor", "cpu_level", "cpu_flags", "labels", "
 _SECTIONS = {
     **dict.fromkeys(SPEC, "Spec"),
     **dict.fromkeys(_HARDWARE, "Machines that will do"),
-    **dict.fromkeys((*SPAN, "until", "weeks"), "Time"),
+    **dict.fromkeys((*SPAN, "until", "weeks", "keep_alive"), "Time"),
 }
 _KINDS = {
     "NUMBER": "cpus gpus gpu_share gpu_capability gpu_hours priority weeks disks most",
     "SIZE": "memory gpu_memory disk",
     "TIME": "start end until",
     "true|false": "move_scratch",
-    "LENGTH": "duration longest grace rest",
+    "LENGTH": "duration longest grace rest keep_alive",
     "LIST": "gpu_models datasets cpu_flags labels machines",
     "TEXT": "description",
 }

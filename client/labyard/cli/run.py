@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +12,7 @@ from labyard.cli.help import examples
 from labyard.cli.options import SPEC, ZONE, Fields, Timeout, with_fields
 from labyard.cli.output import Json, say, show_json
 from labyard.client import Client
+from labyard.folders import present_folder
 
 app = typer.Typer()
 
@@ -92,7 +92,7 @@ def run(
         "name": name,
         "variables": dict(map(variable_of, env or [])),
         "folder": folder and _absolute(folder),
-        "usual_folder": None if folder else _here(),
+        "usual_folder": None if folder else present_folder(),
         **{"keep": keep, "array": array, "at_once": at_once, "time_limit": time_limit},
         "after": [one for named in after or [] for one in named.split(",")],
         "after_any": [one for named in after_any or [] for one in named.split(",")],
@@ -121,14 +121,3 @@ def variable_of(typed: str) -> tuple[str, str]:
 
 def _absolute(folder: str) -> str:
     return folder if folder.startswith("/") else os.path.normpath(Path.cwd() / folder)
-
-
-def _here() -> str | None:
-    """As the shell names it, since a home is often reached through a link or an automounter."""
-    with suppress(OSError):
-        named = Path(os.environ.get("PWD", ""))
-        here = (
-            named if named.is_absolute() and named.is_dir() and named.samefile(".") else Path.cwd()
-        )
-        return str(here) if str(here).startswith("/") and str(here).isprintable() else None
-    return None

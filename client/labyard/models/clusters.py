@@ -10,6 +10,8 @@ from labyard.models.room import Spec
 class Member(Environment):
     address: str
     """On its cluster's network, for as long as it exists."""
+    run: str | None
+    """The id of the run that it was made for."""
 
 
 @dataclass(frozen=True)
@@ -34,5 +36,9 @@ class Cluster(Reply):
     queue_place: int | None
     booked_start: datetime | None
     booked_end: datetime | None
+    keep_alive_seconds: int | None
+    """While it is to be stopped after so long without a keep-alive."""
+    portal_url: str
+    """Where browsers find the portal."""
     created_at: datetime
     rights: list[str]
