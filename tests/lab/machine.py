@@ -69,6 +69,16 @@ class Machine:
         self.libvirtd = self.libvirtd and Libvirtd(self.host)
         self.start_agent()
 
+    @contextmanager
+    def cut_off(self):
+        """Its cable is pulled. All that it runs goes on."""
+        link = "ip", "link", "set", f"to-{self.host.pid}"
+        self._hub.host.run(*link, "nomaster")
+        try:
+            yield
+        finally:
+            self._hub.host.run(*link, "master", "switch")
+
     def sent_bytes(self):
         [link] = json.loads(self.host.run("ip", "-json", "-stats", "link", "show", "eth0").stdout)
         return link["stats64"]["tx"]["bytes"]
