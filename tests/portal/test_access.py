@@ -262,6 +262,7 @@ RULES = {
 # What machines observe is no one's doing, and a question changes nothing.
 NOT_AUDITED = {"POST /api/v1/availability", "POST /api/v1/agent/hello", "POST /api/v1/agent/report"}
 NOT_AUDITED |= {"POST /api/v1/maintenance/preview", "POST /api/v1/agent/output"}
+NOT_AUDITED |= {"POST /api/v1/clusters/{name}/keep-alive"}
 
 
 class Scene:

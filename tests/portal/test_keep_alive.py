@@ -27,6 +27,7 @@ def test_a_cluster_runs_while_it_is_kept_alive_and_is_stopped_with_its_disks_aft
     assert ok(do(ada, "keep-alive"))["state"] == "running"
     ok(do(ada, "grow", cpus=4, queue=True))
     passes(stage, minutes=4, seconds=59)
+    agent.obey()
     assert of_members(cluster(ada), "state") == ["running", "running", "waiting"]
     assert (keys(ada), told(ada)) == (["while the cluster sim runs"], [])
 

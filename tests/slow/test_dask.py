@@ -173,18 +173,22 @@ def test_one_process_with_all_the_memory_hands_its_result_to_many_small_ones(lab
         large = loaded.result(timeout=240)[0]
         assert client.submit(size, pure=False).result() == (2, 2048)
 
-        cluster.reshape(cores=2, memory="800M", processes=2, n_workers=4)
+        cluster.reshape(cores=2, memory="800M", processes=2, n_workers=4, machine="right")
         cluster.wait_for_workers(4, timeout=240)
         assert large not in jobs_of(client)
         done = client.map(
             lambda loaded, part: (loaded[0], loaded[1][part], size()), [loaded] * 8, range(8)
         )
         assert client.gather(done) == [(large, 100, (1, 400))] * 8
+        workers = client.scheduler_info(n_workers=-1)["workers"]
+        scattered = {one: client.scatter(one, workers=[one]) for one in workers}
         assert on_workers(lambda: os.environ["OMP_NUM_THREADS"], client) == ["1"] * 4
 
+        # They fill the only machine with cards, and each holds results.
         cluster.reshape(cores=1, gpus=2, jobs=1)
         cluster.wait_for_workers(2, timeout=240)
         assert on_workers(lambda: os.environ["CUDA_VISIBLE_DEVICES"], client) == ["0", "1"]
+        assert client.gather(scattered) == {one: one for one in workers}
         assert (
             client.submit(lambda loaded: loaded[0], loaded, resources={"GPU": 1}).result() == large
         )

@@ -202,6 +202,8 @@ class LabyardCluster(Cluster):
 
     async def _tend(self) -> None:
         while not self._last_words:
+            if self.status != Status.running:  # Dask and wait_for can both swallow a cancellation.
+                return
             self._woken.clear()
             try:
                 await self._round()

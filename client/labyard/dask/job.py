@@ -1,7 +1,7 @@
 """One job, as the portal and the scheduler last saw it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import Any
@@ -52,10 +52,15 @@ class Job:
         return self._tasks("memory") > 0
 
     @property
+    def held_bytes(self) -> int:
+        metrics = [one["metrics"] for one in self.workers.values()]
+        spilled = sum(one.get("spilled_bytes", {}).get("memory", 0) for one in metrics)
+        return int(spilled + sum(one.get("managed_bytes", 0) for one in metrics))
+
+    @property
     def worth(self) -> tuple[bool, bool, bool, int]:
         """The lowest is the cheapest to give up."""
-        held = sum(one["metrics"].get("managed_bytes", 0) for one in self.workers.values())
-        return self.member.state != "waiting", self.has_joined, self.is_busy, held
+        return self.member.state != "waiting", self.has_joined, self.is_busy, self.held_bytes
 
     @property
     def loss(self) -> str:
@@ -77,3 +82,12 @@ class Job:
     def _tasks(self, *states: str) -> int:
         counts = [one["metrics"].get("task_counts", {}) for one in self.workers.values()]
         return sum(count.get(state, 0) for count in counts for state in states)
+
+
+def one_to_spare(jobs: Sequence[Job]) -> list[Job]:
+    """The cheapest, if it is idle and the others have the memory for all results."""
+    cheapest, *others = sorted(jobs, key=lambda job: job.worth)
+    # Dask begins to spill a little above half.
+    room = sum(job.shape.memory_bytes for job in others) / 2
+    fits = others and sum(job.held_bytes for job in jobs) <= room
+    return [cheapest] if fits and not cheapest.is_busy else []

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from labyard.dask import commands
-from labyard.dask.job import Job
+from labyard.dask.job import Job, one_to_spare
 from labyard.dask.journal import Journal
 from labyard.dask.member import UNFIT
 from labyard.dask.shape import Shape
@@ -54,11 +54,15 @@ class Pool:
     @property
     def is_stuck(self) -> bool:
         """A refusal may pass once its own members have given their room back."""
-        room_is_coming = self._released or any(job.is_retiring for job in self.jobs)
-        return bool(self.fault) and (self._asks_again_at == math.inf or not room_is_coming)
+        return bool(self.fault) and (self._asks_again_at == math.inf or not self._room_is_coming)
+
+    @property
+    def _room_is_coming(self) -> bool:
+        return bool(self._released) or any(job.is_retiring for job in self.jobs)
 
     def try_again(self) -> None:
         self.fault, self._failures, self._asks_again_at = "", 0, 0.0
+        self._journal.tell_while("fault", "")
 
     async def round(
         self,
@@ -126,11 +130,12 @@ class Pool:
             self._failures = 0
         outgoing = [job for job in self.jobs if self._is_outgoing(job) and not job.is_retiring]
         going += await self._those_done(scheduler, outgoing, staying) if wanted else outgoing
-        held = [job for job in outgoing if job not in going]
-        is_stuck = held and staying and all(job.member.state == "waiting" for job in staying)
-        words = (
-            f"{held[0].name} stays until other workers can take its results." if is_stuck else ""
-        )
+        held, words = [job for job in outgoing if job not in going], ""
+        has_no_room = staying and all(job.member.state == "waiting" for job in staying)
+        if held and has_no_room and not (going or self._room_is_coming):
+            # Their own room may be what the new ones wait for.
+            going = one_to_spare(held)
+            words = f"{held[0].name} stays until other workers can take its results." * (not going)
         self._journal.tell_while("results", words)
         for job in going:
             if not job.workers:
