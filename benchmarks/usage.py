@@ -23,7 +23,8 @@ from backend.protocol.quantities import GIB
 from backend.protocol.spec import Spec
 from backend.protocol.usage import Inside, Outside, Usage
 from backend.services.actors import OPERATOR
-from backend.services.lab import DATABASE_NAME, Lab
+from backend.services.data_folder import DATABASE_NAME
+from backend.services.lab import Lab
 from backend.services.usage import holding, ledger, measuring, report, series, tally
 from backend.services.usage.grains import DAY, second
 from backend.settings import Settings

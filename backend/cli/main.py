@@ -125,6 +125,15 @@ def doctor(
 
 
 @app.command()
+def move_to_postgresql(data_dir: DataDir = _DEFAULT_FOLDER) -> None:
+    """Copy the lab from SQLite into the empty database that the settings name."""
+    from backend.cli import opening
+
+    rows = opening.move_to_postgresql(data_dir.expanduser())
+    print(f"The lab is in PostgreSQL, with all {rows:,} rows. Start its portal and gateway again.")
+
+
+@app.command()
 def build_vm_image(file: Annotated[Path, typer.Argument(help="The qcow2 file to write.")]) -> None:
     """Build an image for VMs from this machine's apt mirror."""
     from backend.cli.root import agent_command
@@ -168,21 +177,9 @@ def _password() -> str:
 def _open(
     folder: Path, port: int | None = None, ssh_port: int | None = None, must_exist: bool = False
 ) -> "Lab":
-    from backend.services.lab import DATABASE_NAME, Lab
-    from backend.store.schema import UnusableDatabase
+    from backend.cli.opening import open_lab
 
-    folder = folder.expanduser()
-    try:
-        if must_exist and not (folder / DATABASE_NAME).exists():
-            raise CommandError(f"There is no lab in {folder}. Name its folder with --data-dir.")
-        read = settings.load(folder / settings.FILE_NAME)
-        return Lab.open(folder, read.with_ports(port, ssh_port))
-    except UnusableDatabase as error:
-        raise CommandError(f"{folder / DATABASE_NAME} cannot be used: {error}") from None
-    except OSError as error:
-        raise CommandError(
-            f"{error.filename or folder} cannot be used: {error.strerror}."
-        ) from None
+    return open_lab(folder.expanduser(), port, ssh_port, must_exist)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """The portal: the API and the pages in one application, and the server that runs it."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -22,9 +23,12 @@ from backend.services.errors import NotSignedIn, Problem
 from backend.services.lab import Lab
 from backend.services.notices import outbox
 from backend.services.people import sync
+from backend.store.engines import OUTAGES
 from backend.web import negotiate
 from backend.web.guards import Guards
 from backend.web.problems import as_problem, json_response
+
+log = logging.getLogger(__name__)
 
 
 def application(lab: Lab, keeps_time: bool = True) -> FastAPI:
@@ -57,7 +61,7 @@ def application(lab: Lab, keeps_time: bool = True) -> FastAPI:
     app.add_middleware(Guards)
     # Around the guards: an app has its own policy, and takes bodies of any size.
     app.add_middleware(Apps, lab=lab, ports=ports)
-    for kind in (Problem, RequestValidationError, HTTPException, Exception):
+    for kind in (Problem, RequestValidationError, HTTPException, *OUTAGES, Exception):
         app.add_exception_handler(kind, _refuse)
 
     @app.get("/healthz", tags=["operations"])
@@ -69,6 +73,8 @@ def application(lab: Lab, keeps_time: bool = True) -> FastAPI:
 
 def _refuse(request: Request, error: Exception) -> Response:
     problem = as_problem(error)
+    if isinstance(error, OUTAGES):
+        log.warning("The database does not answer: %s", getattr(error, "orig", error))
     if not request.url.path.startswith("/api/"):
         return problem_page(request, problem)
     response = json_response(problem, getattr(error, "headers", None))

@@ -19,8 +19,9 @@ from backend.cli.root import PYTHON, agent_command
 from backend.protocol.names import LONGEST_LABEL
 from backend.services import browsers, enrolment, tokens
 from backend.services.actors import OPERATOR
+from backend.services.data_folder import remembered
 from backend.services.errors import Conflict, NotSignedIn
-from backend.services.lab import Lab, remembered
+from backend.services.lab import Lab
 from backend.services.machines import view as machines
 from backend.services.people import local
 from backend.settings import FILE_NAME

@@ -10,6 +10,8 @@ from pathlib import Path
 import asyncssh
 from cryptography.fernet import Fernet
 
+KEY_NAMES = ("gateway", "authority", "seal")
+
 
 @dataclass(frozen=True)
 class LabKeys:

@@ -13,21 +13,18 @@ from urllib.parse import urlsplit
 
 from backend.connect.keys import LabKeys
 from backend.identity import extras
+from backend.services import data_folder
 from backend.services.usage import tally
 from backend.settings import Settings, SettingsError
-from backend.store import schema
 from backend.store.changes import Changes
 from backend.store.columns import new_id
 from backend.store.database import Database
-from backend.store.tables import Fact
 
 if TYPE_CHECKING:
     from backend.identity.directory.servers import Directory
     from backend.identity.kerberos import Realm
 
 log = logging.getLogger(__name__)
-
-DATABASE_NAME = "labyard.db"
 
 # Fewer than a name has tries, so that right passwords sent all at once do not use those up.
 _THREADS_ASIDE = 8
@@ -59,14 +56,13 @@ class Lab:
         if missing := extras.missing(settings):
             raise SettingsError(missing[0].sentence)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        database = Database(folder / DATABASE_NAME)
+        database = data_folder.open_database(folder, settings)
         try:
-            schema.upgrade(database)
+            keys = data_folder.keys_of(folder, settings, database)
         except Exception:
             database.close()
             raise
-        lab_id = remembered(database, "lab_id", new_id())
-        keys = LabKeys.load(folder / "keys")
+        lab_id = data_folder.remembered(database, "lab_id", new_id())
         directory, realm = _directory(settings, now), _realm(settings)
         changes = Changes(database)
         lab = cls(lab_id, settings, database, changes, keys, now, directory, realm, now())
@@ -111,11 +107,3 @@ def _realm(settings: Settings) -> "Realm | None":
 
     web_host = urlsplit(settings.portal.url).hostname or ""
     return Realm(settings.kerberos, web_host, settings.ssh_host)
-
-
-def remembered(database: Database, name: str, first_value: str) -> str:
-    """The value that this fact was first given."""
-    with database.write() as session:
-        fact = session.get(Fact, name) or Fact(name=name, value=first_value)
-        session.add(fact)
-    return fact.value

@@ -23,6 +23,7 @@ from backend.protocol import amounts, times
 from backend.protocol.names import ImageName, Label, any_case
 from backend.protocol.quantities import GIB, quoted
 from backend.protocol.vms import Accelerator
+from backend.settings.database import DatabaseSettings
 from backend.settings.directory import KerberosSettings, LdapSettings
 from backend.settings.environments import (
     DatasetSettings,
@@ -159,6 +160,7 @@ class Settings(BaseSettings):
 
     portal: PortalSettings = PortalSettings()
     gateway: GatewaySettings = GatewaySettings()
+    database: DatabaseSettings | None = None
     environments: EnvironmentSettings = EnvironmentSettings()
     leases: LeaseSettings = LeaseSettings()
     queue: QueueSettings = QueueSettings()

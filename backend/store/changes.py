@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 from sqlmodel import Session, func, select
 
 from backend.store.database import Database
@@ -67,15 +67,18 @@ class Changes:
             loop.call_soon_threadsafe(self._look.set)
 
         self._database.after_write = look_now
-        seen = 0
+        seen, complaint = 0, ""
         while not self.closed:
             self._look.clear()
             try:
                 for topic in await asyncio.to_thread(self._since, seen):
                     seen = max(seen, topic.revision)
                     self._wake(topic.name)
-            except DBAPIError as error:
-                log.warning("The database does not answer: %s", error.orig)
+            except SQLAlchemyError as error:
+                if complaint != (complaint := str(getattr(error, "orig", error))):
+                    log.warning("The database does not answer: %s", complaint)
+            else:
+                complaint = ""
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._look.wait(), _SECONDS_BETWEEN_LOOKS)
         self._database.after_write = lambda: None

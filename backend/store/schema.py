@@ -1,5 +1,7 @@
 """Brings a database up to this program's schema."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from alembic import command
@@ -9,11 +11,8 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 from sqlalchemy.exc import DatabaseError
 
-from backend.store.database import BrokenReferences, Database
-
-
-class UnusableDatabase(Exception):
-    """Its text is the reason, as the end of a sentence."""
+from backend.store.database import Database
+from backend.store.engines import BrokenReferences, UnusableDatabase
 
 
 def alembic_config(connection: Connection | None = None) -> Config:
@@ -30,18 +29,32 @@ def revisions() -> list[str]:
     return [step.revision for step in scripts.walk_revisions()]
 
 
+def revision_of(connection: Connection) -> str | None:
+    """None for an empty database."""
+    current = MigrationContext.configure(connection).get_current_revision()
+    if current is not None and current not in revisions():
+        raise UnusableDatabase(f"a newer Labyard wrote it (schema {current}). Run that one.")
+    return current
+
+
+def is_empty(database: Database) -> bool:
+    with refusing(), database.engine.connect() as connection:
+        return revision_of(connection) is None
+
+
 def upgrade(database: Database) -> None:
     """All migrations in one transaction, so processes that start together take turns."""
+    with refusing(), database.alter() as connection:
+        if revision_of(connection) != revisions()[0]:
+            command.upgrade(alembic_config(connection), "head")
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Turns the database's errors into reasons."""
     try:
-        with database.alter() as connection:
-            current = MigrationContext.configure(connection).get_current_revision()
-            if current is not None and current not in revisions():
-                raise UnusableDatabase(
-                    f"a newer Labyard wrote it (schema {current}). Run that one."
-                )
-            if current != revisions()[0]:
-                command.upgrade(alembic_config(connection), "head")
+        yield
     except BrokenReferences:
         raise UnusableDatabase("some of its rows refer to rows that it lacks.") from None
     except DatabaseError as error:
-        raise UnusableDatabase(f"{error.orig}.") from error
+        raise UnusableDatabase(f"{str(error.orig).splitlines()[0].rstrip('.')}.") from error

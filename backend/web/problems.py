@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
 
 from backend.services.advice import AsACluster, Smaller
-from backend.services.errors import Invalid, NotFound, Problem
+from backend.services.errors import Invalid, NotFound, Problem, Unavailable
+from backend.store.engines import OUTAGES
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -49,6 +50,9 @@ def as_problem(error: Exception) -> Problem:
     """One shape for our own refusals, the framework's, and faults."""
     if isinstance(error, Problem):
         return error
+    if isinstance(error, OUTAGES):
+        detail = "The lab's database does not answer. Environments run on. Try again in a moment."
+        return Unavailable(detail, "database_down")
     if isinstance(error, RequestValidationError):
         findings = error.errors()
         if findings[0]["type"] == "json_invalid":

@@ -7,10 +7,13 @@ import pytest
 from alembic import command
 
 from backend.protocol.messages import Owner
-from backend.services.lab import DATABASE_NAME, Lab
+from backend.services.data_folder import DATABASE_NAME
+from backend.services.lab import Lab
 from backend.settings import Settings
 from backend.store import schema
 from backend.store.database import Database
+from backend.store.engines import UnusableDatabase
+from backend.store.sqlite import Sqlite
 from backend.store.tables import Lease, Person, Start
 
 THEN = "2030-01-01 00:00:00.000000"
@@ -49,19 +52,22 @@ def test_a_newer_database_is_refused(tmp_path):
     opened(tmp_path)
     with closing(sqlite3.connect(tmp_path / DATABASE_NAME)) as database, database:
         database.execute("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(schema.UnusableDatabase, match="a newer Labyard wrote it"):
+    with pytest.raises(UnusableDatabase, match="a newer Labyard wrote it"):
         opened(tmp_path)
 
 
 def test_a_file_that_is_no_database_is_left_as_it_is(tmp_path):
     (tmp_path / DATABASE_NAME).write_text("my notes" * 100)
-    with pytest.raises(schema.UnusableDatabase, match="not a database"):
+    with pytest.raises(UnusableDatabase, match="not a database"):
         opened(tmp_path)
     assert (tmp_path / DATABASE_NAME).read_text() == "my notes" * 100
 
 
 def test_the_first_schemas_rows_come_through(tmp_path):
-    with closing(Database(tmp_path / DATABASE_NAME)) as database, database.alter() as connection:
+    with (
+        closing(Database(Sqlite(tmp_path / DATABASE_NAME))) as database,
+        database.alter() as connection,
+    ):
         command.upgrade(schema.alembic_config(connection), "0001")
         for table, row in FIRST_ROWS.items():
             values = ", ".join("NULL" if one is None else f"'{one}'" for one in row)

@@ -7,7 +7,9 @@ from tests.lab.directory import Directory
 from tests.lab.ground import Ground
 from tests.lab.hosts import Host
 from tests.lab.kdc import REALM, Kdc
+from tests.lab.postgres import Postgres
 from tests.lab.slapd import BASE, Slapd
+from tests.portal import databases
 from tests.portal.stage import Stage
 
 
@@ -18,6 +20,21 @@ def cheap_hashes():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(passwords, "_hasher", hasher)
         yield
+
+
+@pytest.fixture(scope="package")
+def in_postgresql(host):
+    return databases.InPostgresql(Postgres(host))
+
+
+@pytest.fixture(autouse=True, scope="module", params=["sqlite", "postgresql"])
+def kind_of_database(request):
+    is_sqlite = request.param == "sqlite"
+    kind = databases.InSqlite() if is_sqlite else request.getfixturevalue("in_postgresql")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(databases, "under_test", kind)
+        yield request.param
+    kind.clear()
 
 
 @pytest.fixture

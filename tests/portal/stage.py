@@ -3,24 +3,23 @@
 import itertools
 import re
 import socket
-import sqlite3
 import ssl
 import threading
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 
 import httpx
+from pydantic_core import to_json
 
 from backend.cli.portal import PortalServer
 from backend.services import browsers, timekeeping, tokens
 from backend.services.actors import OPERATOR
 from backend.services.errors import Conflict
-from backend.services.lab import DATABASE_NAME
 from backend.services.people import local
 from backend.settings import Settings
 from tests.lab.directory import PASSWORD
 from tests.lab.waiting import until
-from tests.portal import warmth
+from tests.portal import databases, warmth
 
 GIB = 1024**3
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g"
@@ -47,6 +46,7 @@ class Stage(ExitStack):
         self.folder = folder
         self.now, self.agents = at(now), []
         settings["portal"] = {"time_zone": "UTC"} | settings.get("portal", {})
+        settings = databases.under_test.settings_for(folder) | settings
         self.lab = warmth.open_lab(folder, Settings(**settings), lambda: self.now)
         self.callback(self.lab.database.close)
         listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
@@ -126,25 +126,18 @@ class Stage(ExitStack):
         self.agents.append(PlayedAgent(http, enrolled, cpus, memory, cards, vms, facts))
         return self.agents[-1]
 
-    def dump(self):
-        with closing(sqlite3.connect(self.folder / DATABASE_NAME)) as database:
-            return "\n".join(database.iterdump())
+    def dump(self, without=()):
+        """All that is stored, as text. A model's repr would leave out its secrets."""
+        found = databases.rows_of(self.lab.database).items()
+        stored = {table.name: rows for table, rows in found if table.name not in without}
+        return to_json(stored, bytes_mode="hex", indent=0).decode()
 
-    @contextmanager
     def undone_afterwards(self):
-        with (
-            closing(sqlite3.connect(self.folder / DATABASE_NAME)) as database,
-            closing(sqlite3.connect(":memory:")) as before,
-        ):
-            database.backup(before)
-            try:
-                yield
-            finally:
-                before.backup(database)
+        return databases.undone_afterwards(self.lab.database)
 
     def dump_but_for_demand(self):
         """A refusal for lack of hardware is recorded, and changes nothing else."""
-        return re.sub(r'INSERT INTO "need" .*\n', "", self.dump())
+        return self.dump(without=["need"])
 
     def _http(self, url, headers):
         client = httpx.Client(

@@ -17,7 +17,6 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from sqlalchemy import event
 from sqlmodel import select
 
 from backend.protocol.messages import Inventory, Report, Wanted
@@ -39,7 +38,7 @@ from backend.services.resizing.resize import NewSize, resize
 from backend.settings import Settings
 from backend.store import tables
 from backend.store.tables import Lease, Machine, Maintenance, Notice, Person, Reservation, Start
-from tests.portal import warmth
+from tests.portal import databases, warmth
 from tests.portal.asking import card
 from tests.portal.choices import durations, minutes, names, people, sizes, which
 from tests.portal.cluster_rules import CLUSTERS_SEEN, ClusterRules
@@ -64,13 +63,11 @@ class LabOverTime(ClusterRules, RuleBasedStateMachine):
         super().__init__()
         self.folder, self.now = tempfile.TemporaryDirectory(), at("0:00")
         lasting = Settings(
-            portal={"offline_after": "300d"}, environments={"default_duration": "4h"}
+            portal={"offline_after": "300d"},
+            environments={"default_duration": "4h"},
+            **databases.under_test.settings_for(Path(self.folder.name)),
         )
         self.lab = warmth.open_lab(Path(self.folder.name), lasting, lambda: self.now)
-        self.lab.database.close()
-        event.listen(
-            self.lab.database.engine, "connect", lambda c, _: c.execute("PRAGMA synchronous = 0")
-        )
         self.sequence, self.actors, self.idle = itertools.count(1), {}, set()
         self.promised, self.guaranteed, self.stopped_by_hand = {}, {}, set()
         self.work = Work()

@@ -3,26 +3,19 @@
 Preparing routes and compiling statements takes longer than most tests do.
 """
 
-import functools
-import tempfile
-from contextlib import closing
-from pathlib import Path
 from unittest.mock import patch
 
+from sqlalchemy import event
 from sqlmodel import create_engine
 
-from backend.services.lab import DATABASE_NAME, Lab
-from backend.store import schema
-from backend.store.database import Database
+from backend.services.lab import Lab
 
 _firsts = {}
 _compiled = {}
 
 
 def open_lab(folder, settings, clock):
-    if not (folder / DATABASE_NAME).exists():
-        (folder / DATABASE_NAME).write_bytes(_empty_database())
-    with patch("backend.store.database.create_engine", _engine):
+    with patch("backend.store.engines.create_engine", _engine):
         return Lab.open(folder, settings, clock)
 
 
@@ -33,13 +26,7 @@ def share_routes(app):
 
 def _engine(*args, **options):
     engine = create_engine(*args, execution_options={"compiled_cache": _compiled}, **options)
-    engine.dialect = _firsts.setdefault("dialect", engine.dialect)  # A part of the cache's keys.
+    engine.dialect = _firsts.setdefault(engine.name, engine.dialect)  # A part of the cache's keys.
+    if engine.name == "sqlite":  # No test cuts the power.
+        event.listen(engine, "checkout", lambda one, *_: one.execute("PRAGMA synchronous = 0"))
     return engine
-
-
-@functools.cache
-def _empty_database():
-    with tempfile.NamedTemporaryFile() as file:
-        with closing(Database(Path(file.name))) as database:
-            schema.upgrade(database)
-        return file.read()
