@@ -7,6 +7,7 @@ import shlex
 import signal
 import sys
 import tempfile
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from agent.portal import Portal, PortalError
 from agent.rounds.all import Rounds
 from agent.rounds.cards import CardWatch
 from agent.rounds.tickets import Tickets
-from backend import daemon, settings
+from backend import daemon, logs, settings
 from backend.protocol.messages import Hello
 from backend.provisioners.clusters import underlay
 from backend.provisioners.docker.provisioner import DockerProvisioner
@@ -29,6 +30,9 @@ from backend.provisioners.interface import Provisioner, ProvisionError
 from backend.provisioners.libvirt import default_image
 from backend.provisioners.libvirt.provisioner import LibvirtProvisioner
 from backend.provisioners.walls.keeper import Walls
+from backend.settings import MachineSettings
+
+_IN_NO_LAB = "This machine is in no lab. First run: labyard-agent enrol"
 
 
 class AgentError(Exception):
@@ -49,13 +53,17 @@ def main() -> None:
     running.set_defaults(command=_run)
     running.add_argument("--portal", metavar="URL", help="in place of the one it enrolled with")
     running.add_argument("--token-file", type=Path, help="enrol with this first, if not enrolled")
-    running.add_argument("--config", type=Path, default=Path("/etc/labyard", settings.FILE_NAME))
     running.add_argument(daemon.FLAG, action="store_true", help=argparse.SUPPRESS)
     running.add_argument("--emulate-without-kvm", action="store_true", help=argparse.SUPPRESS)
+    renewing = commands.add_parser("renew", help="replace its credential, also while it runs")
+    renewing.set_defaults(command=_renew)
     building = commands.add_parser("build-vm-image", help="from this machine's apt mirror")
     building.set_defaults(command=_build_vm_image)
     building.add_argument("file", type=Path, help="the qcow2 file to write")
-    for command in (joining, running):
+    for command in (joining, running, renewing):
+        command.add_argument(
+            "--config", type=Path, default=Path("/etc/labyard", settings.FILE_NAME)
+        )
         command.add_argument(
             "--state-dir",
             type=Path,
@@ -94,14 +102,29 @@ def _build_vm_image(arguments: argparse.Namespace) -> None:
 
 
 def _enrol(arguments: argparse.Namespace) -> None:
-    member = _join(_state_folder(arguments), arguments.portal, arguments.token)
+    machine = settings.load(arguments.config).machine
+    member = _join(_state_folder(arguments), machine, arguments.portal, arguments.token)
     print(f"This machine is {member.machine_name} in the lab. Now start: labyard-agent run")
 
 
-def _join(folder: Path, url: str, token: str) -> Membership:
+def _renew(arguments: argparse.Namespace) -> None:
+    folder, machine = _state_folder(arguments), settings.load(arguments.config).machine
+    if (member := membership.load(folder)) is None:
+        raise AgentError(_IN_NO_LAB)
+    with closing(_portal(folder, machine, member.portal)) as portal:
+        membership.renew(folder, member, portal.renew)
+    print(f"{member.machine_name} has a new credential, and the one before is refused.")
+
+
+def _portal(folder: Path, machine: MachineSettings, url: str) -> Portal:
+    return Portal([url, *machine.portals], partial(membership.credentials, folder), machine.ca_file)
+
+
+def _join(folder: Path, machine: MachineSettings, url: str, token: str) -> Membership:
     url = url.strip().rstrip("/")
     earlier = membership.load(folder)
-    enrolled = Portal(url).enrol(token, earlier.machine_id if earlier else None)
+    with closing(Portal([url, *machine.portals], ca_file=machine.ca_file)) as portal:
+        enrolled = portal.enrol(token, earlier.machine_id if earlier else None)
     member = Membership(portal=url, **enrolled.model_dump())
     membership.save(folder, member)
     return member
@@ -113,19 +136,20 @@ def _run(arguments: argparse.Namespace) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.umask(0o022)
     daemon.begin(arguments.end_with_stdin)
-    machine = settings.load(arguments.config).machine
+    machine = (read := settings.load(arguments.config)).machine
+    logs.begin(read.log.format == "json")
     try:
         fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise AgentError(f"Another agent is running on {folder}.") from None
     member = membership.load(folder)
     if member is None and arguments.portal and arguments.token_file:
-        member = _join(folder, arguments.portal, arguments.token_file.read_text())
+        member = _join(folder, machine, arguments.portal, arguments.token_file.read_text())
     if member is None:
-        raise AgentError("This machine is in no lab. First run: labyard-agent enrol")
+        raise AgentError(_IN_NO_LAB)
 
     url = (arguments.portal or member.portal).rstrip("/")
-    portal, walls, minors = Portal(url, member.credential), Walls(url), dict[str, int]()
+    portal, walls, minors = _portal(folder, machine, url), Walls(url), dict[str, int]()
     host = Host(
         member.machine_id, machine.address or patiently(portal.own_address), machine, minors
     )

@@ -3,15 +3,27 @@
 import ipaddress
 import socket
 import ssl
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
 from backend.protocol.commands import Output, Received
-from backend.protocol.messages import Enrolled, EnrolmentRequest, Hello, Orders, Report, Welcome
+from backend.protocol.messages import (
+    Enrolled,
+    EnrolmentRequest,
+    Hello,
+    Orders,
+    Renewal,
+    Report,
+    Welcome,
+)
 
 _LONG_POLL_SECONDS = 25
+# A portal that hangs is left before the machine counts as offline.
+_SECONDS_TO_ANSWER, _SECONDS_TO_CONNECT = 20, 5
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -23,30 +35,42 @@ class PortalError(Exception):
 
 
 class Portal:
-    def __init__(self, url: str, credential: str = "") -> None:
-        self._url = url
-        self._http = httpx.Client(
-            base_url=f"{url}/api/v1/agent",
-            headers={"Authorization": f"Bearer {credential}"} if credential else {},
-            timeout=httpx.Timeout(_LONG_POLL_SECONDS + 15, connect=5),
-            # The machine's own authorities, which hold the lab's. No proxy meant for the internet.
-            verify=ssl.create_default_context(),
-            trust_env=False,
-        )
+    """Any of the lab's portals. It stays with one for as long as that answers."""
+
+    def __init__(
+        self,
+        urls: Sequence[str],
+        credentials: Callable[[], Sequence[str]] = tuple,
+        ca_file: Path | None = None,
+    ) -> None:
+        """`credentials` is asked again when one is refused, so a renewal needs no restart."""
+        self._urls, self._credentials = list(dict.fromkeys(urls)), credentials
+        self._url, self._credential = urls[0], next(iter(credentials()), "")
+        try:
+            # Else the machine's own authorities, which may hold the lab's.
+            trusted = ssl.create_default_context(cafile=ca_file)
+        except OSError as error:
+            raise PortalError(f"ca_file {ca_file} cannot be used: {error.strerror}.") from None
+        # No proxy that is meant for the internet.
+        self._http = httpx.Client(verify=trusted, trust_env=False)
+
+    def close(self) -> None:
+        self._http.close()
 
     def enrol(self, token: str, machine_id: str | None) -> Enrolled:
         request = EnrolmentRequest(token=token, machine_id=machine_id)
         return _read(Enrolled, self._post("/enrol", request))
+
+    def renew(self, credential: str) -> None:
+        self._post("/renew", Renewal(credential=credential))
 
     def hello(self, hello: Hello) -> Welcome:
         return _read(Welcome, self._post("/hello", hello))
 
     def orders(self, known: str) -> tuple[str, Orders | None]:
         """Wait for orders other than those with the tag `known`. None if there were none yet."""
-        request = self._http.build_request(
-            "GET", "/orders", params={"wait": _LONG_POLL_SECONDS}, headers={"If-None-Match": known}
-        )
-        response = self._send(request)
+        path = f"/orders?wait={_LONG_POLL_SECONDS}"
+        response = self._call("GET", path, None, {"If-None-Match": known}, _LONG_POLL_SECONDS)
         if response.status_code == httpx.codes.NOT_MODIFIED:
             return known, None
         return response.headers.get("ETag", ""), _read(Orders, response)
@@ -60,33 +84,70 @@ class Portal:
     def own_address(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
         """This machine's address on the way to the portal. Sends nothing."""
         try:
-            found = socket.getaddrinfo(self._http.base_url.host, 9, type=socket.SOCK_DGRAM)
+            found = socket.getaddrinfo(httpx.URL(self._url).host, 9, type=socket.SOCK_DGRAM)
             family, kind, _, _, address = min(found, key=lambda row: row[0] != socket.AF_INET)
             with socket.socket(family, kind) as probe:
                 probe.connect(address)
                 return ipaddress.ip_address(probe.getsockname()[0])
         except OSError as error:
-            raise PortalError(f"There is no way to the portal at {self._url}: {error}") from error
+            self._turn_from(url := self._url)
+            raise PortalError(f"There is no way to the portal at {url}: {error}") from error
 
     def _post(self, path: str, message: BaseModel) -> httpx.Response:
-        return self._send(
-            self._http.build_request("POST", path, json=message.model_dump(mode="json"))
-        )
+        return self._call("POST", path, message.model_dump(mode="json"), {}, 0)
 
-    def _send(self, request: httpx.Request) -> httpx.Response:
-        try:
-            response = self._http.send(request)
-        except httpx.HTTPError as error:
-            raise PortalError(f"The portal at {self._url} does not answer: {error}") from error
-        if response.is_success or response.status_code == httpx.codes.NOT_MODIFIED:
-            return response
-        try:
-            problem = response.json()
-            raise PortalError(f"The portal refused: {problem['detail']}", problem["code"])
-        except (ValueError, KeyError, TypeError):
-            raise PortalError(
-                f"{self._url} answered {response.status_code}, and not as a portal does."
-            ) from None
+    def _call(
+        self, method: str, path: str, body: object, headers: dict[str, str], wait: float
+    ) -> httpx.Response:
+        timeout = httpx.Timeout(wait + _SECONDS_TO_ANSWER, connect=_SECONDS_TO_CONNECT)
+        tried: set[tuple[str, str]] = set()
+        complaints = []
+        while (attempt := (self._url, self._credential)) not in tried:
+            tried.add(attempt)
+            url, credential = attempt
+            sent = headers | ({"Authorization": f"Bearer {credential}"} if credential else {})
+            try:
+                response = self._http.request(
+                    method, f"{url}/api/v1/agent{path}", json=body, headers=sent, timeout=timeout
+                )
+            except (httpx.HTTPError, httpx.InvalidURL) as error:
+                complaints.append(_unreached(url, error))
+                self._turn_from(url)
+                continue
+            if response.is_success or response.status_code == httpx.codes.NOT_MODIFIED:
+                return response
+            complaints.append(refusal := _refusal(url, response))
+            if response.status_code == httpx.codes.UNAUTHORIZED and credential:
+                others = (one for one in self._credentials() if (url, one) not in tried)
+                self._credential = next(others, credential)
+            # A proxy without its portal, or a portal without its database. Another may do better.
+            elif response.is_server_error or not refusal.code:
+                self._turn_from(url)
+            else:
+                raise refusal
+        raise PortalError(" ".join(sorted(set(map(str, complaints)))), complaints[-1].code)
+
+    def _turn_from(self, url: str) -> None:
+        """Another thread may have done so already."""
+        if self._url == url:
+            self._url = self._urls[(self._urls.index(url) + 1) % len(self._urls)]
+
+
+def _unreached(url: str, error: Exception) -> PortalError:
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return PortalError(
+            f"The certificate of {url} is not trusted: {error}. If the lab has an authority of its "
+            "own, name its file as [machine] ca_file."
+        )
+    return PortalError(f"The portal at {url} does not answer: {error}")
+
+
+def _refusal(url: str, response: httpx.Response) -> PortalError:
+    try:
+        problem = response.json()
+        return PortalError(f"The portal refused: {problem['detail']}", problem["code"])
+    except (ValueError, KeyError, TypeError):
+        return PortalError(f"{url} answered {response.status_code}, and not as a portal does.")
 
 
 def _read(kind: type[M], response: httpx.Response) -> M:

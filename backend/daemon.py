@@ -1,7 +1,6 @@
-"""What the long-running programs share: log, garbage collection, and ending with their parent."""
+"""What the long-running programs share: garbage collection, and ending with their parent."""
 
 import gc
-import logging
 import os
 import signal
 import threading
@@ -20,9 +19,6 @@ def begin(end_with_stdin: bool) -> None:
     That is how `labyard-server up` ends its children. Unlike a signal, it reaches one that runs
     under sudo, and still works when the parent is killed.
     """
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    for chatty in ("alembic", "asyncssh", "httpx", "uvicorn"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
     if end_with_stdin:
         threading.Thread(target=_end_with_stdin, daemon=True).start()
 

@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from backend.api.callers import CallingAgent
 from backend.protocol.commands import Output, Received
-from backend.protocol.messages import Enrolled, EnrolmentRequest, Hello, Report, Welcome
+from backend.protocol.messages import Enrolled, EnrolmentRequest, Hello, Renewal, Report, Welcome
 from backend.services import enrolment, orders, reports, topics
 from backend.services.commands import output
 from backend.web.dependencies import TheLab, TheOrigin
@@ -20,6 +20,11 @@ router = APIRouter(prefix="/agent", include_in_schema=False)
 @router.post("/enrol", status_code=201)
 def enrol(body: EnrolmentRequest, lab: TheLab, origin: TheOrigin) -> Enrolled:
     return enrolment.enrol(lab, body, origin)
+
+
+@router.post("/renew", status_code=204)
+def renew(body: Renewal, agent: CallingAgent, lab: TheLab, origin: TheOrigin) -> None:
+    enrolment.renew(lab, agent, body, origin)
 
 
 @router.post("/hello")

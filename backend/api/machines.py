@@ -53,6 +53,12 @@ def retire_machine(
     return retiring.retire(lab, actor, machine, body or retiring.Retirement())
 
 
+@router.delete("/machines/{machine}/credential", status_code=204)
+def revoke_machine(machine: str, actor: Caller, lab: TheLab) -> None:
+    """Its agent is shut out until it is enrolled again. What runs there runs on."""
+    enrolment.revoke(lab, actor, machine)
+
+
 @router.get("/maintenance")
 def list_maintenance(
     actor: Caller, lab: TheLab, page: ThePage

@@ -14,6 +14,7 @@ from backend.api import (
     lending,
     machines,
     notices,
+    operations,
     people,
     quotas,
     reservations,
@@ -41,4 +42,9 @@ for part in (
 def add_to(app: FastAPI) -> None:
     app.include_router(router)
     app.include_router(description.router)
+    app.include_router(operations.router)
     description.describe(app)
+
+
+def is_for_programs(path: str) -> bool:
+    return path.startswith("/api/") or path in operations.PATHS

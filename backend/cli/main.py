@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backend import daemon, settings
+from backend import daemon, logs, settings
 from backend.cli.errors import CommandError
 from backend.services.errors import Problem
 
@@ -48,7 +48,9 @@ def portal(
     from backend.cli.portal import PortalServer
 
     daemon.begin(end_with_stdin)
-    PortalServer(_open(data_dir, port, ssh_port)).run()
+    lab = _open(data_dir, port, ssh_port)
+    logs.begin(lab.settings.log.format == "json")
+    PortalServer(lab).run()
 
 
 @app.command()
@@ -74,6 +76,7 @@ def gateway(
 
     daemon.begin(end_with_stdin)
     lab = _open(data_dir, port, ssh_port)
+    logs.begin(lab.settings.log.format == "json")
     uvloop.run(serve())
 
 

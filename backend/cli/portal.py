@@ -10,6 +10,7 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.exceptions import HTTPException
 
 from backend.api import routes as api
@@ -18,15 +19,16 @@ from backend.pages import routes as pages
 from backend.pages.apps.front import Apps
 from backend.pages.apps.sockets import LARGEST_MESSAGE
 from backend.pages.rendering import problem_page
-from backend.services import held_tickets, timekeeping
+from backend.services import held_tickets, metrics, timekeeping
 from backend.services.errors import NotSignedIn, Problem
 from backend.services.lab import Lab
 from backend.services.notices import outbox
 from backend.services.people import sync
-from backend.store.engines import OUTAGES
+from backend.store.engines import OUTAGES, reason_of
 from backend.web import negotiate
 from backend.web.guards import Guards
 from backend.web.problems import as_problem, json_response
+from backend.web.tracing import Tracing
 
 log = logging.getLogger(__name__)
 
@@ -55,27 +57,25 @@ def application(lab: Lab, keeps_time: bool = True) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.state.lab = lab
+    app.state.lab, app.state.registry = lab, CollectorRegistry()
+    app.state.registry.register(metrics.Collector(lab))
+    ProcessCollector(registry=app.state.registry)
     api.add_to(app)
     pages.add_to(app)
     app.add_middleware(Guards)
+    app.add_middleware(Tracing, registry=app.state.registry, is_logged=lab.settings.log.requests)
     # Around the guards: an app has its own policy, and takes bodies of any size.
     app.add_middleware(Apps, lab=lab, ports=ports)
     for kind in (Problem, RequestValidationError, HTTPException, *OUTAGES, Exception):
         app.add_exception_handler(kind, _refuse)
-
-    @app.get("/healthz", tags=["operations"])
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
     return app
 
 
 def _refuse(request: Request, error: Exception) -> Response:
     problem = as_problem(error)
     if isinstance(error, OUTAGES):
-        log.warning("The database does not answer: %s", getattr(error, "orig", error))
-    if not request.url.path.startswith("/api/"):
+        log.warning("The database does not answer: %s", reason_of(error))
+    if not api.is_for_programs(request.url.path):
         return problem_page(request, problem)
     response = json_response(problem, getattr(error, "headers", None))
     if isinstance(problem, NotSignedIn):

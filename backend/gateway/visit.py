@@ -16,6 +16,7 @@ from backend.services import topics
 from backend.services.actors import Actor
 from backend.services.environments.enter import enter, may_stay_until, record_entry
 from backend.services.errors import Problem
+from backend.services.health import OUTAGES
 from backend.services.lab import Arguments, Lab, Result
 from backend.services.sign_in import by_key, outcome
 
@@ -26,6 +27,7 @@ OUR_FAULT = "The gateway met a fault of its own. An admin will find it in the lo
 
 # Changes wake a visit at once. This is for a wall clock that jumps, or a look that failed.
 _SECONDS_BETWEEN_LOOKS = 30
+_SECONDS_IN_AN_OUTAGE = 2
 
 
 class Visit:
@@ -124,8 +126,9 @@ class Visit:
                     self._close_onward()
                     self.show_out(problem.detail)
                     return
+                except OUTAGES:  # Shells do not end because the database is away.
+                    seconds = _SECONDS_IN_AN_OUTAGE
                 except Exception:
-                    # Shells do not end because the database is away.
                     log.exception("A visit could not be checked")
                 if not await watch.wait(seconds):
                     return

@@ -34,6 +34,12 @@ class Enrolled(Message):
     credential: str = Field(repr=False)
 
 
+class Renewal(Message):
+    """The machine makes its next credential, so that a reply that is lost cannot lock it out."""
+
+    credential: str = Field(pattern=r"^labyard_machine_[0-9a-f]{64}$", repr=False)
+
+
 class Inventory(Message):
     """What a machine has, and what it offers of that."""
 

@@ -4,17 +4,20 @@ import shlex
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel
-from sqlmodel import Session, select
+from sqlmodel import Session, col, delete, select
 
 from backend.identity import bearer
-from backend.protocol.messages import Enrolled, EnrolmentRequest
+from backend.protocol.messages import Condition, Enrolled, EnrolmentRequest, Renewal
 from backend.protocol.names import Label
-from backend.services import audit
+from backend.services import audit, topics
 from backend.services.acting import change
 from backend.services.actors import Actor, Agent, Origin
 from backend.services.errors import Conflict, NotSignedIn
 from backend.services.lab import Lab
+from backend.services.machines.records import named
 from backend.services.requests import Request
+from backend.store.changes import announce
+from backend.store.columns import new_id
 from backend.store.tables import Enrolment, Machine
 
 _LIFETIME = timedelta(days=1)
@@ -76,6 +79,33 @@ def enrol(lab: Lab, request: EnrolmentRequest, origin: Origin) -> Enrolled:
         session.delete(enrolment)
         audit.record_for(lab, session, "an agent", origin, "machine.enrol", name)
     return Enrolled(lab_id=lab.id, machine_id=machine.id, machine_name=name, credential=credential)
+
+
+def renew(lab: Lab, agent: Agent, renewal: Renewal, origin: Origin) -> None:
+    with lab.database.write() as session:
+        machine = machine_with(session, agent.credential_digest)
+        digest = bearer.digest(renewal.credential)
+        if digest != machine.credential_digest:
+            _replace(session, machine, digest)
+            audit.record_for(lab, session, "an agent", origin, "machine.renew", machine.name)
+
+
+def revoke(lab: Lab, actor: Actor, name: str) -> None:
+    """Its agent is shut out until it is enrolled again. What runs there runs on."""
+    actor.must_be_admin("revoke machines' credentials")
+    with change(lab, actor) as session:
+        machine = named(session, name)
+        _replace(session, machine, new_id())
+        session.exec(delete(Enrolment).where(col(Enrolment.machine_name) == machine.name))
+        # It takes nothing from now on, and not only once its silence is noticed.
+        machine.condition, machine.detail = Condition.BROKEN, "Its credential is revoked."
+        audit.record(lab, session, actor, "machine.revoke", machine.name)
+        announce(session, topics.ROOM)
+
+
+def _replace(session: Session, machine: Machine, digest: str) -> None:
+    machine.credential_digest = digest
+    announce(session, topics.orders(machine.id))  # Ends a long poll with the one before.
 
 
 def holder(lab: Lab, credential: str) -> Agent:

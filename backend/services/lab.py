@@ -1,6 +1,7 @@
 """What every use case works with."""
 
 import asyncio
+import contextvars
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from backend.settings import Settings, SettingsError
 from backend.store.changes import Changes
 from backend.store.columns import new_id
 from backend.store.database import Database
+from backend.store.engines import OUTAGES, reason_of
 
 if TYPE_CHECKING:
     from backend.identity.directory.servers import Directory
@@ -37,6 +39,12 @@ def _clock() -> datetime:
     return datetime.now(UTC)
 
 
+@dataclass
+class Uptime:
+    since: datetime
+    """This process's start, or its database's return. Nobody's silence before that counts."""
+
+
 @dataclass(frozen=True)
 class Lab:
     id: str
@@ -47,7 +55,7 @@ class Lab:
     now: Callable[[], datetime]
     directory: "Directory | None"
     realm: "Realm | None"
-    opened_at: datetime
+    uptime: Uptime
     _aside: ThreadPoolExecutor = field(default_factory=partial(ThreadPoolExecutor, _THREADS_ASIDE))
 
     @classmethod
@@ -65,7 +73,7 @@ class Lab:
         lab_id = data_folder.remembered(database, "lab_id", new_id())
         directory, realm = _directory(settings, now), _realm(settings)
         changes = Changes(database)
-        lab = cls(lab_id, settings, database, changes, keys, now, directory, realm, now())
+        lab = cls(lab_id, settings, database, changes, keys, now, directory, realm, Uptime(now()))
         tally.follow_leases(lab)
         return lab
 
@@ -73,7 +81,10 @@ class Lab:
         self, call: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         """On threads of its own, so that a silent directory or KDC holds up nobody else."""
-        return await asyncio.wrap_future(self._aside.submit(call, *args, **kwargs))
+        logged_alike = contextvars.copy_context().run
+        return await asyncio.wrap_future(
+            self._aside.submit(logged_alike, partial(call, *args, **kwargs))
+        )
 
     async def repeat(
         self, one_pass: Callable[["Lab"], object], seconds: float, failure: str, *topics: str
@@ -86,6 +97,9 @@ class Lab:
             while True:
                 try:
                     await asyncio.to_thread(one_pass, self)
+                except OUTAGES as error:
+                    self.uptime.since = self.now()
+                    log.warning("%s. The database: %s", failure, reason_of(error))
                 except Exception:
                     log.exception("%s", failure)
                 if not await watch.wait(seconds):

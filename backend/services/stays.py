@@ -16,12 +16,14 @@ from backend.services.environments.enter import enter, may_stay_until, record_en
 from backend.services.errors import NotSignedIn, Problem, Unavailable
 from backend.services.lab import Lab
 from backend.services.sign_in import outcome
+from backend.store.engines import OUTAGES
 from backend.store.tables import CredentialKind
 
 log = logging.getLogger(__name__)
 
 # Changes wake a stay at once. This is for a wall clock that jumps, or a look that failed.
 _SECONDS_BETWEEN_LOOKS = 30
+_SECONDS_IN_AN_OUTAGE = 2
 # For a change just before the watch began. Most of an app's requests are over by then.
 _SECONDS_TO_FIRST_LOOK = 1
 
@@ -67,8 +69,9 @@ async def _watch(lab: Lab, stay: Stay) -> None:
                 seconds = await asyncio.to_thread(_seconds_until_next_look, lab, stay)
             except Problem:
                 raise
+            except OUTAGES:  # Shells do not end because the database is away.
+                seconds = _SECONDS_IN_AN_OUTAGE
             except Exception:
-                # Shells do not end because the database is away.
                 log.exception("A stay could not be checked")
                 seconds = _SECONDS_BETWEEN_LOOKS
     raise PortalEnds("The portal is restarting.")

@@ -14,6 +14,7 @@ from backend.services.moves import ahead
 from backend.services.notices import outbox
 from backend.services.reservations import lapsing, opening, repair, together
 from backend.services.usage import needs, tally
+from backend.store.engines import OUTAGES
 
 _SECONDS_BETWEEN_PASSES = 2
 # Changes come in bursts, and people's own requests need the database too.
@@ -60,6 +61,8 @@ def one_pass(lab: Lab) -> None:
         try:
             with lab.database.write() as session:
                 step(lab, session)
+        except OUTAGES:
+            raise
         except Exception as fault:
             faults.append(fault)
     if faults:

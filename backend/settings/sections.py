@@ -35,6 +35,7 @@ from backend.settings.leases import LeaseSettings, QueueSettings
 from backend.settings.notices import MailSettings, WebhookSettings
 from backend.settings.runs import RunSettings
 from backend.settings.values import CpuMillis, Duration, Port, Section, Several, Size, at_least
+from backend.settings.watching import LogSettings, MetricsSettings
 
 
 def _share(value: object) -> float:
@@ -132,6 +133,8 @@ class GatewaySettings(Section):
 class MachineSettings(Section):
     name: Label | None = None
     address: IPvAnyAddress | None = None
+    portals: Annotated[Several, AfterValidator(lambda urls: tuple(map(_origin, urls)))] = ()
+    ca_file: Path | None = None
     cpus: CpuMillis | None = None
     memory: Size | None = None
     disk: Size | None = None
@@ -170,6 +173,8 @@ class Settings(BaseSettings):
     datasets: DatasetSettings = DatasetSettings()
     walls: WallSettings = WallSettings()
     images: ImageSettings = ImageSettings()
+    log: LogSettings = LogSettings()
+    metrics: MetricsSettings = MetricsSettings()
     machine: MachineSettings = MachineSettings()
     ldap: LdapSettings | None = None
     kerberos: KerberosSettings | None = None

@@ -10,6 +10,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlmodel import Session, func, select
 
 from backend.store.database import Database
+from backend.store.engines import reason_of
 from backend.store.tables import Topic
 
 log = logging.getLogger(__name__)
@@ -75,7 +76,7 @@ class Changes:
                     seen = max(seen, topic.revision)
                     self._wake(topic.name)
             except SQLAlchemyError as error:
-                if complaint != (complaint := str(getattr(error, "orig", error))):
+                if complaint != (complaint := reason_of(error)):
                     log.warning("The database does not answer: %s", complaint)
             else:
                 complaint = ""

@@ -42,3 +42,8 @@ def new_engine(url: URL, **options: Any) -> Engine:
 
 def writes(connection: Connection) -> bool:
     return bool(connection.get_execution_options().get("writes"))
+
+
+def reason_of(error: Exception) -> str:
+    """In one line, without the statement."""
+    return str(getattr(error, "orig", error)).strip().partition("\n")[0].removesuffix(".")

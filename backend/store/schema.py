@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DatabaseError
 
 from backend.store.database import Database
-from backend.store.engines import BrokenReferences, UnusableDatabase
+from backend.store.engines import BrokenReferences, UnusableDatabase, reason_of
 
 
 def alembic_config(connection: Connection | None = None) -> Config:
@@ -57,4 +57,4 @@ def refusing() -> Iterator[None]:
     except BrokenReferences:
         raise UnusableDatabase("some of its rows refer to rows that it lacks.") from None
     except DatabaseError as error:
-        raise UnusableDatabase(f"{str(error.orig).splitlines()[0].rstrip('.')}.") from error
+        raise UnusableDatabase(f"{reason_of(error)}.") from error

@@ -9,9 +9,10 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
 
+from backend import logs
 from backend.services.advice import AsACluster, Smaller
-from backend.services.errors import Invalid, NotFound, Problem, Unavailable
-from backend.store.engines import OUTAGES
+from backend.services.errors import Invalid, NotFound, Problem
+from backend.services.health import OUTAGES, database_down
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -51,8 +52,7 @@ def as_problem(error: Exception) -> Problem:
     if isinstance(error, Problem):
         return error
     if isinstance(error, OUTAGES):
-        detail = "The lab's database does not answer. Environments run on. Try again in a moment."
-        return Unavailable(detail, "database_down")
+        return database_down()
     if isinstance(error, RequestValidationError):
         findings = error.errors()
         if findings[0]["type"] == "json_invalid":
@@ -72,7 +72,8 @@ def as_problem(error: Exception) -> Problem:
         problem = Problem(f"{status.description}.", status.name.lower())
         problem.status = status
         return problem
-    return Problem("The portal met a fault of its own. An admin will find it in the log.")
+    where = f"in the log, under the request {logs.request_id.get()}"
+    return Problem(f"The portal met a fault of its own. An admin will find it {where}.")
 
 
 def body_of(problem: Problem) -> dict[str, object]:

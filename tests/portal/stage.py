@@ -46,7 +46,8 @@ class Stage(ExitStack):
         self.folder = folder
         self.now, self.agents = at(now), []
         settings["portal"] = {"time_zone": "UTC"} | settings.get("portal", {})
-        settings = databases.under_test.settings_for(folder) | settings
+        if "database" not in settings:
+            settings |= databases.under_test.settings_for(folder)
         self.lab = warmth.open_lab(folder, Settings(**settings), lambda: self.now)
         self.callback(self.lab.database.close)
         listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))

@@ -42,6 +42,8 @@ def another_size(scene):
 # Who may, and a body with which they succeed. The things that paths name are ada's.
 RULES = {
     "GET /healthz": (ANYONE, None),
+    "GET /readyz": (ANYONE, None),
+    "GET /metrics": (ANYONE, None),
     "GET /openapi.json": (ANYONE, None),
     "GET /docs": (ANYONE, None),
     "GET /static": (ANYONE, None),
@@ -125,6 +127,8 @@ RULES = {
     "POST /api/v1/maintenance/preview": (ADMIN, CLOSED | {"machine": "m1"}),
     "GET /api/v1/machines/{machine}": (PEOPLE, None),
     "POST /api/v1/machines/{machine}/retire": (ADMIN, None),
+    "DELETE /api/v1/machines/{machine}/credential": (ADMIN, None),
+    "POST /api/v1/agent/renew": (MACHINE, {"credential": f"labyard_machine_{'0' * 64}"}),
     "GET /api/v1/overview": (ADMIN, None),
     "GET /api/v1/disks": (ADMIN, None),
     "GET /api/v1/groups": (ADMIN, None),
@@ -454,4 +458,4 @@ def test_a_route_lets_in_exactly_those_who_may(scene, route):
         if not route.startswith("GET") and route not in NOT_AUDITED:
             [entry] = scene.stage.audit(limit=1)
             assert (entry["id"] > before["id"], entry["address"]) == (True, "127.0.0.1"), who
-            assert may == ANYONE or entry["actor"] == NAMES[who]
+            assert may == ANYONE or entry["actor"] == (NAMES | {"machine": "an agent"})[who]

@@ -1,11 +1,5 @@
 """Under a wildcard domain with TLS, where Chromium takes apps and the portal for one site."""
 
-import socket
-import ssl
-import threading
-from contextlib import contextmanager, suppress
-from select import select
-from socketserver import BaseRequestHandler, ThreadingTCPServer
 from urllib.parse import urlsplit
 
 import pytest
@@ -14,6 +8,7 @@ from playwright.sync_api import expect
 from tests.lab.certificates import Authority
 from tests.lab.chromium import fill_in_sign_in, new_page
 from tests.lab.directory import PASSWORD
+from tests.lab.tls_proxy import tls_proxy
 from tests.portal.stage import Stage
 from tests.portal.visiting import running
 
@@ -36,34 +31,9 @@ TRIES = """async ([other, portal]) => {
 }"""
 
 
-class _Unwrap(BaseRequestHandler):
-    def handle(self):
-        with (
-            suppress(OSError),
-            self.server.tls.wrap_socket(self.request, server_side=True) as outer,
-            socket.create_connection(self.server.portal) as inner,
-        ):
-            while True:
-                source = select([outer, inner], [], [])[0][0]
-                if not (data := source.recv(1 << 16)):
-                    return
-                (inner if source is outer else outer).sendall(data)
-
-
-@contextmanager
-def tls_proxy(folder):
-    with ThreadingTCPServer(("127.0.0.1", 0), _Unwrap) as proxy:
-        proxy.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        proxy.tls.load_cert_chain(*Authority(folder).certificate_for("DNS:portal.lab.test"))
-        threading.Thread(target=proxy.serve_forever).start()
-        try:
-            yield proxy
-        finally:
-            proxy.shutdown()
-
-
 def test_one_app_gets_at_neither_another_app_nor_the_terminal(tmp_path):
-    with tls_proxy(tmp_path / "tls") as proxy:
+    certificate = Authority(tmp_path / "tls").certificate_for("DNS:portal.lab.test")
+    with tls_proxy(certificate) as proxy:
         portal = f"https://portal.lab.test:{proxy.server_address[1]}"
         with (
             Stage(tmp_path, portal={"public_url": portal, "apps_domain": "apps.lab.test"}) as stage,

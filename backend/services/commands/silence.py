@@ -13,7 +13,7 @@ _LONGER_THAN_A_RESTART = timedelta(minutes=10)
 
 def tell_of_silent_machines(lab: Lab, session: Session) -> None:
     # The portal's own absence says nothing of the machines.
-    if lab.opened_at > (since := lab.now() - _LONGER_THAN_A_RESTART):
+    if lab.uptime.since > (since := lab.now() - _LONGER_THAN_A_RESTART):
         return
     rows = session.exec(
         select(Command.submission_id, Command.owner_id, Machine.name, Machine.seen_at)

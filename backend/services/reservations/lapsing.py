@@ -33,7 +33,7 @@ def release_the_unused(lab: Lab, session: Session) -> None:
             booking.announce(session)
             continue
         # Time in which it could not be used does not count.
-        since = max(booked.starts_at, booked.booked_at or booked.starts_at, lab.opened_at)
+        since = max(booked.starts_at, booked.booked_at or booked.starts_at, lab.uptime.since)
         inside = runs.present(session, Lease.draws_on == booked.id)
         is_known = all(_has_figures(lab, session, run) for run in inside)
         if now >= since + settings.unused_grace and is_known and not booked.note:

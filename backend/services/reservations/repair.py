@@ -51,7 +51,7 @@ def _reasons(lab: Lab, session: Session) -> tuple[dict[str, str], set[str]]:
     """By lease. And the leases of machines of which nothing can be said yet."""
     machines = capacity.machines(lab, session)
     # A portal that has just started has heard from nobody, and an agent that has is not ready.
-    is_early = lab.now() - lab.opened_at < lab.settings.portal.offline_after
+    is_early = lab.now() - lab.uptime.since < lab.settings.portal.offline_after
     passing = ("preparing", *(["offline"] if is_early else []))
     rows = {row.id: row for row in session.exec(select(Machine))}
     unjudged = {

@@ -56,6 +56,10 @@ class MachineCalls(Calls):
         body = {"reason": reason, "give_up_disks": give_up_disks}
         return Retirement.of(self._call("POST", f"/machines/{segment(name)}/retire", body))
 
+    def revoke_machine(self, name: str) -> None:
+        """Its agent is shut out until it is enrolled again."""
+        self._call("DELETE", f"/machines/{segment(name)}/credential")
+
     def maintenance(self) -> list[Maintenance]:
         return self._list(Maintenance, "/maintenance")
 

@@ -84,6 +84,14 @@ def retire(
             say(f"{what}: {', '.join(names)}")
 
 
+@app.command(epilog=examples("admin revoke-machine gpu3"))
+def revoke_machine(name: MachineName) -> None:
+    """Shut a machine's agent out, as after a theft. What runs there runs on."""
+    with Client() as client:
+        client.revoke_machine(name)
+    say(f"{name} is shut out. To let it in again: labyard admin add-machine {name}")
+
+
 @app.command(epilog=examples("admin drain gpu3 --reason 'A fan is broken'"))
 def drain(name: MachineName, reason: Reason = "", as_json: Json = False) -> None:
     """Give a machine nothing new. What runs there runs on, and its reservations move."""

@@ -1,0 +1,95 @@
+"""Metrics, readiness and logs."""
+
+import io
+import json
+import logging
+import re
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from backend import logs
+from tests.lab.waiting import until
+from tests.portal.asking import card, create, ok
+from tests.portal.stage import GIB, Stage
+
+
+def figures(text):
+    samples = (one for family in text_string_to_metric_families(text) for one in family.samples)
+    return {(one.name.removeprefix("labyard_"), *one.labels.values()): one.value for one in samples}
+
+
+@pytest.fixture
+def logged():
+    handler = logging.StreamHandler(stream := io.StringIO())
+    handler.setFormatter(logs.Json())
+    (root := logging.getLogger()).addHandler(handler)
+    (requests := logging.getLogger("requests")).setLevel(logging.INFO)
+    yield lambda: [json.loads(line) for line in stream.getvalue().splitlines()]
+    root.removeHandler(handler)
+    requests.setLevel(logging.NOTSET)
+
+
+def test_metrics_have_the_labs_figures_and_nothing_of_anyones(stage):
+    agent, person = stage.machine(cards=[card("GPU-a")]), stage.person("hushed")
+    create(person, "hushed", cpus=3, memory="2G", gpus=1)
+    create(person, "hushed-too", cpus=3, queue=True)
+    agent.insides["hushed"] = {"usage": {"cpu_millis": 500}}
+    stage.settle()
+    ok(person.get("/environments/hushed"))
+    person.get("/hushed")
+    text = stage.browser().get("/metrics").raise_for_status().text
+    assert "hushed" not in text
+    assert figures(text).items() >= {
+        (("database_up",), 1),
+        (("machine_state", "m1", "online"), 1),
+        (("machine_state", "m1", "offline"), 0),
+        (("machine_offered_cpus", "m1"), 4),
+        (("machine_leased_memory_bytes", "m1"), 2 * GIB),
+        (("machine_leased_gpus", "m1"), 1),
+        (("machine_used_cpus", "m1"), 0.5),
+        (("environments", "running"), 1),
+        (("environments", "failed"), 0),
+        (("queue_length",), 1),
+        (("requests_total", "POST", "/api/v1/environments", "201"), 2),
+        (("requests_total", "GET", "/api/v1/environments/{name}", "200"), 1),
+    }
+
+
+def test_metrics_can_be_kept_behind_a_token(tmp_path):
+    with Stage(tmp_path, metrics={"token": "for prometheus"}) as stage:
+        url = f"{stage.url}/metrics"
+        assert [one.get(url).status_code for one in (stage.nobody, stage.admin)] == [401, 401]
+        assert stage.caller("for prometheus").get(url).is_success
+
+
+def test_a_portal_is_not_ready_once_a_newer_one_has_migrated_its_database(stage):
+    assert stage.browser().get("/readyz").json() == {"status": "ready"}
+    with stage.lab.database.writer.begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    refusal = stage.browser().get("/readyz")
+    assert (refusal.status_code, refusal.json()["code"]) == (503, "outdated")
+    assert stage.browser().get("/healthz").is_success
+
+
+def test_a_request_is_logged_by_its_route_and_id_and_without_its_secret(tmp_path, logged):
+    with Stage(tmp_path, log={"requests": True}) as stage:
+        feed = Path(ok(stage.admin.post("/me/feed"))["url"]).name
+        theirs = stage.browser().get(f"/feeds/{feed}", headers={"X-Request-Id": "from-the-proxy"})
+        ours = stage.admin.get("/me", headers={"X-Request-Id": "not an id"})
+    assert theirs.headers["X-Request-Id"] == "from-the-proxy"
+    assert re.fullmatch("[0-9a-f]{16}", ours.headers["X-Request-Id"])
+    assert [(one["request_id"], one["route"], one["status"]) for one in logged()[-2:]] == [
+        ("from-the-proxy", "/feeds/{secret}.ics", 200),
+        (ours.headers["X-Request-Id"], "/api/v1/me", 200),
+    ]
+    assert feed not in str(logged())
+
+
+def test_a_fault_names_the_id_under_which_it_is_logged(stage, logged, monkeypatch):
+    monkeypatch.setattr("backend.services.machines.view.listing", lambda *_: 1 / 0)
+    [named] = re.findall(r"under the request (\w+)", stage.admin.get("/machines").json()["detail"])
+    [entry] = until(lambda: [one for one in logged() if one.get("request_id") == named])
+    assert entry["level"] == "error"
+    assert "ZeroDivisionError" in entry["traceback"]
