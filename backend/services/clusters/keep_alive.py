@@ -65,7 +65,7 @@ def stop_the_abandoned(lab: Lab, session: Session) -> None:
             timedelta(seconds=cluster.keep_alive_seconds or 0),
         )
         # No client could be heard while the portal was away.
-        if members and lab.now() < max(cluster.kept_alive_at, lab.opened_at) + allowed:
+        if members and lab.now() < max(cluster.kept_alive_at, lab.uptime.since) + allowed:
             continue
         if members:
             _stop(lab, session, cluster, members, allowed)
