@@ -24,6 +24,7 @@ def test_names_and_notes_that_hold_html_stay_text_on_every_page(directory, porta
     dataset = {"source": "/data/x", "readers": [f"@{MARK}"], "group": MARK}
     ok(admin.post("/datasets?wait=0", json=described | dataset))
     ok(admin.post("/quotas", json={"group": MARK, "gpus": 9}))
+    ok(admin.post("/lending/templates", json={"name": "x", "command": [MARK], "most": 0}))
     ok(ada.post("/ssh-keys", json={"key": f"{KEY} {MARK}"}))
     ok(ada.post("/tokens", json={"name": MARK}))
     create(ada, "x", gpus=1)

@@ -1,6 +1,6 @@
 from fastapi import APIRouter, Depends
 
-from backend.pages.admin import audit, machines, maintenance, overview, people, rules
+from backend.pages.admin import audit, lending, machines, maintenance, overview, people, rules
 from backend.pages.visitors import SignedIn
 
 
@@ -10,5 +10,5 @@ def _for_admins(visitor: SignedIn) -> None:
 
 
 router = APIRouter(dependencies=[Depends(_for_admins)])
-for part in (overview, machines, maintenance, people, rules, audit):
+for part in (overview, machines, maintenance, people, rules, lending, audit):
     router.include_router(part.router, prefix="/admin")

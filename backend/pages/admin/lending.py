@@ -1,0 +1,40 @@
+from functools import partial
+
+from fastapi import APIRouter, Request, Response
+
+from backend.pages.rendering import page, redirect, submitted
+from backend.pages.visitors import Form, SignedIn
+from backend.services.actors import Actor
+from backend.services.errors import Problem
+from backend.services.lab import Lab
+from backend.services.lending import templates, view
+from backend.services.lending.request import TemplateChange
+from backend.web.dependencies import TheLab
+
+router = APIRouter()
+
+
+@router.get("/lending")
+def list_templates(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
+    return _lending_page(request, lab, visitor.actor, {})
+
+
+@router.post("/lending/{template}/limit")
+def limit(template: str, request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    return submitted(
+        lambda: templates.limit(lab, visitor.actor, template, TemplateChange.typed(form)),
+        "/admin/lending",
+        partial(_lending_page, request, lab, visitor.actor, form),
+    )
+
+
+@router.post("/lending/{template}/remove")
+def remove(template: str, _: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    templates.remove(lab, visitor.actor, template)
+    return redirect("/admin/lending")
+
+
+def _lending_page(
+    request: Request, lab: Lab, actor: Actor, typed: dict[str, str], problem: Problem | None = None
+) -> Response:
+    return page(request, "admin/lending.html", problem, typed, templates=view.listing(lab, actor))
