@@ -11,17 +11,19 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from agent import inventory, membership
+from agent import doctor, inventory, membership
 from agent.by_kind import ByKind
 from agent.courier import Courier
 from agent.loops import Agent, patiently
 from agent.membership import Membership
 from agent.moving.sending import Sender
+from agent.papers import Register
 from agent.portal import Portal, PortalError
 from agent.rounds.all import Rounds
 from agent.rounds.cards import CardWatch
 from agent.rounds.tickets import Tickets
 from backend import daemon, logs, settings
+from backend.checkup import Report
 from backend.protocol.messages import Hello
 from backend.provisioners.clusters import underlay
 from backend.provisioners.docker.provisioner import DockerProvisioner
@@ -48,7 +50,9 @@ def main() -> None:
     joining = commands.add_parser("enrol", help="join a lab with a one-time token")
     joining.set_defaults(command=_enrol)
     joining.add_argument("--portal", required=True, metavar="URL")
-    joining.add_argument("--token", required=True, help="from `labyard admin add-machine`")
+    joining.add_argument(
+        "--token", required=True, help="from `labyard admin add-machine`; - reads it"
+    )
     running = commands.add_parser("run", help="run in the foreground")
     running.set_defaults(command=_run)
     running.add_argument("--portal", metavar="URL", help="in place of the one it enrolled with")
@@ -57,10 +61,12 @@ def main() -> None:
     running.add_argument("--emulate-without-kvm", action="store_true", help=argparse.SUPPRESS)
     renewing = commands.add_parser("renew", help="replace its credential, also while it runs")
     renewing.set_defaults(command=_renew)
+    checking = commands.add_parser("doctor", help="say what is wrong here, and how to mend it")
+    checking.set_defaults(command=_doctor)
     building = commands.add_parser("build-vm-image", help="from this machine's apt mirror")
     building.set_defaults(command=_build_vm_image)
     building.add_argument("file", type=Path, help="the qcow2 file to write")
-    for command in (joining, running, renewing):
+    for command in (joining, running, renewing, checking):
         command.add_argument(
             "--config", type=Path, default=Path("/etc/labyard", settings.FILE_NAME)
         )
@@ -103,7 +109,8 @@ def _build_vm_image(arguments: argparse.Namespace) -> None:
 
 def _enrol(arguments: argparse.Namespace) -> None:
     machine = settings.load(arguments.config).machine
-    member = _join(_state_folder(arguments), machine, arguments.portal, arguments.token)
+    token = sys.stdin.readline() if arguments.token == "-" else arguments.token
+    member = _join(_state_folder(arguments), machine, arguments.portal, token)
     print(f"This machine is {member.machine_name} in the lab. Now start: labyard-agent run")
 
 
@@ -116,6 +123,22 @@ def _renew(arguments: argparse.Namespace) -> None:
     print(f"{member.machine_name} has a new credential, and the one before is refused.")
 
 
+def _doctor(arguments: argparse.Namespace) -> None:
+    folder, machine = _state_folder(arguments), settings.load(arguments.config).machine
+    (report := Report()).ok("settings", "They are valid.")
+    if member := membership.load(folder):
+        for url in dict.fromkeys([member.portal, *machine.portals]):
+            credentials = partial(membership.credentials, folder)
+            with closing(Portal([url], credentials, machine.ca_file)) as portal:
+                doctor.check_portal(report, portal, url, member.lab_id)
+    else:
+        report.fail("portal", _IN_NO_LAB)
+    doctor.check_system(report, folder, machine)
+    doctor.check_docker(report)
+    doctor.check_cards(report)
+    sys.exit(report.has_failed)
+
+
 def _portal(folder: Path, machine: MachineSettings, url: str) -> Portal:
     return Portal([url, *machine.portals], partial(membership.credentials, folder), machine.ca_file)
 
@@ -124,7 +147,7 @@ def _join(folder: Path, machine: MachineSettings, url: str, token: str) -> Membe
     url = url.strip().rstrip("/")
     earlier = membership.load(folder)
     with closing(Portal([url, *machine.portals], ca_file=machine.ca_file)) as portal:
-        enrolled = portal.enrol(token, earlier.machine_id if earlier else None)
+        enrolled = portal.enrol(token, earlier)
     member = Membership(portal=url, **enrolled.model_dump())
     membership.save(folder, member)
     return member
@@ -172,4 +195,5 @@ def _run(arguments: argparse.Namespace) -> None:
             underlay=lambda: underlay.find(host.address, inventory.own_addresses()),
         ),
         Courier(containers.commands, portal.output),
+        Register(folder / "papers"),
     ).run()

@@ -33,7 +33,14 @@ def take(settings: MachineSettings, folder: Path) -> Inventory:
         cpu_millis=settings.cpus or max(1000, round(cpus * 1000 * share)),
         memory_bytes=settings.memory or int(memory * share) // MIB * MIB,
         disk_bytes=settings.disk or int(disk) // MIB * MIB,
+        boot=_boot(),
     )
+
+
+def _boot() -> str:
+    """With the tick at which the first process began, since a container's kernel is older."""
+    began = Path("/proc/1/stat").read_text().rpartition(")")[2].split()[19]
+    return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}:{began}"
 
 
 def free_disk_bytes(settings: MachineSettings, folder: Path) -> int:

@@ -13,10 +13,12 @@ from typing import NoReturn, TypeVar
 
 from agent.boot_logs import BootLogs
 from agent.courier import Courier
+from agent.papers import Register
 from agent.portal import Portal, PortalError
 from agent.reconciler import Picture, Reconciler
 from agent.rounds.all import Rounds
 from backend.protocol.messages import Condition, Hello, Observed, Orders, Report, Welcome
+from backend.protocol.papers import Listing
 from backend.provisioners.interface import Provisioner, ProvisionError
 from backend.provisioners.waiting import in_thread
 from backend.settings import MachineSettings
@@ -58,6 +60,7 @@ class Agent:
         free_disk_bytes: Callable[[], int],
         rounds: Rounds,
         courier: Courier,
+        register: Register,
     ) -> None:
         self._portal = portal
         self._provisioners = provisioners
@@ -73,7 +76,8 @@ class Agent:
         rounds.changed = self._report_due.set
         self._has_orders = threading.Event()
         self._orders: Orders | None = None
-        self._picture: Picture | None = None
+        self._register = register
+        self._sight: tuple[Picture, Listing | None] | None = None
         self._sequence = itertools.count(1)
         self._boot_logs = BootLogs()
 
@@ -107,7 +111,9 @@ class Agent:
         while True:
             tag, orders = patiently(ask)
             if orders:
-                self._rounds.follow(orders)
+                # On hold, what it was told before is nearer the truth.
+                if not (orders.is_on_hold and self._orders):
+                    self._rounds.follow(orders)
                 self._orders, self._courier.starts = orders, orders.starts
                 self._has_orders.set()
                 self._pass_due.set()
@@ -125,20 +131,28 @@ class Agent:
             self._pass_due.wait(_SECONDS_BETWEEN_PASSES)
             self._pass_due.clear()
             if orders := self._orders:
-                picture = self._reconciler.run_pass(orders)
-                # While an engine is away, those that ran are still looked after.
-                seen = {start.id: start.observed for start in picture.starts}
-                self._rounds.look_after(
-                    [
-                        order
-                        for order in orders.starts
-                        if seen[order.id] is Observed.RUNNING
-                        or (seen[order.id] is Observed.UNKNOWN and order.has_run)
-                    ]
-                )
-                if picture != self._picture:
-                    self._picture = picture
+                sight = self._one_pass(orders)
+                if sight != self._sight:
+                    self._sight = sight
                     self._report_due.set()
+
+    def _one_pass(self, orders: Orders) -> tuple[Picture, Listing | None]:
+        self._register.keep(orders)
+        picture = self._reconciler.run_pass(orders)
+        self._register.drop(picture.deleted_disks)
+        # While an engine is away, those that ran are still looked after.
+        seen = {start.id: start.observed for start in picture.starts}
+        running = [
+            order
+            for order in orders.starts
+            if seen[order.id] is Observed.RUNNING
+            or (seen[order.id] is Observed.UNKNOWN and order.has_run)
+        ]
+        if not orders.is_on_hold:
+            self._rounds.look_after(running)
+        if (instances := self._reconciler.seen) is None:
+            return picture, None
+        return picture, self._register.listing(orders, picture.disks, instances)
 
     def _report(self) -> None:
         # Else the first report would say that the machine's cards are missing.
@@ -150,8 +164,9 @@ class Agent:
 
     def _send_report(self) -> None:
         self._report_due.clear()
-        if (picture := self._picture) is None:
+        if (sight := self._sight) is None:
             return
+        picture, listing = sight
         if picture.condition is Condition.READY and (problem := self._rounds.walls.problem):
             picture = replace(picture, condition=Condition.BROKEN, detail=problem)
         picture = replace(picture, starts=self._boot_logs.trimmed(picture.starts))
@@ -159,6 +174,7 @@ class Agent:
             epoch=self._welcome.epoch,
             sequence=next(self._sequence),
             free_disk_bytes=self._free_disk_bytes(),
+            listing=listing,
             **vars(picture),
             **self._rounds.findings(),
         )

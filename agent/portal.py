@@ -4,6 +4,8 @@ import ipaddress
 import socket
 import ssl
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -57,8 +59,9 @@ class Portal:
     def close(self) -> None:
         self._http.close()
 
-    def enrol(self, token: str, machine_id: str | None) -> Enrolled:
-        request = EnrolmentRequest(token=token, machine_id=machine_id)
+    def enrol(self, token: str, earlier: Enrolled | None) -> Enrolled:
+        ids = earlier.model_dump(include={"machine_id", "lab_id"}) if earlier else {}
+        request = EnrolmentRequest(token=token, **ids)
         return _read(Enrolled, self._post("/enrol", request))
 
     def renew(self, credential: str) -> None:
@@ -74,6 +77,13 @@ class Portal:
         if response.status_code == httpx.codes.NOT_MODIFIED:
             return known, None
         return response.headers.get("ETag", ""), _read(Orders, response)
+
+    def lab_and_clock(self) -> tuple[str, float]:
+        """Its lab's id, and by how many seconds this machine's clock is ahead of its own."""
+        response = self._call("GET", "/orders", None, {}, 0)
+        stamp, now = response.headers.get("Date"), datetime.now(UTC)
+        ahead = (now - parsedate_to_datetime(stamp)).total_seconds() if stamp else 0
+        return _read(Orders, response).lab_id, ahead
 
     def report(self, report: Report) -> None:
         self._post("/report", report)

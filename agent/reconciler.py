@@ -47,6 +47,8 @@ class Reconciler:
         self._preparations = {kind: Chore(wake) for kind in self._provisioners}
         self._preparing: dict[Kind, str] = {}
         self._last_seen: dict[Kind, list[Instance]] = {}
+        self.seen: list[Instance] | None = None
+        """By the last pass, if every engine answered."""
         self._arrivals = Arrivals({one.kind: one.depot for one in provisioners}, settings, wake)
         self._starts: dict[str, Start] = {}
         self._giving_way = GivingWay()
@@ -60,6 +62,7 @@ class Reconciler:
             start.collect()
         blind = {kind: why for kind in self._provisioners if (why := self._look(kind))}
         instances = {one.start_id: one for found in self._last_seen.values() for one in found}
+        self.seen = None if blind else list(instances.values())
         # A preparation clears away what is half made, which an arrival's image would be.
         self._arrivals.advance(
             [one for one in orders.copies if self._preparations[one.kind].is_done]
@@ -73,7 +76,8 @@ class Reconciler:
             else self._advance(order, instances, order.disk_id in coming, must_wait)
             for order in orders.starts
         ]
-        self._clear_leftovers(orders, instances, blind)
+        if not orders.is_on_hold:
+            self._clear_leftovers(orders, instances, blind)
         self._delete_disks(orders, instances, blind)
 
         problems = [blind.get(self._main_kind), *(c.problem for c in self._preparations.values())]

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 import signal
 import threading
 
@@ -11,6 +12,12 @@ FLAG = "--end-with-stdin"
 def collect_less_often() -> None:
     """Python's default searches a large heap for cycles again and again while it is imported."""
     gc.set_threshold(20_000)
+
+
+def allow_many_connections() -> None:
+    """The usual limit of 1,024 open files is less than two people may have."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def begin(end_with_stdin: bool) -> None:

@@ -12,6 +12,11 @@ daemon.collect_less_often()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
+# The other tests of the portal run on PostgreSQL only with --slow, which would double their time.
+_ALWAYS_ON_BOTH = {
+    f"test_{name}.py" for name in ("backups", "restore", "queue", "paging", "usage_roll_up")
+}
+
 
 def pytest_configure(config):
     run = ExitStack()
@@ -32,3 +37,6 @@ def pytest_collection_modifyitems(items):
             group = "first_lab" if rest[0] < "test_i" else "second_lab"
         if group:
             item.add_marker(pytest.mark.xdist_group(group))
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if parameters.get("kind_of_database") == "postgresql" and rest[0] not in _ALWAYS_ON_BOTH:
+            item.add_marker(pytest.mark.slow)

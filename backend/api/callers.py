@@ -1,5 +1,6 @@
 """Who is calling. The API takes nothing that a browser sends by itself, so no page can call it."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import Depends, Request, Response
@@ -36,9 +37,16 @@ async def caller_of(
     return actor
 
 
+async def _admitted(
+    actor: Annotated[Actor, Depends(caller_of)], lab: TheLab
+) -> AsyncIterator[Actor]:
+    with lab.allowances.request_of(actor.id):
+        yield actor
+
+
 def _agent(lab: TheLab, bearer: Bearer) -> Agent:
     return enrolment.holder(lab, _secret(bearer))
 
 
-Caller = Annotated[Actor, Depends(caller_of)]
+Caller = Annotated[Actor, Depends(_admitted)]
 CallingAgent = Annotated[Agent, Depends(_agent)]

@@ -19,6 +19,7 @@ from backend.api import (
     quotas,
     reservations,
     resizing,
+    restoring,
     room,
     runs,
     usage,
@@ -34,7 +35,7 @@ router = APIRouter(
 )
 for part in (
     *(account, environments, resizing, jupyter, events, reservations, room, quotas, notices),
-    *(clusters, runs, datasets, images, machines, people, audit, usage, agents, lending),
+    *(clusters, runs, datasets, images, machines, people, audit, usage, agents, lending, restoring),
 ):
     router.include_router(part.router)
 

@@ -48,6 +48,7 @@ def portal(
     from backend.cli.portal import PortalServer
 
     daemon.begin(end_with_stdin)
+    daemon.allow_many_connections()
     lab = _open(data_dir, port, ssh_port)
     logs.begin(lab.settings.log.format == "json")
     PortalServer(lab).run()
@@ -60,24 +61,23 @@ def gateway(
     ssh_port: SshPort = None,
     end_with_stdin: EndWithStdin = False,
 ) -> None:
-    """Run the SSH front door."""
-    import asyncio
-
+    """Run the SSH front door. On SIGUSR1 it frees its port, and ends with its last connection."""
     import uvloop
 
-    from backend.gateway.server import listen
+    from backend.gateway.server import listen, serve
 
-    async def serve() -> None:
+    async def run() -> None:
         try:
             acceptor = await listen(lab)
         except OSError as error:
             raise CommandError(f"The gateway cannot listen: {error.strerror}.") from None
-        await asyncio.gather(acceptor.wait_closed(), lab.changes.run())
+        await serve(lab, acceptor)
 
     daemon.begin(end_with_stdin)
+    daemon.allow_many_connections()
     lab = _open(data_dir, port, ssh_port)
     logs.begin(lab.settings.log.format == "json")
-    uvloop.run(serve())
+    uvloop.run(run())
 
 
 @app.command()
@@ -112,19 +112,62 @@ def token(name: str, data_dir: DataDir = _DEFAULT_FOLDER) -> None:
 
 
 @app.command()
+def enrolment_token(machine: str, data_dir: DataDir = _DEFAULT_FOLDER) -> None:
+    """Print a token with which a machine joins the lab, once."""
+    from backend.services import enrolment
+    from backend.services.actors import OPERATOR
+
+    request = enrolment.NewEnrolment.typed({"machine": machine})
+    print(enrolment.invite(_open(data_dir, must_exist=True), OPERATOR, request).token)
+
+
+@app.command()
 def doctor(
     person: Annotated[str | None, typer.Option(help="Also take this person's steps.")] = None,
     password: Annotated[bool, typer.Option("--password", help="Ask for theirs, too.")] = False,
     data_dir: DataDir = _DEFAULT_FOLDER,
 ) -> None:
-    """Check the directory, Kerberos and the machines, and say what is wrong or unsafe."""
+    """Check the directory, Kerberos, backups and the machines, and say what to mend."""
     from backend.cli.doctor.run import is_well
 
     if password and person is None:
         raise CommandError("--password needs --person.")
     has_settings = (data_dir.expanduser() / settings.FILE_NAME).exists()
     lab = _open(data_dir, must_exist=not has_settings)
-    raise typer.Exit(not is_well(lab, person, _password() if password else None))
+    folder = data_dir.expanduser()
+    raise typer.Exit(not is_well(lab, folder, person, _password() if password else None))
+
+
+@app.command()
+def backup(
+    file: Annotated[Path | None, typer.Argument(help="Else one in backups/ there.")] = None,
+    keep: Annotated[int | None, typer.Option(min=1, help="Of those in backups/.")] = None,
+    data_dir: DataDir = _DEFAULT_FOLDER,
+) -> None:
+    """Write the database, the keys and the settings to one file, while the lab is in use."""
+    from backend.cli import opening
+
+    print(opening.back_up(data_dir.expanduser(), file and file.expanduser(), keep))
+
+
+@app.command()
+def restore(
+    file: Path,
+    replace: Annotated[bool, typer.Option("--replace", help="Put a lab there aside.")] = False,
+    sign_out: Annotated[
+        bool, typer.Option("--sign-out", help="End all tokens, sign-ins and shares.")
+    ] = False,
+    data_dir: DataDir = _DEFAULT_FOLDER,
+) -> None:
+    """Bring a lab back from a backup. Nothing on a machine changes until an admin accepts."""
+    from backend.cli import opening
+
+    done = opening.restore(data_dir.expanduser(), file.expanduser(), replace, sign_out)
+    print(f"The lab is as it was on {done.backed_up_at.astimezone():%d %b %Y, %H:%M %Z}.")
+    if done.put_aside:
+        print(f"What was there is in {done.put_aside}.")
+    print("Whatever was blocked, revoked or removed since then is back. Do that again.")
+    print("Start the portal and the gateway, and then run: labyard admin restored")
 
 
 @app.command()

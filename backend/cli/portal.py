@@ -27,6 +27,7 @@ from backend.services.people import sync
 from backend.store.engines import OUTAGES, reason_of
 from backend.web import negotiate
 from backend.web.guards import Guards
+from backend.web.heads import BoundedHeads
 from backend.web.problems import as_problem, json_response
 from backend.web.tracing import Tracing
 
@@ -99,6 +100,7 @@ class PortalServer(uvicorn.Server):
                 # Longer than clients keep an idle connection, so that they close it first.
                 timeout_keep_alive=75,
                 timeout_graceful_shutdown=5,
+                http=BoundedHeads,
                 ws="websockets-sansio",
                 ws_max_size=LARGEST_MESSAGE,
                 # The answer to a ping waits behind all that a slow reader has not taken yet.

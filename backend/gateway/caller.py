@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from weakref import WeakSet
 
@@ -42,12 +43,15 @@ class Caller(asyncssh.SSHServer):
         self._looked_up: tuple[str, Entry | None] | None = None
         self._refusals = 0
         self._sessions: WeakSet[SessionRelay] = WeakSet()
+        self._place = ExitStack()
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
         self._connection = conn
         self._origin = Origin.of("ssh", (conn.get_extra_info("peername") or [None])[0])
+        self._take(self._lab.allowances.signing_in.one_for(self._origin.address))
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._place.close()
         if self._visit:
             self._visit.end()
 
@@ -97,6 +101,8 @@ class Caller(asyncssh.SSHServer):
         # A client may change its user name between tries. Only the pair that was proved counts.
         accepted = self._accepted
         if accepted and accepted.username == self._connection.get_extra_info("username"):
+            if not self._take(self._lab.allowances.connections.one_for(accepted.actor.id)):
+                return
             address = Address.parse(accepted.username)
             self._visit = Visit(
                 self._lab, accepted.actor, accepted.fingerprint, address, self._show_out
@@ -123,6 +129,17 @@ class Caller(asyncssh.SSHServer):
 
     async def unix_server_requested(self, listen_path: str) -> asyncssh.SSHListener | bool:
         return await self._forwards().from_socket(listen_path)
+
+    def _take(self, place: AbstractContextManager[None]) -> bool:
+        """In place of the one that it had."""
+        self._place.close()
+        try:
+            self._place.enter_context(place)
+        except Problem as problem:
+            # The library has yet to finish its own step.
+            asyncio.get_running_loop().call_soon(self._show_out, problem.detail)
+            return False
+        return True
 
     def _forwards(self) -> Forwards:
         if not self._visit:

@@ -1,9 +1,35 @@
-"""Listens."""
+"""Listens, and gives way to a newer gateway."""
+
+import asyncio
+import logging
+import signal
+import time
 
 import asyncssh
 
 from backend.gateway.caller import Caller
 from backend.services.lab import Lab
+
+log = logging.getLogger(__name__)
+
+# It must not check rights against a database that is more than a release ahead.
+_SECONDS_FOR_THE_LAST = 7 * 86400
+
+
+async def serve(lab: Lab, acceptor: asyncssh.SSHAcceptor) -> None:
+    """On SIGUSR1 it frees its port, and returns once those who are in have left."""
+    following, is_relieved = asyncio.create_task(lab.changes.run()), asyncio.Event()
+    following.add_done_callback(lambda _: is_relieved.set())
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, is_relieved.set)
+    await is_relieved.wait()
+    acceptor.close()
+    log.info("It takes no new connections, and ends with its last.")
+    deadline, places = time.monotonic() + _SECONDS_FOR_THE_LAST, lab.allowances
+    while (places.connections or places.signing_in) and time.monotonic() < deadline:
+        if (await asyncio.wait([following], timeout=1))[0]:
+            break
+    lab.changes.close()
+    await following
 
 
 async def listen(lab: Lab) -> asyncssh.SSHAcceptor:

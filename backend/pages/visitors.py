@@ -1,6 +1,7 @@
 """Who is at the browser, and whether a form really comes from one of our pages."""
 
 import hmac
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated
@@ -100,7 +101,14 @@ async def _form_from_here(request: Request, lab: TheLab) -> dict[str, str]:
     return fields
 
 
-SignedIn = Annotated[Visitor, Depends(visitor_of)]
+async def _admitted(
+    visitor: Annotated[Visitor, Depends(visitor_of)], lab: TheLab
+) -> AsyncIterator[Visitor]:
+    with lab.allowances.request_of(visitor.actor.id):
+        yield visitor
+
+
+SignedIn = Annotated[Visitor, Depends(_admitted)]
 FormOfAnyone = Annotated[dict[str, str], Depends(_form_from_here)]
 
 

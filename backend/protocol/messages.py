@@ -15,6 +15,7 @@ from backend.protocol.lending import LoanOrder
 from backend.protocol.message import Count, Id, Message, Text
 from backend.protocol.mounts import Check, DatasetOrder, HomeRule, Source
 from backend.protocol.moves import CopyOrder, Dock, Shipment
+from backend.protocol.papers import Listing
 from backend.protocol.spec import Spec
 from backend.protocol.usage import Inside, Outside
 from backend.protocol.vms import BootLog, Vms
@@ -25,6 +26,8 @@ class EnrolmentRequest(Message):
     token: str = Field(repr=False)
     machine_id: Id | None = None
     """Who it has been until now. Its disks are that machine's, so it cannot become another."""
+    lab_id: Id | None = None
+    """Of that time. A lab that was restored may have forgotten the machine."""
 
 
 class Enrolled(Message):
@@ -52,6 +55,8 @@ class Inventory(Message):
     cpu_millis: Count
     memory_bytes: Count
     disk_bytes: Count
+    boot: Text = ""
+    """Another after each restart of the machine."""
 
 
 class Hello(Message):
@@ -149,6 +154,10 @@ class Orders(Message):
     words: tuple[Word, ...] = ()
     activity_seconds: float = 60
     """Use is judged by its mean over this long."""
+    is_on_hold: bool = False
+    """The portal was restored, and may be behind. It orders nothing, and wants a whole listing."""
+    asks_about: tuple[Id, ...] = ()
+    """Disks that it does not know."""
 
 
 class Observed(StrEnum):
@@ -215,3 +224,5 @@ class Report(Message):
     insides: tuple[Inside, ...] = ()
     saved: tuple[Saved, ...] = ()
     removed_images: tuple[Id, ...] = ()
+    listing: Listing | None = None
+    """None while an engine cannot say what runs."""

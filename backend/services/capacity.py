@@ -18,6 +18,7 @@ from backend.protocol.messages import Condition, Inventory, Surroundings, Wanted
 from backend.protocol.vms import Vms
 from backend.services.lab import Lab
 from backend.services.lending.loans import written_bytes
+from backend.services.restoring import findings
 from backend.store.tables import (
     NOBODY,
     Dataset,
@@ -48,6 +49,8 @@ _UNAVAILABLE: dict[MachineState, str] = {
 def state_of(lab: Lab, machine: Machine) -> MachineState:
     if machine.seen_at is None or lab.now() - machine.seen_at > lab.settings.portal.offline_after:
         return "offline"
+    if machine.is_on_hold:
+        return "broken"
     match machine.condition:
         case Condition.READY:
             return "online"
@@ -98,13 +101,14 @@ def machines(
     disks = disks.join(Environment).where(Environment.owner_id != NOBODY)
     disk_bytes = dict(session.exec(disks.group_by(Disk.machine_id)).all())
     datasets = dict(session.exec(select(Dataset.id, Dataset.name)).all())
-    found, lent = [], written_bytes(session)
+    found, lent, strays = [], written_bytes(session), findings.taken(session)
     for row in session.exec(select(Machine).where(*on(Machine.id)).order_by(Machine.name)):
         if row.inventory:
-            machine = _machine(lab, row, row.inventory, datasets)
+            machine = _machine(lab, row, row.inventory, datasets, strays[row.id])
             machine = replace(machine, unwritten_bytes=row.free_disk_bytes + lent[row.id])
             # Disks are sparse and may be promised more than there is, but each new one must fit.
             unpromised = row.inventory.disk_bytes - disk_bytes.get(row.id, 0)
+            unpromised -= strays[row.id].disk_bytes
             unpromised -= sum(lease.disk_bytes for lease in held[row.id])
             its_leases = (*held[row.id], *(_closure(machine, one) for one in closed[row.id]))
             found.append(replace(machine, leases=its_leases).with_disk_back(unpromised))
@@ -214,9 +218,15 @@ def _closure(machine: model.Machine, maintenance: Maintenance) -> model.Lease:
 
 
 def _machine(
-    lab: Lab, machine: Machine, offer: Inventory, datasets: dict[str, str]
+    lab: Lab, machine: Machine, offer: Inventory, datasets: dict[str, str], strays: findings.Taken
 ) -> model.Machine:
     found, held = machine.surroundings or Surroundings(), machine.held_back or HeldBack()
+    # What strays use is off the offer too, until they stop or are adopted.
+    held = HeldBack(
+        cpu_millis=held.cpu_millis + strays.cpu_millis,
+        memory_bytes=held.memory_bytes + strays.memory_bytes,
+        cards=(*held.cards, *strays.cards),
+    )
     cards = tuple(
         model.Card(
             uuid=card.uuid,

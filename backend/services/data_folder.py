@@ -1,10 +1,12 @@
 """Which database a data folder stands for, and whether the two belong together."""
 
 import hashlib
+import logging
 from contextlib import closing
 from pathlib import Path
 
 from backend.connect.keys import KEY_NAMES, LabKeys
+from backend.services import backups
 from backend.settings import Settings, SettingsError
 from backend.store import copying, schema
 from backend.store.database import Database
@@ -12,7 +14,9 @@ from backend.store.engines import Place, UnusableDatabase
 from backend.store.sqlite import Sqlite
 from backend.store.tables import Fact
 
-DATABASE_NAME = "labyard.db"
+log = logging.getLogger(__name__)
+
+DATABASE_NAME = backups.DATABASE
 _ONCE_MOVED = "labyard.db.before-postgresql"
 
 
@@ -42,7 +46,7 @@ def open_database(folder: Path, settings: Settings) -> Database:
         raise SettingsError("This lab has moved to PostgreSQL, and [database] url is not set.")
     database = Database(place_of(folder, settings))
     try:
-        schema.upgrade(database)
+        _upgrade(folder, database)
     except Exception:
         database.close()
         raise
@@ -78,7 +82,7 @@ def move_to_postgresql(folder: Path, settings: Settings) -> int:
         closing(Database(place_of(folder, settings))) as target,
     ):
         try:
-            schema.upgrade(source)
+            _upgrade(folder, source)
         except UnusableDatabase as error:
             raise SettingsError(f"{file} cannot be used: {error}") from None
         with schema.refusing():
@@ -94,6 +98,14 @@ def remembered(database: Database, name: str, first_value: str) -> str:
         fact = session.get(Fact, name) or Fact(name=name, value=first_value)
         session.add(fact)
     return fact.value
+
+
+def _upgrade(folder: Path, database: Database) -> None:
+    def back_up(revision: str) -> None:
+        backups.write(folder, database, file := backups.usual_file(folder, f"schema{revision}"))
+        log.warning("The database is being migrated. As it was, it is in %s", file)
+
+    schema.upgrade(database, back_up)
 
 
 def _digest(folder: Path) -> str:

@@ -67,7 +67,12 @@ def enrol(lab: Lab, request: EnrolmentRequest, origin: Origin) -> Enrolled:
             )
         name = enrolment.machine_name
         machine = session.exec(select(Machine).where(Machine.name == name)).first()
-        machine = machine or Machine(name=name, credential_digest=digest, created_at=lab.now())
+        if not machine:
+            machine = Machine(name=name, credential_digest=digest, created_at=lab.now())
+            # It joined after the backup that this lab was restored from.
+            if (own := request.machine_id) and request.lab_id == lab.id:
+                machine.id = machine.id if session.get(Machine, own) else own
+                machine.is_on_hold = True
         if request.machine_id not in (None, machine.id):
             raise Conflict(
                 f"This token is for {name}, and the agent's state folder is that of another "

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from backend.connect.keys import LabKeys
 from backend.identity import extras
 from backend.services import data_folder
+from backend.services.allowances import Allowances
 from backend.services.usage import tally
 from backend.settings import Settings, SettingsError
 from backend.store.changes import Changes
@@ -56,6 +57,7 @@ class Lab:
     directory: "Directory | None"
     realm: "Realm | None"
     uptime: Uptime
+    allowances: Allowances
     _aside: ThreadPoolExecutor = field(default_factory=partial(ThreadPoolExecutor, _THREADS_ASIDE))
 
     @classmethod
@@ -73,7 +75,10 @@ class Lab:
         lab_id = data_folder.remembered(database, "lab_id", new_id())
         directory, realm = _directory(settings, now), _realm(settings)
         changes = Changes(database)
-        lab = cls(lab_id, settings, database, changes, keys, now, directory, realm, Uptime(now()))
+        of_this_process = Uptime(now()), Allowances(settings.limits)
+        lab = cls(
+            lab_id, settings, database, changes, keys, now, directory, realm, *of_this_process
+        )
         tally.follow_leases(lab)
         return lab
 

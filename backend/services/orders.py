@@ -20,6 +20,7 @@ from backend.services.lending.ordering import with_loans
 from backend.services.moves import ordering
 from backend.services.notices.post import words_for
 from backend.services.reservations import opening
+from backend.services.restoring import findings
 from backend.settings.values import is_loopback
 from backend.store.tables import Dataset, Disk, Environment, Lease, Machine, Person, Start
 
@@ -70,6 +71,8 @@ def current(lab: Lab, agent: Agent) -> Orders:
         )
         # A disk goes only after the last start on it has ended.
         to_delete = set(unwanted) - {start.disk_id for start in starts}
+        strays = findings.on(session, machine.id)
+        to_delete |= {one.disk_id for one in strays if one.delete_asked_at}
         owners = {environment.owner_id: start.owner for start, environment, _, _ in rows}
         saves, removals = saved.orders_for(session, machine.id)
         shipments, copies = ordering.orders_for(session, machine.id)
@@ -87,7 +90,11 @@ def current(lab: Lab, agent: Agent) -> Orders:
             to_fetch=tuple(opening.images_needed(lab, session, machine.id)),
             words=tuple(words_for(lab, session, [start.id for start in starts])),
             activity_seconds=min(60, lab.settings.leases.idle_after.total_seconds() / 2),
+            asks_about=tuple(one.disk_id for one in strays),
         )
+        if machine.is_on_hold:
+            harmless = {name: getattr(orders, name) for name in ("sources", "walls", "tickets")}
+            return Orders(lab_id=lab.id, is_on_hold=True, **harmless)
         return with_loans(session, machine.id, orders)
 
 

@@ -16,9 +16,11 @@ from backend.services.environments.deletion import finish_deletion
 from backend.services.errors import Conflict
 from backend.services.images import saved
 from backend.services.lab import Lab
+from backend.services.leases import coming_back
 from backend.services.moves import copies
 from backend.services.notices.post import post
 from backend.services.resizing import live, restarting
+from backend.services.restoring import findings
 from backend.services.usage import tally
 from backend.store.changes import announce
 from backend.store.tables import Disk, Environment, Lease, Machine, Start
@@ -29,6 +31,7 @@ def greet(lab: Lab, agent: Agent, hello: Hello) -> Welcome:
         raise Conflict("This machine belongs to another lab.", "other_lab")
     with lab.database.write() as session:
         machine = session.get_one(Machine, agent.machine_id)
+        coming_back.note_a_restart(session, machine, hello.inventory)
         machine.inventory = hello.inventory
         machine.epoch += 1
         machine.sequence = 0
@@ -51,6 +54,9 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
         machine.free_disk_bytes = report.free_disk_bytes
         surroundings.record(session, machine, report.surroundings)
         tally.hear(lab, session, machine, report)
+        if machine.is_on_hold:
+            findings.record_all(session, machine, report)
+            return
         saved.record(session, machine, report)
 
         changed = _record_disks(session, machine, report, now)
@@ -170,9 +176,11 @@ def _record_disks(session: Session, machine: Machine, report: Report, now: datet
     """Return the ids of the environments whose disks have changed."""
     changed = set()
     present, deleted = set(report.disks), set(report.deleted_disks)
-    for disk in session.exec(
+    known = session.exec(
         select(Disk).where(Disk.machine_id == machine.id, col(Disk.deleted_at).is_(None))
-    ).all():
+    ).all()
+    findings.record_unknown(session, machine, report, {disk.id for disk in known})
+    for disk in known:
         if disk.id in present and disk.made_at is None:
             disk.made_at = now
             if disk.copy_of:

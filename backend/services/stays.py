@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +59,8 @@ async def step_in(lab: Lab, actor: Actor, door: Door) -> asyncssh.SSHClientConne
 
 async def attend(lab: Lab, stay: Stay, work: Coroutine[Any, Any, None]) -> None:
     """Does the work, but cancels it and raises the reason once the person may not stay."""
-    await first_of(work, _watch(lab, stay))
+    with closing(work), lab.allowances.connections.one_for(stay.actor.id):
+        await first_of(work, _watch(lab, stay))
 
 
 async def _watch(lab: Lab, stay: Stay) -> None:

@@ -7,12 +7,13 @@ from backend.services.clusters import keep_alive, starting
 from backend.services.commands import endings, feeding, forgetting, silence
 from backend.services.environments import expiry
 from backend.services.lab import Lab
-from backend.services.leases import displace, held_back, idle, lengthen, queue
+from backend.services.leases import coming_back, displace, held_back, idle, lengthen, queue
 from backend.services.lending import filling, recall, settling
 from backend.services.machines import retiring
 from backend.services.moves import ahead
 from backend.services.notices import outbox
 from backend.services.reservations import lapsing, opening, repair, together
+from backend.services.restoring import hold
 from backend.services.usage import needs, tally
 from backend.store.engines import OUTAGES
 
@@ -31,6 +32,7 @@ _STEPS = (
     keep_alive.stop_the_abandoned,
     starting.keep_together,
     held_back.begin_those_who_can,
+    coming_back.start_those_due,
     queue.take_turns,
     endings.end_those_due,
     feeding.feed_those_due,
@@ -56,6 +58,10 @@ async def keep_time(lab: Lab) -> None:
 
 def one_pass(lab: Lab) -> None:
     """A step that fails holds up no other."""
+    with lab.database.read() as session:
+        if hold.backed_up_at(session):
+            lab.uptime.since = lab.now()
+            return
     faults = []
     for step in _STEPS:
         try:

@@ -32,6 +32,7 @@ from backend.settings.environments import (
     WallSettings,
 )
 from backend.settings.leases import LeaseSettings, QueueSettings
+from backend.settings.limits import LimitSettings
 from backend.settings.notices import MailSettings, WebhookSettings
 from backend.settings.runs import RunSettings
 from backend.settings.values import CpuMillis, Duration, Port, Section, Several, Size, at_least
@@ -173,6 +174,7 @@ class Settings(BaseSettings):
     datasets: DatasetSettings = DatasetSettings()
     walls: WallSettings = WallSettings()
     images: ImageSettings = ImageSettings()
+    limits: LimitSettings = LimitSettings()
     log: LogSettings = LogSettings()
     metrics: MetricsSettings = MetricsSettings()
     machine: MachineSettings = MachineSettings()

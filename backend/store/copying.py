@@ -1,6 +1,8 @@
 """Copies a database into an empty one, of either kind, at whatever schema it has."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from alembic import command
@@ -9,6 +11,7 @@ from sqlalchemy import JSON, Connection, Integer, MetaData, Table, func, select
 from backend.store import schema
 from backend.store.database import Database
 from backend.store.engines import UnusableDatabase
+from backend.store.sqlite import Sqlite
 
 _ROWS_AT_A_TIME = 2000
 
@@ -32,6 +35,15 @@ def copy(source: Database, target: Database) -> int:
                 if last := max(highest, source.place.last_id(reading, original)):
                     target.place.count_on_from(writing, table, last)
         return total
+
+
+def to_file(source: Database, file: Path) -> None:
+    """One picture of it, as a new SQLite file. No writer waits for this."""
+    if isinstance(source.place, Sqlite):
+        source.place.copy_to(file)
+    else:
+        with closing(Database(Sqlite(file))) as target:
+            copy(source, target)
 
 
 def _tables(connection: Connection) -> MetaData:

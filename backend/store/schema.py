@@ -1,6 +1,6 @@
 """Brings a database up to this program's schema."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -42,10 +42,15 @@ def is_empty(database: Database) -> bool:
         return revision_of(connection) is None
 
 
-def upgrade(database: Database) -> None:
-    """All migrations in one transaction, so processes that start together take turns."""
+def upgrade(database: Database, first: Callable[[str], None] = lambda _: None) -> None:
+    """All migrations in one transaction, so processes that start together take turns.
+
+    Where there is something to migrate, `first` gets its revision, while nobody else can write.
+    """
     with refusing(), database.alter() as connection:
-        if revision_of(connection) != revisions()[0]:
+        if (revision := revision_of(connection)) != revisions()[0]:
+            if revision:
+                first(revision)
             command.upgrade(alembic_config(connection), "head")
 
 

@@ -2,12 +2,18 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, Table, event, text
 
-from backend.store.engines import SECONDS_FOR_LOCK, BrokenReferences, new_engine, writes
+from backend.store.engines import (
+    SECONDS_FOR_LOCK,
+    BrokenReferences,
+    UnusableDatabase,
+    new_engine,
+    writes,
+)
 
 
 class Sqlite:
@@ -24,6 +30,15 @@ class Sqlite:
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", _begin)
         return engine
+
+    def copy_to(self, file: Path) -> None:
+        try:
+            with closing(sqlite3.connect(self.file, SECONDS_FOR_LOCK)) as connection:
+                connection.execute("VACUUM INTO ?", [str(file)])
+        except sqlite3.Error as error:
+            raise UnusableDatabase(
+                f"it cannot be copied to {file.parent.parent}: {error}."
+            ) from None
 
     @contextmanager
     def altering(self, connection: Connection) -> Iterator[None]:

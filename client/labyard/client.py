@@ -11,6 +11,7 @@ from labyard.calls.events import EventCalls
 from labyard.calls.lending import LendingCalls
 from labyard.calls.library import LibraryCalls
 from labyard.calls.machines import MachineCalls
+from labyard.calls.restoring import RestoringCalls
 from labyard.calls.room import RoomCalls
 from labyard.calls.runs import RunCalls
 from labyard.calls.usage import UsageCalls
@@ -28,6 +29,7 @@ class Client(
     LendingCalls,
     LibraryCalls,
     MachineCalls,
+    RestoringCalls,
     RoomCalls,
     UsageCalls,
     RunCalls,

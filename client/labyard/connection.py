@@ -16,6 +16,7 @@ from labyard import kerberos
 from labyard.errors import LabyardError, Refused, Unreachable
 
 _SECONDS_BEFORE_REPEATS = (0.2, 1, 2, 4)
+_TRIES_WHEN_TOO_FAST = 3
 
 
 def portal_url(typed: str) -> str:
@@ -138,7 +139,12 @@ class Connection:
 
     def _send(self, method: str, path: str, **parts: Any) -> httpx.Response:
         try:
-            return self._http.request(method, path, **parts)
+            for _ in range(_TRIES_WHEN_TOO_FAST):
+                response = self._http.request(method, path, **parts)
+                if response.status_code != 429 or '"too_many_requests"' not in response.text:
+                    break
+                time.sleep(min(float(response.headers.get("retry-after", 1)), self._timeout))
+            return response
         except httpx.HTTPError as error:
             raise self._silence(error) from error
         except UnicodeError:

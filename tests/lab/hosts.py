@@ -171,5 +171,5 @@ class Process:
                 member.send_signal(signal.SIGINT)
         return self.wait()
 
-    def wait(self):
-        return self._nsenter.wait(timeout=120)
+    def wait(self, seconds=120):
+        return self._nsenter.wait(timeout=seconds)

@@ -1,8 +1,10 @@
 """The host with the portal and the gateway, which is also the switch of the lab's network."""
 
+import shutil
 import socket
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import httpx
 import tomli_w
@@ -11,6 +13,7 @@ from tests.lab import relay
 from tests.lab.hosts import Host
 from tests.lab.machine import PROGRAMS
 from tests.lab.office import Office
+from tests.lab.postgres import Postgres
 
 # A range for documentation, which no real network has. It exists only inside the lab.
 _NETWORK = "192.0.2"
@@ -19,7 +22,8 @@ _NETWORK = "192.0.2"
 class Hub:
     inner_url = f"http://{_NETWORK}.1:8000"
 
-    def __init__(self, ground, port=0, ssh_port=0):
+    def __init__(self, ground, port=0, ssh_port=0, is_large=False):
+        """A large one has PostgreSQL, and a second portal."""
         self.host = Host(ground, "hub")
         self.data = self.host.folder / "data"
         self.host.run("ip", "link", "add", "switch", "address", _mac(1), "type", "bridge")
@@ -40,10 +44,19 @@ class Hub:
             "images": {"folder": str(images)},
             "walls": {"open": [f"{_NETWORK}.12:5432"]},
         }
+        self.database = self.second_url = self.second_portal = None
+        self.further_urls = []
+        if is_large:
+            self.database = Postgres(self.host, partial(self.relay_to, "127.0.0.1"))
+            self._settings["database"] = self.database.section(self.database.new_database())
+            self.second_url = f"http://127.0.0.1:{self.relay_to('127.0.0.1', 8001)}"
+            self.further_urls = [f"http://{_NETWORK}.1:8001"]
         self._write_settings()
         self._variables = self.office.kdc.variables
         self.start_portal()
         self.start_gateway()
+        if is_large:
+            self.start_second_portal()
 
     def relay_to(self, address, port, outer_port=0):
         """Return the port on the real machine's loopback that leads there."""
@@ -67,7 +80,33 @@ class Hub:
 
     def start_portal(self):
         self.portal = self.host.spawn("portal", *self._server("portal"), **self._variables)
-        self.portal.until(self._portal_answers)
+        self.portal.until(partial(_answers, self.url))
+
+    def start_second_portal(self):
+        command = self._server("portal", "--port=8001")
+        self.second_portal = self.host.spawn("second-portal", *command, **self._variables)
+        self.second_portal.until(partial(_answers, self.second_url))
+
+    @contextmanager
+    def emptied(self):
+        """Portals and gateway end, and what follows has a new database and new keys."""
+        with self.stopped():
+            if self.database:
+                self._settings["database"] = self.database.section(self.database.new_database())
+            shutil.rmtree(self.data)
+            self.data.mkdir()
+            self._write_settings()
+            yield
+
+    @contextmanager
+    def stopped(self):
+        for process in filter(None, (self.portal, self.gateway, self.second_portal)):
+            process.end()
+        yield
+        self.start_portal()
+        self.start_gateway()
+        if self.second_url:
+            self.start_second_portal()
 
     @contextmanager
     def with_settings(self, **sections):
@@ -104,15 +143,16 @@ class Hub:
         host.run("ip", "address", "add", f"{_NETWORK}.{number}/24", "dev", link)
         host.run("ip", "link", "set", link, "up")
 
-    def _portal_answers(self):
-        try:
-            return httpx.get(f"{self.url}/healthz", trust_env=False).is_success
-        except httpx.TransportError:
-            return False
-
     def _gateway_answers(self):
         with socket.create_connection(("127.0.0.1", self.ssh_port), timeout=30) as connection:
             return connection.recv(4) == b"SSH-"
+
+
+def _answers(url):
+    try:
+        return httpx.get(f"{url}/healthz", trust_env=False).is_success
+    except httpx.TransportError:
+        return False
 
 
 def _mac(number):

@@ -25,6 +25,7 @@ class Machine:
         self._config = host.folder / "labyard.toml"
         self._settings = {"cpus": cpus, "memory": memory, "pids": 300, "stop_grace": "3s"}
         self._settings |= {"mount_timeout": "5s", "tickets_folder": "/run"}
+        self._settings["portals"] = hub.further_urls
         self.cards = Cards(host.folder, *cards)
         self.address = hub.plug_in(host, number)
         stock.supply_docker(host)
@@ -43,6 +44,11 @@ class Machine:
 
     def enrol(self, token):
         self.host.run(*self._agent("enrol"), f"--portal={self._hub.inner_url}", f"--token={token}")
+
+    def doctor(self):
+        done = self.host.run(*self._agent("doctor"), f"--config={self._config}", check=False)
+        assert done.returncode == ("FAIL" in done.stdout), done.stderr
+        return " ".join(done.stdout.split())
 
     def start_agent(self, **settings):
         self._config.write_text(tomli_w.dumps({"machine": self._settings | settings}))

@@ -15,8 +15,10 @@ _AS_NOBODY = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", 
 
 
 class Postgres:
-    def __init__(self, host, address="127.0.0.1"):
-        self._host, self._address, [self._port] = host, address, free_ports(1)
+    def __init__(self, host, relay=lambda port: port):
+        """`relay` gives the port on our own loopback that leads to one of the host's."""
+        self._host, self._address, [self._port] = host, "127.0.0.1", free_ports(1)
+        self._our_port = relay(self._port)
         self._programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb")).parent
         self._numbers, self._folder = itertools.count(), f"/run/postgres-{self._port}"
         (own := host.folder / f"postgres-{self._port}").mkdir()
@@ -57,7 +59,7 @@ class Postgres:
         return {"url": url, "password": PASSWORD}
 
     def _do(self, statement):
-        url = self.section("postgres")["url"]
+        url = f"postgresql://labyard@127.0.0.1:{self._our_port}/postgres"
         with psycopg.connect(url, password=PASSWORD, autocommit=True) as connection:
             connection.execute(statement)
 

@@ -1,21 +1,21 @@
 """Each part is killed with SIGKILL while someone is at work."""
 
+import signal
 import subprocess
 from contextlib import closing
 
 import pytest
 
+from tests.lab.counter import Counter
 from tests.lab.waiting import until
 
 
 class Work:
-    """A process in an environment, and an open session that talks to another."""
+    """A counter in an environment, and an open session that talks to another program there."""
 
     def __init__(self, member, name):
         self.machine = member.create(name).machine
-        self._member, self._name = member, name
-        member.output(name, "setsid -f sleep 3600 >/dev/null 2>&1")
-        self._identity = until(self._identify)
+        self.goes_on = Counter(member, name).goes_on
         command = [*member.ssh_line(name), "cat"]
         self.session = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self.session_answers()
@@ -24,13 +24,6 @@ class Work:
         self.session.stdin.write(b"ping\n")
         self.session.stdin.flush()
         return self.session.stdout.readline() == b"ping\n"
-
-    def goes_on(self):
-        return self._identify() == self._identity
-
-    def _identify(self):
-        # Its id and the tick at which it started.
-        return self._member.output(self._name, "cut -d' ' -f1,22 /proc/$(pgrep -x sleep)/stat")
 
 
 @pytest.fixture
@@ -91,6 +84,17 @@ def test_a_killed_gateway_stops_no_environment(lab, ada, work):
     assert work.goes_on()
 
 
+def test_a_gateway_that_gives_way_keeps_its_shells_and_ends_with_the_last(lab, ada, work):
+    old = lab.hub.gateway
+    old.process.send_signal(signal.SIGUSR1)
+    old.until(lambda: "no new connections" in old.output)
+    lab.hub.start_gateway()
+    assert work.session_answers()
+    assert work.goes_on()
+    work.session.kill()
+    assert old.wait() == 0
+
+
 def test_a_killed_dockerd_stops_nothing(lab, ada, work):
     dockerd = lab.machines[work.machine].dockerd
     dockerd.process.end()
@@ -98,6 +102,7 @@ def test_a_killed_dockerd_stops_nothing(lab, ada, work):
         assert "Docker does not answer" in ada.until_state("train", "unknown").detail
         assert ada.create("elsewhere").machine == "medium"
         assert work.session_answers()
+        assert "FAIL docker Docker does not answer" in lab.machines[work.machine].doctor()
     finally:
         dockerd.start()
 
@@ -123,16 +128,17 @@ def test_an_agent_killed_during_a_start_finishes_it_with_one_container(lab, ada,
     assert len(machine.dockerd.containers()) == len(machine.disks()) == 1
 
 
-def test_after_a_machine_restarts_its_environments_are_stopped_with_their_files(lab, ada):
+def test_after_a_machine_restarts_its_environments_come_back_with_their_files(lab, ada):
     machine = lab.machines[ada.create("train").machine]
     ada.output("train", "echo thesis > notes")
     machine.host.power_off()
     machine.power_on()
 
-    assert "restarted" in ada.until_state("train", "stopped").detail
-    lab.until_online()
-    ada.settle(ada.client.start("train"))
+    until(lambda: [one for one in ada.client.notices() if "starts again" in one.text], 240)
+    ada.until_state("train", "running")
     assert ada.output("train", "cat notes") == "thesis"
+    said = machine.doctor()
+    assert ("FAIL" in said, "knows this machine" in said, "live-restore" in said) == (0, 1, 1)
 
 
 def test_containers_that_are_not_ours_are_never_touched(lab, ada):

@@ -119,6 +119,11 @@ RULES = {
     "POST /api/v1/machines/{machine}/retire": (ADMIN, None),
     "DELETE /api/v1/machines/{machine}/credential": (ADMIN, None),
     "POST /api/v1/agent/renew": (MACHINE, {"credential": f"labyard_machine_{'0' * 64}"}),
+    "GET /api/v1/restore": (ADMIN, None),
+    "POST /api/v1/restore/accept": (ADMIN, None),
+    "GET /api/v1/strays": (ADMIN, None),
+    "POST /api/v1/strays/{disk}/adopt": (ADMIN, None),
+    "DELETE /api/v1/strays/{disk}": (ADMIN, None),
     "GET /api/v1/overview": (ADMIN, None),
     "GET /api/v1/disks": (ADMIN, None),
     "GET /api/v1/groups": (ADMIN, None),
@@ -260,5 +265,3 @@ RULES = {
 NOT_AUDITED = {"POST /api/v1/availability", "POST /api/v1/agent/hello", "POST /api/v1/agent/report"}
 NOT_AUDITED |= {"POST /api/v1/maintenance/preview", "POST /api/v1/agent/output"}
 NOT_AUDITED |= {"POST /api/v1/clusters/{name}/keep-alive"}
-
-

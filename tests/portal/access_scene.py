@@ -37,6 +37,7 @@ class Scene:
         admin, closed = stage.admin, {"machine": "m1", "start": "1 May", "duration": "1h"}
         self.makers = {
             "label": self.app_label,
+            "disk": self.stray,
             "template": lambda: lend(stage, most=1, cpus=1)["name"],
             "preset": lambda: admin.post("/presets", json={"name": "big"}).json()["name"],
             "quota_id": lambda: admin.post("/quotas", json={"gpus": 1}).json()["id"],
@@ -53,6 +54,14 @@ class Scene:
 
     def enrolment_token(self):
         return self.stage.admin.post("/enrolments", json={"machine": "m2"}).json()["token"]
+
+    def stray(self):
+        disk, order = "1" * 32, self.running
+        papers = {"environment_id": disk, "start_id": disk, "name": "hushed-too"}
+        papers |= {"owner_name": "ada", "owner_uid": order["owner"]["uid"]}
+        found = {"disk_id": disk, "papers": papers | {"spec": order["spec"], "host_key": "key"}}
+        self.agent.report(disks=[disk], listing={"disks": [found]}).raise_for_status()
+        return disk
 
     def app_label(self):
         link = onward(self.browsers["owner"].get("/environments/hushed/app?port=1"))
@@ -126,5 +135,3 @@ class Scene:
         return http, http.build_request(
             method, path, data=body if method == "POST" else None, params=query
         )
-
-

@@ -123,6 +123,8 @@ def _make_trouble(stage, agents):
     ok(admin.post("/maintenance", json=closed | {"reason": "A new driver"}))
     ok(admin.patch("/machines/desk03", json={"drained": True, "reason": "A fan is broken"}))
     ok(admin.patch("/machines/desk01", json={"held_cpus": 2, "labels": ["teaching"]}))
+    pool = {"pool": "cm.example.org", "token": "the-pools.own.token", "image": "condor:23"}
+    ok(admin.post("/lending/htcondor", json=pool | {"cpus": 2, "memory": "2G", "most": 6}))
     ok(admin.post("/people/rosa/block", json={"reason": "Left in May"}))
     for one in ok(admin.get("/environments?everyone=true"))["items"][20::6]:
         reason = {"reason": "It was forgotten"}

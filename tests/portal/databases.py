@@ -5,6 +5,7 @@ import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import tomli_w
 from sqlalchemy import select, tuple_
 
 from backend.services.data_folder import DATABASE_NAME
@@ -21,6 +22,9 @@ class InSqlite:
             (folder / DATABASE_NAME).write_bytes(_empty_file())
         return {}
 
+    def empty_one(self, folder):
+        return {}
+
     def clear(self):
         pass
 
@@ -35,6 +39,12 @@ class InPostgresql:
         if folder not in self._names:
             self._names[folder] = self.server.new_database(like=self._empty)
         return {"database": self.server.section(self._names[folder])}
+
+    def empty_one(self, folder):
+        """Without tables, and named in the folder's settings."""
+        self._names[folder] = self.server.new_database()
+        (folder / "labyard.toml").write_text(tomli_w.dumps(settings := self.settings_for(folder)))
+        return settings
 
     def clear(self):
         while self._names:

@@ -1,12 +1,10 @@
 """Every route, as every kind of caller. A route that is not in RULES fails the test."""
 
-from pathlib import Path
-
 import pytest
 from fastapi.routing import iter_route_contexts
 
 from backend.cli.portal import application
-from tests.lab.directory import PASSWORD, Directory
+from tests.lab.directory import Directory
 from tests.lab.slapd import BASE, Slapd
 from tests.portal.access_rules import ANYONE, NAMES, NOT_AUDITED, RULES
 from tests.portal.access_scene import Scene

@@ -1,6 +1,5 @@
 """Idle room is lent, and nobody is the worse for it."""
 
-
 from tests.portal.asking import card, create, ok, refused, told
 from tests.portal.lending import POOL, SECRET, fill, lend, lent_on, offer, template
 from tests.portal.stage import Stage
@@ -105,5 +104,3 @@ def test_bad_templates_are_refused_with_the_field(stage, agent):
         )
         assert (problem["field"], SECRET in str(problem)) == (name, False)
     assert "No machine could hold one" in ok(offer(stage, cpus=64))["detail"]
-
-

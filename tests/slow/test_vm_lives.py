@@ -79,15 +79,14 @@ def test_the_loss_of_a_file_server_is_told_and_a_crash_of_the_kernel_too(shop):
     assert "Kernel panic" in ada.client.boot_log("vm")
 
 
-def test_after_a_power_cut_it_is_stopped_and_starts_with_its_files(shop):
+def test_after_a_power_cut_it_comes_back_with_its_files(shop):
     ada, machine, _ = shop.ada, shop.machine, shop.running("vm")
     ada.output("vm", "echo thesis >/scratch/mine; sync")
     machine.host.power_off()
     machine.power_on()
-    assert "machine has restarted" in ada.until_state("vm", "stopped").detail
-    shop.until_vms()
-    assert shop.instances("vm") == []
-    shop.running("vm")
+    until(lambda: [one for one in ada.client.notices() if "starts again" in one.text], 240)
+    ada.until_state("vm", "running")
+    assert len(shop.instances("vm")) == 1
     assert ada.output("vm", "cat /scratch/mine") == "thesis"
 
 

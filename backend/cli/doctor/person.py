@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from backend.cli.doctor.report import Report
+from backend.checkup import Report
 from backend.identity import accounts, public_keys
 from backend.identity.directory.entries import Entry
 from backend.identity.errors import NoAnswer, PasswordExpired

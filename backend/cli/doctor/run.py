@@ -1,10 +1,13 @@
+from pathlib import Path
+
+from backend.checkup import Report
 from backend.cli.doctor.person import check_person
-from backend.cli.doctor.report import Report
 from backend.cli.doctor.services import check_directory, check_machines, check_realm
+from backend.cli.doctor.upkeep import check_upkeep
 from backend.services.lab import Lab
 
 
-def is_well(lab: Lab, person: str | None, password: str | None) -> bool:
+def is_well(lab: Lab, folder: Path, person: str | None, password: str | None) -> bool:
     report, server = Report(), None
     report.ok("settings", "They are valid, and the database opens.")
     if lab.directory:
@@ -16,5 +19,6 @@ def is_well(lab: Lab, person: str | None, password: str | None) -> bool:
     if person is not None:
         check_person(report, lab, server, person, password)
     else:
+        check_upkeep(report, lab, folder)
         check_machines(report, lab)
     return not report.has_failed

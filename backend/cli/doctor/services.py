@@ -4,7 +4,7 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from backend.cli.doctor.report import Report
+from backend.checkup import Report
 from backend.identity.errors import NoAnswer
 from backend.services.actors import OPERATOR
 from backend.services.lab import Lab
@@ -83,6 +83,7 @@ def check_machines(report: Report, lab: Lab) -> None:
             (report.ok if machine.vms == "kvm" else report.note)("vms", machine.on_vms)
         else:
             tell = report.fail if machine.state == "broken" else report.note
-            tell("machine", f"{machine.name} is {machine.state}. {machine.detail}")
+            cure = "" if machine.state == "preparing" else "On it, run: sudo labyard-agent doctor"
+            tell("machine", f"{machine.name} is {machine.state}. {machine.detail} {cure}")
         for warning in machine.warnings:
             report.warn("machine", f"{machine.name}: {warning}")

@@ -10,7 +10,15 @@ from backend.services.environments.deletion import begin_deletion
 from backend.services.lab import Lab
 from backend.services.notices.post import earlier, post, when
 from backend.services.people import standing
-from backend.store.tables import Delivery, Environment, Person, QueueEntry, Reservation, Start
+from backend.store.tables import (
+    Delivery,
+    Environment,
+    Machine,
+    Person,
+    QueueEntry,
+    Reservation,
+    Start,
+)
 
 _WARNINGS = (timedelta(days=7), timedelta(days=1))
 """Each comes this long before, however late the rule was turned on."""
@@ -26,6 +34,7 @@ def expire_disks(lab: Lab, session: Session) -> None:
         .join(Start, col(Start.id) == Environment.start_id)
         .where(col(Start.ended_at) <= lab.now() - limit + _WARNINGS[0])
         .where(col(Environment.delete_asked_at).is_(None))
+        .where(col(Start.machine_id).not_in(select(Machine.id).where(Machine.is_on_hold)))
         .where(col(Environment.id).not_in(select(QueueEntry.environment_id)))
         .where(~booked.where(Reservation.environment_id == Environment.id).exists())
     ).all()

@@ -78,6 +78,12 @@ class Record:
     def must_allow(self, right: Right) -> "Record":
         if right not in self.rights:
             raise Forbidden(f"You may not {right} {self.environment.name}. {self.owner.name} may.")
+        if self.machine and self.machine.is_on_hold and right not in ("enter", "share"):
+            raise Conflict(
+                f"The lab was restored from a backup, so nothing changes on {self.machine.name} "
+                "until an admin has looked at it. What runs there runs on.",
+                "on_hold",
+            )
         return self
 
     def must_be_at_work(self, lab: Lab) -> Run:

@@ -9,13 +9,15 @@ from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.moves.copies import disk_of
 from backend.store.changes import announce
-from backend.store.tables import Disk, Environment, QueueEntry
+from backend.store.tables import Disk, Environment, QueueEntry, Start
 
 
 def stop(lab: Lab, session: Session, environment: Environment, reason: str = "") -> None:
     """Of one that runs, the room comes back when its machine reports that the start has ended."""
     session.exec(delete(QueueEntry).where(col(QueueEntry.environment_id) == environment.id))
     environment.wanted_at = lab.now()
+    if environment.start_id and (latest := session.get(Start, environment.start_id)):
+        latest.comes_back = False
     announce(session, topics.ROOM, topics.environments(environment.owner_id))
     if run := runs.of(session, environment):
         run.start.next_spec = None

@@ -18,6 +18,7 @@ from backend.services.moves import copies, evacuation
 from backend.services.notices.post import post
 from backend.services.requests import Description, Request
 from backend.services.reservations import records, release, repair
+from backend.services.restoring import strays
 from backend.services.usage import tally
 from backend.store.changes import announce
 from backend.store.columns import new_id
@@ -26,6 +27,7 @@ from backend.store.tables import (
     Disk,
     Enrolment,
     Environment,
+    Finding,
     Image,
     ImageState,
     Lease,
@@ -83,6 +85,7 @@ def _finish_if_empty(lab: Lab, session: Session, machine: Machine) -> Retirement
     booked = records.having(session, Lease.machine_id == machine.id)
     running = runs.present(session, Start.machine_id == machine.id)
     disks = [f"{owner.name}/{one.name}" for _, one, owner in _disks(session, machine)]
+    disks += [row.disk_id for row, _ in strays.present(session, Machine.id == machine.id)]
     if is_empty := not (booked or running or disks) and recall.have_left(lab, session, machine):
         _finish(lab, session, machine)
     return RetirementView(
@@ -100,7 +103,7 @@ def _finish(lab: Lab, session: Session, machine: Machine) -> None:
     machine.retired_at, machine.is_retiring, machine.credential_digest = lab.now(), False, new_id()
     machine.inventory = machine.surroundings = machine.held_back = None
     machine.drained = machine.seen_at = None
-    machine.labels, machine.shares_cards = [], False
+    machine.labels, machine.shares_cards, machine.is_on_hold = [], False, False
     session.exec(delete(Maintenance).where(col(Maintenance.machine_id) == machine.id))
     session.exec(delete(Enrolment).where(col(Enrolment.machine_name) == machine.name))
     its_images = update(Image).where(col(Image.machine_id) == machine.id)
@@ -125,6 +128,7 @@ def _tell_those_on_it(lab: Lab, session: Session, machine: Machine) -> None:
 def _give_up(lab: Lab, session: Session, machine: Machine) -> list[str]:
     """Return the environments that are lost. One with a whole copy elsewhere is not."""
     now, why, lost = lab.now(), f"its machine, {machine.name}, is gone", []
+    session.exec(delete(Finding).where(col(Finding.machine_id) == machine.id))
     for run in runs.present(session, Start.machine_id == machine.id):
         ending.stop(lab, session, run.environment, f"It has ended, since {why}.")
         run.start.observed, run.start.ended_at, run.lease.released_at = Observed.STOPPED, now, now

@@ -1,15 +1,16 @@
 """What an admin should look at on a machine."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import BaseModel
-from sqlmodel import Session
+from sqlmodel import Session, col, select
 
 from backend.protocol.messages import Surroundings
 from backend.services.datasets.access import all_datasets
 from backend.services.lab import Lab
-from backend.store.tables import Circle, Machine
+from backend.store.tables import Circle, Finding, Machine
 
 Topic = Literal["machine", "mount", "card", "outsider", "safety", "advice", "reservation"]
 
@@ -25,9 +26,14 @@ class Troubles:
         self._has_root = lab.settings.environments.root
         # Root inside can do no harm where nobody writes.
         self._harmless = {one.id for one in all_datasets(session) if one.writers == Circle()}
+        is_stray = (col(Finding.found).is_not(None), col(Finding.delete_asked_at).is_(None))
+        self._strays = Counter(session.exec(select(Finding.machine_id).where(*is_stray)))
 
     def on(self, machine: Machine) -> list[Trouble]:
         found = dict.fromkeys(self._in(machine.surroundings or Surroundings()))
+        if (count := self._strays[machine.id]) and not machine.is_on_hold:
+            text = f"The lab does not know {count} of its disks. See: labyard admin strays"
+            found["machine", text] = None
         return [Trouble(machine=machine.name, topic=topic, text=text) for topic, text in found]
 
     def _in(self, found: Surroundings) -> Iterator[tuple[Topic, str]]:

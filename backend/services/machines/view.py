@@ -19,6 +19,7 @@ from backend.services.actors import Actor
 from backend.services.lab import Lab
 from backend.services.machines.records import named, present
 from backend.services.machines.troubles import Troubles
+from backend.services.restoring.hold import ON_HOLD
 from backend.store.tables import HeldBack, Machine
 
 _NOTHING = Room(0, 0, 0)
@@ -132,10 +133,11 @@ def _view(
     around = machine.surroundings or Surroundings()
     vms, held = around.vms or Vms(), machine.held_back or HeldBack()
     hidden: dict[str, object] = {} if actor.is_admin else {"outsiders": ()}
+    detail = f"{ON_HOLD} {machine.detail}".strip() if machine.is_on_hold else machine.detail
     return MachineView(
         name=machine.name,
         state=state,
-        detail=machine.detail if actor.is_admin and state != "offline" else "",
+        detail=detail if actor.is_admin and state != "offline" else "",
         cpus=offered.cpu_millis / 1000,
         memory_bytes=offered.memory_bytes,
         disk_bytes=offered.disk_bytes,

@@ -8,7 +8,7 @@ from backend.store.tables.environments import BootLog, Disk, Environment, Share,
 from backend.store.tables.images import Image, ImageState
 from backend.store.tables.leases import Lease, Maintenance, QueueEntry, Reservation
 from backend.store.tables.lending import NOBODY, Loan, Pause, Template, Terms
-from backend.store.tables.machines import Enrolment, HeldBack, Machine
+from backend.store.tables.machines import Enrolment, Finding, HeldBack, Machine
 from backend.store.tables.notices import Delivery, Notice, Way
 from backend.store.tables.people import (
     AuditEntry,
@@ -43,6 +43,7 @@ __all__ = [
     "Enrolment",
     "Environment",
     "Fact",
+    "Finding",
     "Guess",
     "HeldBack",
     "HeldTicket",

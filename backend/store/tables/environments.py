@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import UniqueConstraint
+from sqlalchemy import Index, UniqueConstraint
 from sqlmodel import Field
 
 from backend.protocol.messages import (
@@ -73,7 +73,10 @@ class Disk(Table, table=True):
 class Start(Table, table=True):
     """One run of an environment, from the order to start it until the report that it has ended."""
 
-    __table_args__ = (index_until("ix_start_present", "ended_at", "machine_id"),)
+    __table_args__ = (
+        index_until("ix_start_present", "ended_at", "machine_id"),
+        Index("ix_start_comes_back", "comes_back"),
+    )
 
     id: str = own_id()
     environment_id: str = id_of("environment")
@@ -100,6 +103,8 @@ class Start(Table, table=True):
     """Its lease holds the larger of two sizes, until it is seen to have the new one."""
     next_spec: Spec | None = document(Spec, nullable=True, default=None)
     """With which it starts again once it has stopped."""
+    comes_back: bool = flag()
+    """Its machine has restarted under it, so another start follows."""
     warning: str = sentence()
     """Of what the machine that it has moved to lacks."""
     # Observed.

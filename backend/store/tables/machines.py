@@ -10,6 +10,7 @@ from backend.protocol.messages import (
     Inventory,
     Surroundings,
 )
+from backend.protocol.papers import Found
 from backend.store.columns import big, document, flag, own_id, texts, word
 from backend.store.tables.base import Table
 
@@ -43,6 +44,8 @@ class Machine(Table, table=True):
     is_retiring: bool = flag()
     retired_at: datetime | None = None
     """The row stays, as history for its starts and leases."""
+    is_on_hold: bool = flag()
+    """From a restore until an admin accepts how the machine differs from the backup."""
     # Observed: only its agent changes what follows.
     inventory: Inventory | None = document(Inventory, nullable=True, default=None)
     condition: Condition = word(Condition, default=Condition.PREPARING)
@@ -53,3 +56,15 @@ class Machine(Table, table=True):
     seen_at: datetime | None = None
     epoch: int = big(default=0)
     sequence: int = big(default=0)
+    has_listed: bool = flag()
+    """On hold, and its findings are all its disks."""
+
+
+class Finding(Table, table=True):
+    """A disk that a machine has and the lab does not know. On hold, each disk that it has."""
+
+    machine_id: str = Field(primary_key=True, foreign_key="machine.id")
+    disk_id: str = Field(primary_key=True)
+    found: Found | None = document(Found, nullable=True, default=None)
+    """None until the machine has been asked."""
+    delete_asked_at: datetime | None = None

@@ -11,6 +11,7 @@ from labyard.cli import (
     admin_lending,
     admin_machines,
     admin_overview,
+    admin_restoring,
     admin_rules,
     clusters,
     completion,
@@ -60,7 +61,7 @@ app.add_typer(run.app)
 app.add_typer(runs.app, name="runs")
 app.add_typer(reservations.booking)
 app.add_typer(reservations.app, name="reservations")
-for part in (admin_overview, admin_machines, admin_rules):
+for part in (admin_overview, admin_machines, admin_rules, admin_restoring):
     admin.app.add_typer(part.app)
 admin.app.add_typer(usage.for_admins)
 admin.app.add_typer(admin_lending.app, name="lending")

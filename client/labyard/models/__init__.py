@@ -36,6 +36,7 @@ from labyard.models.overview import (
 )
 from labyard.models.people import AuditEntry, Group, Key, Person, Sync, Token
 from labyard.models.reply import R, Reply
+from labyard.models.restoring import Difference, Review, Stray
 from labyard.models.room import (
     Availability,
     BookedTime,
@@ -59,6 +60,7 @@ __all__ = [
     "CardUse",
     "Cluster",
     "Dataset",
+    "Difference",
     "Disk",
     "Enrolment",
     "Environment",
@@ -91,11 +93,13 @@ __all__ = [
     "Reply",
     "Reservation",
     "Retirement",
+    "Review",
     "Setback",
     "Share",
     "Smaller",
     "Spec",
     "SshAddress",
+    "Stray",
     "Sync",
     "Template",
     "Token",

@@ -1,3 +1,5 @@
+"""What both doctors print."""
+
 from backend.protocol.names import one_line
 
 

@@ -1,0 +1,5 @@
+---
+- name: Restart PostgreSQL
+  ansible.builtin.systemd_service:
+    name: postgresql
+    state: restarted

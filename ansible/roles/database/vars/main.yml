@@ -1,0 +1,2 @@
+---
+database_folder: /etc/labyard/database

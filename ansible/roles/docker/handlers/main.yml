@@ -1,0 +1,5 @@
+---
+- name: Reload Docker
+  ansible.builtin.systemd_service:
+    name: docker
+    state: reloaded

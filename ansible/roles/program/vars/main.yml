@@ -1,0 +1,12 @@
+---
+program_clone: "{{ playbook_dir | dirname }}"
+program_python: "{{ 'python3.11' if ansible_facts.distribution_release == 'jammy' else 'python3' }}"
+program_is_server: "{{ inventory_hostname in groups.portals + groups.gateways }}"
+program_extras: >-
+  {{ (['kerberos', 'ldap'] | select('in', labyard_settings) | list if program_is_server else [])
+     + (['libvirt'] if labyard_vms and 'machines' in group_names else []) }}
+program_headers:
+  kerberos: [libkrb5-dev]
+  ldap: [libldap-dev, libsasl2-dev]
+  libvirt: [libvirt-dev, pkg-config]
+program_release: "/opt/labyard/releases/{{ ([program_commit.stdout[:12]] + program_extras) | join('-') }}"

@@ -1,0 +1,39 @@
+from fastapi import APIRouter
+
+from backend.api.callers import Caller
+from backend.api.lists import Items, ThePage
+from backend.services.environments.view import EnvironmentView
+from backend.services.restoring import review, strays
+from backend.web.dependencies import TheLab
+
+router = APIRouter(tags=["restoring"])
+
+
+@router.get("/restore")
+def review_restore(actor: Caller, lab: TheLab) -> review.Review:
+    """How the machines that are on hold differ from the backup."""
+    return review.show(lab, actor)
+
+
+@router.post("/restore/accept")
+def accept_restore(actor: Caller, lab: TheLab) -> review.Review:
+    """Ends the hold of those that have reported."""
+    return review.accept(lab, actor)
+
+
+@router.get("/strays")
+def list_strays(actor: Caller, lab: TheLab, page: ThePage) -> Items[strays.StrayView]:
+    return page.of(strays.listing(lab, actor), lambda one: (one.machine, one.disk))
+
+
+@router.post("/strays/{disk}/adopt")
+async def adopt_stray(
+    disk: str, actor: Caller, lab: TheLab, body: strays.Adoption | None = None
+) -> EnvironmentView:
+    return await lab.aside(strays.adopt, lab, actor, disk, body or strays.Adoption())
+
+
+@router.delete("/strays/{disk}", status_code=204)
+def discard_stray(disk: str, actor: Caller, lab: TheLab) -> None:
+    """Its files are deleted."""
+    strays.discard(lab, actor, disk)

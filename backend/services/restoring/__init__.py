@@ -1,0 +1,1 @@
+"""Brings a lab that was restored from a backup back in step with its machines."""

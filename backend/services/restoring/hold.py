@@ -1,0 +1,28 @@
+"""After a restore the database may be behind the machines, so it orders them nothing."""
+
+from datetime import datetime
+
+from sqlmodel import Session, col, delete, update
+
+from backend.store.tables import Fact, Finding, Machine
+
+ON_HOLD = "It is on hold, since the lab was restored. See: labyard admin restored"
+
+_FACT = "restored_from"
+
+
+def begin(session: Session, backed_up_at: datetime) -> None:
+    session.merge(Fact(name=_FACT, value=backed_up_at.isoformat()))
+    present = update(Machine).where(col(Machine.retired_at).is_(None))
+    session.exec(present.values(is_on_hold=True, has_listed=False))
+    session.exec(delete(Finding))
+
+
+def backed_up_at(session: Session) -> datetime | None:
+    """Until the first acceptance. No pass is made before that."""
+    fact = session.get(Fact, _FACT)
+    return datetime.fromisoformat(fact.value) if fact else None
+
+
+def let_time_go_on(session: Session) -> None:
+    session.exec(delete(Fact).where(col(Fact.name) == _FACT))

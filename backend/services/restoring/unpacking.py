@@ -1,0 +1,85 @@
+"""Puts a backup into a data folder, with every machine on hold."""
+
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from sqlmodel import col, delete
+
+from backend import settings
+from backend.services import backups, data_folder
+from backend.services.actors import OPERATOR
+from backend.services.restoring import hold
+from backend.settings import FILE_NAME, SettingsError
+from backend.store import copying, schema
+from backend.store.database import Database
+from backend.store.sqlite import Sqlite
+from backend.store.tables import AuditEntry, Credential, CredentialKind, Enrolment, Fact, Share
+
+
+@dataclass(frozen=True)
+class Restored:
+    backed_up_at: datetime
+    put_aside: Path | None
+    """The folder with what was there before."""
+
+
+def restore(folder: Path, file: Path, replace: bool, sign_out: bool) -> Restored:
+    """Nothing else may be using the folder. Its own settings stay, if it has any."""
+    if (folder / backups.DATABASE).exists() and not replace:
+        raise SettingsError(f"{folder} holds a lab. With --replace, that one is put aside.")
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".unfinished-") as name:
+        draft = Path(name)
+        label = backups.unpack(file, draft)
+        parts = ["keys"]
+        if (draft / FILE_NAME).exists() and not (folder / FILE_NAME).exists():
+            parts.append(FILE_NAME)
+        read = settings.load((draft if FILE_NAME in parts else folder) / FILE_NAME)
+        with closing(Database(Sqlite(draft / backups.DATABASE))) as source:
+            _make_safe(source, label.made_at, sign_out)
+            if read.database:
+                place = data_folder.place_of(folder, read)
+                with closing(Database(place)) as target, schema.refusing():
+                    copying.copy(source, target)
+            else:
+                parts.append(backups.DATABASE)
+        put_aside = _put_aside(folder)
+        for part in parts:
+            (draft / part).rename(folder / part)
+    return Restored(label.made_at, put_aside)
+
+
+def _make_safe(database: Database, backed_up_at: datetime, sign_out: bool) -> None:
+    with database.write() as session:
+        hold.begin(session, backed_up_at)
+        session.exec(delete(Fact).where(col(Fact.name) == "keys"))
+        # What works once may have been used since.
+        session.exec(delete(Enrolment))
+        once = col(Credential.kind).in_([CredentialKind.LINK, CredentialKind.APP_CODE])
+        session.exec(delete(Credential) if sign_out else delete(Credential).where(once))
+        if sign_out:
+            session.exec(delete(Share))
+        session.add(
+            AuditEntry(
+                at=datetime.now(UTC),
+                actor=OPERATOR.name,
+                action="restore",
+                subject="",
+                detail=f"From a backup of {backed_up_at:%Y-%m-%d %H:%M} UTC.",
+                way=OPERATOR.origin.way,
+                address="",
+            )
+        )
+
+
+def _put_aside(folder: Path) -> Path | None:
+    names = (backups.DATABASE, f"{backups.DATABASE}-wal", f"{backups.DATABASE}-shm", "keys")
+    if not (there := [folder / name for name in names if (folder / name).exists()]):
+        return None
+    prefix = f"before-restore-{datetime.now(UTC):%Y%m%d}-"
+    aside = Path(tempfile.mkdtemp(dir=folder, prefix=prefix))
+    for path in there:
+        path.rename(aside / path.name)
+    return aside

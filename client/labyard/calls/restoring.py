@@ -1,0 +1,24 @@
+"""What an admin does after a restore."""
+
+from labyard.calls.base import Calls
+from labyard.connection import segment
+from labyard.models import Environment, Review, Stray
+
+
+class RestoringCalls(Calls):
+    def review_restore(self) -> Review:
+        return Review.of(self._call("GET", "/restore"))
+
+    def accept_restore(self) -> Review:
+        """For the machines that have reported."""
+        return Review.of(self._call("POST", "/restore/accept"))
+
+    def strays(self) -> list[Stray]:
+        return self._list(Stray, "/strays")
+
+    def adopt(self, disk: str, person: str | None = None, name: str | None = None) -> Environment:
+        body = {"person": person, "name": name}
+        return Environment.of(self._call("POST", f"/strays/{segment(disk)}/adopt", body))
+
+    def discard_stray(self, disk: str) -> None:
+        self._call("DELETE", f"/strays/{segment(disk)}")

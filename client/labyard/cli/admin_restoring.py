@@ -1,0 +1,104 @@
+"""Admins' commands for a lab that was restored from a backup."""
+
+from typing import Annotated
+
+import typer
+
+from labyard.cli.help import examples
+from labyard.cli.output import Json, moment, say, show_json, show_list
+from labyard.client import Client
+from labyard.errors import LabyardError, Refused
+
+app = typer.Typer()
+
+
+@app.command(epilog=examples("admin restored", "admin restored --accept"))
+def restored(
+    accept: Annotated[bool, typer.Option("--accept", help="End their hold.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show how the machines differ from the backup that the lab was restored from."""
+    with Client() as client:
+        review = client.accept_restore() if accept else client.review_restore()
+    if as_json:
+        show_json(review)
+        return
+    if not (review.backed_up_at or review.reported or review.unheard):
+        say("Nothing is on hold.")
+        return
+    if review.backed_up_at:
+        say(f"The backup is of {moment(review.backed_up_at)}.")
+    show_list(
+        review.differences,
+        False,
+        "No difference is known.",
+        machine=lambda one: one.machine,
+        environment=lambda one: one.environment,
+        difference=lambda one: one.text,
+    )
+    if review.unheard:
+        say(f"These have not said what they have, and stay on hold: {', '.join(review.unheard)}.")
+    if not accept:
+        say("To go on with these differences: labyard admin restored --accept")
+    elif any(one.kind == "unknown" for one in review.differences):
+        say("Accepted. Give the strays back to their owners: labyard admin adopt --all")
+    else:
+        say("Accepted.")
+
+
+@app.command()
+def strays(as_json: Json = False) -> None:
+    """List the disks that machines have and the lab does not know."""
+    with Client() as client:
+        found = client.strays()
+    show_list(
+        found,
+        as_json,
+        "There are no strays.",
+        disk=lambda one: one.disk,
+        machine=lambda one: one.machine,
+        was=lambda one: one.name and f"{one.owner}/{one.name}",
+        state=lambda one: "running" if one.running else "stopped",
+        size=lambda one: one.size,
+    )
+
+
+@app.command(epilog=examples("admin adopt --all", "admin adopt DISK --person ada --name old"))
+def adopt(
+    disk: Annotated[str | None, typer.Argument(help="From labyard admin strays.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Each, for its owner until now.")] = False,
+    person: Annotated[str | None, typer.Option(help="Who is to have it.")] = None,
+    name: Annotated[str | None, typer.Option(help="A new one.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a stray an environment again. One that runs is not disturbed."""
+    if every == bool(disk) or (every and (person or name)):
+        raise typer.BadParameter("Give one disk, or --all alone.")
+    adopted, left = [], 0
+    with Client() as client:
+        for one in [disk] if disk else [stray.disk for stray in client.strays()]:
+            try:
+                adopted.append(made := client.adopt(one, person, name))
+                say(f"{made.owner}/{made.name} is back, on {made.machine}.")
+            except Refused as refusal:
+                if disk:
+                    raise
+                say(f"{one}: {refusal}")
+                left += 1
+    if as_json:
+        show_json(adopted)
+    if left:
+        raise LabyardError(f"{left} could not be adopted. See: labyard admin strays")
+
+
+@app.command()
+def discard(
+    disk: Annotated[str, typer.Argument(help="From labyard admin strays.")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Delete a stray's disk with all its files."""
+    if not yes:
+        typer.confirm("Its files will be lost. Delete it?", abort=True, err=True)
+    with Client() as client:
+        client.discard_stray(disk)
+    say("It is being deleted.")

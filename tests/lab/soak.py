@@ -1,0 +1,202 @@
+"""People do things at random while parts of the lab fail, and nothing may be lost or leak."""
+
+import json
+import random
+from collections import Counter as Tally
+from contextlib import contextmanager, suppress
+
+from labyard import Client, Refused, Unreachable
+from tests.lab.counter import Counter
+from tests.lab.waiting import until
+
+_NAMES = [f"e{number}" for number in range(4)]
+_SETTLED = ("running", "stopped", "failed", "waiting")
+
+
+class Soak:
+    def __init__(self, lab, members, seed):
+        self._lab, self._members, self._random = lab, members, random.Random(seed)
+        self._marks, self.done, self._free = {}, Tally(), lab.free()
+        # Its machine is spared the reboots.
+        self._spared = members[0].create("counter", cpus=0.5, duration="1d").machine
+        self._counter = Counter(members[0], "counter")
+        self._faults = [self._portal_dies, self._gateway_dies, self._agent_dies]
+        self._faults += [self._dockerd_dies, self._cut_off, self._directory_down, self._reboot]
+        self._faults += [self._database_restarts] * bool(lab.hub.database)
+        self._operations = [self._create] * 4 + [self._start, self._stop, self._mark] * 3
+        self._operations += [self._delete, self._resize, self._extend, self._book, self._run] * 2
+
+    def run(self, operations, faults):
+        """Each kind of fault comes in its turn, and lasts for a part of the operations."""
+        self._random.shuffle(self._faults)
+        for number in range(faults):
+            share = operations // faults
+            self._operate(share - share // 3, is_patient=True)
+            fault = self._faults[number % len(self._faults)]
+            with fault():
+                self._operate(share // 3, is_patient=False)
+            self.done[fault.__name__] += 1
+            self._lab.until_online()
+        self._must_be_whole()
+
+    def _operate(self, count, is_patient):
+        for _ in range(count):
+            operation, member = map(self._random.choice, (self._operations, self._members))
+            # Its own, so that what one is answered does not change what the next ones draw.
+            chance, name = random.Random(self._random.random()), self._random.choice(_NAMES)
+            url = self._lab.hub.url if self._lab.hub.portal.is_running else self._lab.hub.second_url
+            with Client(url or self._lab.hub.url, member.token) as client:
+                try:
+                    operation(member, client, name, chance)
+                    self.done[operation.__name__] += 1
+                except Refused as refusal:
+                    if refusal.status >= 500 and (is_patient or refusal.code != "database_down"):
+                        raise
+                except Unreachable:
+                    assert not is_patient
+                if is_patient and chance.random() < 0.6:
+                    with suppress(Refused):
+                        until(lambda: client.environment(name).state in _SETTLED, 240)  # noqa: B023
+            if is_patient:
+                self._must_not_promise_twice()
+
+    def _create(self, member, client, name, chance):
+        size = {"cpus": chance.choice([0.5, 1, 2, 3]), "gpus": int(chance.random() < 0.3)}
+        client.create(name, **size, memory="128M", disk="128M", queue=chance.random() < 0.5)
+
+    def _start(self, member, client, name, chance):
+        client.start(name, cpus=chance.choice([None, None, 1, 4]))
+
+    def _stop(self, member, client, name, chance):
+        client.stop(name)
+
+    def _delete(self, member, client, name, chance):
+        mark = self._marks.pop((member, name), None)
+        try:
+            client.delete(name)
+        except Refused as refusal:
+            if mark and refusal.status < 500:
+                raise AssertionError(f"{name} is lost: {refusal}") from None
+            raise
+
+    def _resize(self, member, client, name, chance):
+        client.resize(name, cpus=chance.choice([0.5, 1, 2, 5]), restart=True)
+
+    def _extend(self, member, client, name, chance):
+        client.extend(name, duration=f"{chance.randrange(1, 30)}h")
+
+    def _book(self, member, client, name, chance):
+        with suppress(Refused):
+            client.cancel_reservation(name)
+        size = {"cpus": chance.choice([1, 2, 4]), "gpus": int(chance.random() < 0.3)}
+        client.reserve(name, start=f"in {chance.randrange(6, 30)}h", duration="2h", **size)
+
+    def _run(self, member, client, name, chance):
+        client.run(["true"], cpus=0.5, memory="128M", disk="128M", keep="nothing")
+
+    def _mark(self, member, client, name, chance):
+        """Writes a file that must be there from now on."""
+        if client.environment(name).state != "running":
+            raise Refused({"status": 409, "code": "not_running", "detail": ""})
+        mark = self._marks.get((member, name)) or str(chance.random())
+        writing = "" if (member, name) in self._marks else f"echo {mark} >mark; sync mark;"
+        done = member.ssh(name, f"{writing} cat mark || echo nothing")
+        if done.returncode == 0 and done.stdout:
+            assert done.stdout.strip() == mark
+            self._marks[member, name] = mark
+
+    def _machine(self, but=None):
+        return self._lab.machines[self._random.choice(sorted(self._lab.machines.keys() - {but}))]
+
+    @contextmanager
+    def _portal_dies(self):
+        self._lab.hub.portal.end()
+        yield
+        self._lab.hub.start_portal()
+
+    @contextmanager
+    def _gateway_dies(self):
+        self._lab.hub.gateway.end()
+        yield
+        self._lab.hub.start_gateway()
+
+    @contextmanager
+    def _agent_dies(self):
+        (machine := self._machine()).agent.end()
+        yield
+        machine.start_agent()
+
+    @contextmanager
+    def _dockerd_dies(self):
+        (machine := self._machine()).dockerd.process.end()
+        yield
+        machine.dockerd.start()
+
+    def _cut_off(self):
+        return self._machine().cut_off()
+
+    def _directory_down(self):
+        return self._lab.office.slapd.frozen()
+
+    @contextmanager
+    def _reboot(self):
+        (machine := self._machine(but=self._spared)).host.power_off()
+        yield
+        machine.power_on()
+
+    @contextmanager
+    def _database_restarts(self):
+        self._lab.hub.database.stop()
+        yield
+        self._lab.hub.database.start()
+
+    def _must_not_promise_twice(self):
+        """By the calendar, and by what really runs."""
+        admin = self._lab.admin
+        entries = [one for one in admin.calendar() if one.what in ("guarantee", "reservation")]
+        for name, offered in self._free.items():
+            its = [one for one in entries if one.machine == name]
+            for moment in {one.start for one in its}:
+                held = [one for one in its if one.start <= moment < one.end]
+                cards = [card for one in held for card in one.raw["cards"]]
+                assert sum(one.raw["cpus"] for one in held) <= offered[0], held
+                assert len(cards) == len(set(cards)), held
+            alive = self._alive_on(name)
+            assert sum(int(one["labyard.cpu-millis"]) for one in alive) <= offered[0] * 1000, alive
+            assert len({one["labyard.disk"] for one in alive}) == len(alive)
+
+    def _alive_on(self, name):
+        containers = self._lab.machines[name].dockerd.containers("labyard.machine")
+        return [one["Labels"] for one in containers if one["State"] == "running"]
+
+    def _must_be_whole(self):
+        admin, machines = self._lab.admin, self._lab.machines
+        assert self._counter.goes_on()
+        for one in admin.reservations(everyone=True):
+            admin.cancel_reservation(one.name, owner=one.owner)
+
+        def all_have_stopped():
+            busy = [x for x in admin.environments(everyone=True) if x.state not in _SETTLED[1:3]]
+            for one in busy:
+                with suppress(Refused):
+                    admin.stop(one.name, owner=one.owner)
+            return not busy and all(run.ended_at for run in admin.runs(everyone=True))
+
+        until(all_have_stopped, 240, lambda: admin.environments(everyone=True))
+        until(lambda: self._lab.free() == self._free, what=self._lab.free)
+        for (member, name), mark in self._marks.items():
+            member.settle(member.client.start(name, cpus=1))
+            assert member.output(name, "cat mark") == mark
+            member.settle(member.client.stop(name))
+
+        def known():
+            return {(one.machine, one.raw["id"]) for one in admin.disks()}
+
+        def there():
+            return {(name, disk.name) for name, one in machines.items() for disk in one.disks()}
+
+        until(lambda: known() == there(), what=lambda: known() ^ there())
+        for one in machines.values():
+            until(lambda m=one: not m.dockerd.containers(), what=one.dockerd.containers)
+        assert admin.strays() == []
+        print(json.dumps(self.done), f"and {len(self._marks)} marked disks")

@@ -1,0 +1,7 @@
+from tests.lab.soak import Soak
+
+
+def test_a_short_soak_loses_and_leaks_nothing(lab, ada, bob):
+    soak = Soak(lab, [ada, bob], seed=3)
+    soak.run(operations=36, faults=3)
+    assert soak.done["_create"] >= 3

@@ -1,0 +1,54 @@
+"""A played machine that keeps its disks and what runs, whatever its portal forgets."""
+
+from agent.papers import Register
+from backend.protocol.messages import Orders
+from backend.provisioners.interface import Instance
+
+
+class Remembering:
+    def __init__(self, stage, agent, folder):
+        self.agent, self._register = agent, Register(folder)
+        self.disks, self.alive, self.is_silent = set(), {}, False
+        stage.agents[stage.agents.index(agent)] = self
+
+    def turn_to(self, stage):
+        token = self.agent.http.headers["Authorization"].removeprefix("Bearer ")
+        self.agent.http = stage.caller(token)
+        self.agent.hello()
+        stage.agents.append(self)
+
+    def running(self):
+        return sorted(order.name for order in self.alive.values())
+
+    def end(self, name):
+        self.alive = {key: one for key, one in self.alive.items() if one.name != name}
+
+    def obey(self):
+        """Return whether that changed what it is told."""
+        if self.is_silent:
+            return False
+        self._register.keep(orders := Orders.model_validate(told := self.agent.orders()))
+        for order in orders.starts:
+            if order.wanted == "stopped":
+                self.alive.pop(order.id, None)
+            elif order.id in self.alive or not order.has_run:
+                self.alive[order.id] = order
+                self.disks.add(order.disk_id)
+        self.disks -= set(orders.disks_to_delete)
+        instances = [
+            Instance(key, one.disk_id, True, one.spec.cpu_millis, (), None, one.spec.memory_bytes)
+            for key, one in self.alive.items()
+        ]
+        listing = self._register.listing(orders, sorted(self.disks), instances)
+        self.agent.report(
+            starts=[self._seen(order) for order in orders.starts],
+            disks=sorted(self.disks),
+            deleted_disks=orders.disks_to_delete,
+            listing=listing.model_dump(mode="json"),
+        ).raise_for_status()
+        return self.agent.orders() != told
+
+    def _seen(self, order):
+        observed = "running" if order.id in self.alive else "stopped"
+        size = order.spec.cpu_millis, order.spec.memory_bytes
+        return {"id": order.id, "observed": observed, "size": size}

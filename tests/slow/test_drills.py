@@ -1,0 +1,206 @@
+"""What can go wrong in a lab with PostgreSQL and two portals, while a counter runs."""
+
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from labyard import Client, Refused, Unreachable
+from tests.lab.counter import Counter
+from tests.lab.directory import PASSWORD
+from tests.lab.ground import Ground
+from tests.lab.lab import Lab
+from tests.lab.members import Member
+from tests.lab.waiting import until
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with Ground() as ground:
+        lab = Lab(ground, {"small": (4, "4G"), "medium": (6, "8G")}, is_large=True)
+        with lab.admin:
+            yield lab
+
+
+@pytest.fixture(scope="module")
+def ada(lab):
+    with (ada := Member(lab, "ada", in_directory=True)).client:
+        assert ada.create("train").machine == "small"
+        yield ada
+
+
+@pytest.fixture(scope="module")
+def counter(ada):
+    return Counter(ada, "train")
+
+
+@pytest.fixture(autouse=True)
+def drill(lab, ada, counter):
+    free = lab.free()
+    yield
+    lab.until_online()
+    ada.until_state("train", "running")
+    assert counter.goes_on()
+    for one in ada.client.environments():
+        if one.name != "train":
+            ada.settle(ada.client.delete(one.name))
+    assert lab.free() == free
+    lab.must_have_logged_no_fault()
+
+
+def test_one_of_two_portals_dies_under_load(lab, ada):
+    urls, is_over, made = [lab.hub.url, lab.hub.second_url], threading.Event(), []
+
+    def through_either(call):
+        for url in itertools.cycle(urls):
+            with Client(url, ada.token) as client:
+                try:
+                    return call(client)
+                except Unreachable:
+                    continue
+        return None
+
+    def work(worker):
+        for number in itertools.takewhile(lambda _: not is_over.is_set(), itertools.count()):
+            name = f"w{worker}-{number}"
+            new = through_either(lambda c, n=name: c.create(n, idempotency_key=n))
+            running = until(
+                lambda n=name: through_either(lambda c: c.environment(n).state) == "running", 240
+            )
+            made.append((new.name, running))
+            through_either(lambda c, n=name: c.delete(n))
+
+    with ThreadPoolExecutor() as pool, ada.shell("train") as shell:
+        workers = [pool.submit(work, worker) for worker in range(3)]
+        try:
+            until(lambda: len(made) >= 3 or any(one.done() for one in workers), 240)
+            lab.hub.portal.end()
+            before = len(made)
+            until(lambda: len(made) >= before + 6 or any(one.done() for one in workers), 240)
+        finally:
+            is_over.set()
+            lab.hub.start_portal()
+        for one in workers:
+            one.result()
+        assert shell.answers()
+    created = [one.subject for one in lab.admin.audit(text="environment.create")]
+    assert sorted(created) == sorted(["ada/train", *(f"ada/{name}" for name, _ in made)])
+
+
+def test_the_database_restarts(lab, ada):
+    with ada.shell("train") as shell:
+        lab.hub.database.stop()
+        try:
+            with pytest.raises(Refused, match="database does not answer"):
+                ada.client.environments()
+            assert "database does not answer" in ada.ssh("train", "true").stderr
+            assert shell.answers()
+        finally:
+            lab.hub.database.start()
+        lab.until_online()
+        assert ada.create("after").state == "running"
+        assert shell.answers()
+
+
+def test_a_machine_is_cut_off_and_returns(lab, ada):
+    assert ada.create("unwanted").machine == "small"
+    with lab.machines["small"].cut_off():
+        assert "not reporting" in ada.until_state("train", "unknown").detail
+        ada.client.stop("unwanted")
+        assert ada.create("elsewhere").machine == "medium"
+    ada.until_state("unwanted", "stopped")
+
+
+def test_the_directory_is_down(lab, ada):
+    with ada.shell("train") as shell, lab.office.slapd.frozen():
+        with pytest.raises(Refused, match="directory is down"):
+            lab.admin.new_token("ada", PASSWORD)
+        assert ada.create("meanwhile").state == "running"
+        assert ada.output("meanwhile", "whoami") == "ada"
+        assert shell.answers()
+
+
+def test_agents_meet_an_empty_portal_and_then_one_from_an_older_backup(lab, ada):
+    hub, small = lab.hub, lab.machines["small"]
+    for name in ("restarted", "deleted"):
+        ada.create(name)
+    job = ada.client.run(
+        ["sh", "-c", "echo early; until [ -e /tmp/go ]; do sleep 1; done; echo late"]
+    )
+    until(lambda: ada.client.run_log(job))
+    hub.operator("backup", file := lab.ground.folder / "lab.tar.gz")
+    ada.restart("restarted")
+    ada.settle(ada.client.delete("deleted"))
+    ada.create("new")
+    new_counter = Counter(ada, "new")
+    ada.output(f"run-{job.id}", "setsid -f sh -c 'sleep 3; touch /tmp/go' >/dev/null 2>&1")
+
+    def everything():
+        return {
+            name: (sorted(c["Id"] for c in one.dockerd.containers()), one.disks())
+            for name, one in lab.machines.items()
+        }
+
+    before = everything()
+    with hub.emptied():
+        pass
+    for one in lab.machines.values():
+        one.agent.until(lambda m=one: "Enrol it again" in m.agent.output)
+    assert "labyard admin add-machine" in small.doctor()
+    small.agent.end()
+    small.start_agent()
+    assert everything() == before
+
+    with hub.emptied():
+        assert "labyard admin restored" in hub.operator("restore", file)
+    until(lambda: not lab.admin.review_restore().unheard)
+    found = {one.environment: one.kind for one in lab.admin.review_restore().differences}
+    assert found == {
+        **{"ada/restarted": "started", "ada/deleted": "gone", "ada/new": "unknown"},
+        f"ada/run-{job.id}": "ended",
+    }
+    assert everything() == before
+    lab.admin.accept_restore()
+    [stray] = lab.admin.strays()
+    lab.admin.adopt(stray.disk)
+    for name in ("restarted", "new"):
+        ada.until_state(name, "running")
+        assert ada.output(name, "hostname") == name
+    assert new_counter.goes_on()
+    assert ada.client.wait_for_run(job).state == "succeeded"
+    assert ada.client.run_log(job) == "early\nlate\n"
+
+
+def test_a_machines_disk_is_full(lab, ada):
+    machine, file = lab.machines["medium"], lab.ground.folder / "file-system"
+    folder = machine.state_folder
+    machine.agent.end()
+    machine.host.run("mkfs.ext4", "-qm0", "-d", folder, file, "3G")
+    machine.host.run("mount", "-o", "loop", file, folder)
+    machine.start_agent(least_free_disk="64M")
+    with ExitStack() as undo:
+        lab.until_online()
+        for name in ("writer", "bystander"):
+            assert ada.create(name, cpus=3, machine="medium").state == "running"
+            ada.output(name, "echo thesis >notes; sync")
+        undo.callback(machine.host.run, "rm", "-f", folder / "filler")
+        assert machine.host.run(
+            "sh",
+            "-c",
+            f"fallocate -l 9G {folder}/filler; cat /dev/zero >>{folder}/filler",
+            check=False,
+        ).returncode
+        ada.ssh("writer", "dd if=/dev/urandom of=more bs=1M count=50 conv=fsync")
+        assert "FAIL disk Only" in machine.doctor()
+        ada.settle(ada.client.stop("writer"))
+        until(lambda: lab.admin.machine("medium").free_disk_bytes < 2**26)
+        with pytest.raises(Refused, match="disk"):
+            ada.client.create("more", machine="medium")
+        assert ada.output("bystander", "cat notes") == "thesis"
+    until(lambda: lab.admin.machine("medium").free_disk_bytes > 2**26)
+    ada.settle(ada.client.start("writer"))
+    assert ada.output("writer", "cat notes") == ada.output("bystander", "cat notes") == "thesis"

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.lab.ground import Ground
+from tests.lab.lab import Lab
+from tests.lab.members import Member
+from tests.lab.soak import Soak
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
+
+
+def test_a_thousand_operations_among_all_faults_lose_and_leak_nothing():
+    with Ground() as ground, (lab := Lab(ground, is_large=True)).admin:
+        members = [Member(lab, name, in_directory=True) for name in ("ada", "bob", "eve")]
+        soak = Soak(lab, members, seed=1)
+        try:
+            soak.run(operations=1008, faults=16)
+        finally:
+            for member in members:
+                member.client.close()
+        assert min(soak.done[one] for one in ("_create", "_start", "_mark", "_resize")) >= 20
+        lab.must_have_logged_no_fault()
