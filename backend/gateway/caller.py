@@ -17,6 +17,7 @@ from backend.identity.directory.entries import Entry
 from backend.services import held_tickets
 from backend.services.actors import Actor, Origin
 from backend.services.errors import Problem
+from backend.services.health import OUTAGES, database_down
 from backend.services.lab import Lab
 from backend.services.sign_in import by_key
 from backend.services.sign_in.by_password import by_password
@@ -63,6 +64,13 @@ class Caller(asyncssh.SSHServer):
 
     async def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         """The library checks the signature after this, so nobody is signed in yet."""
+        try:
+            return await self._holds(username, key)
+        except OUTAGES:
+            self._show_out(database_down().detail)
+            return False
+
+    async def _holds(self, username: str, key: asyncssh.SSHKey) -> bool:
         lab, person = self._lab, Address.parse(username).person
         fingerprint, origin = key.get_fingerprint("sha256"), self._origin
         actor = await asyncio.to_thread(by_key.holder, lab, person, fingerprint, origin)
@@ -152,6 +160,8 @@ class Caller(asyncssh.SSHServer):
             self._accepted = _Accepted(username, await signing_in)
         except Problem as problem:
             self._connection.send_auth_banner(f"labyard: {problem.detail}\n")
+        except OUTAGES:
+            self._show_out(database_down().detail)
         return self._accepted is not None
 
     def _show_out(self, reason: str) -> None:

@@ -16,7 +16,7 @@ from backend.services import topics
 from backend.services.actors import Actor
 from backend.services.environments.enter import enter, may_stay_until, record_entry
 from backend.services.errors import Problem
-from backend.services.health import OUTAGES
+from backend.services.health import OUTAGES, database_down
 from backend.services.lab import Arguments, Lab, Result
 from backend.services.sign_in import by_key, outcome
 
@@ -65,9 +65,12 @@ class Visit:
     ) -> Result:
         """As the person, with the rights that they have now."""
         await asyncio.shield(self._arriving)
-        return await asyncio.to_thread(
-            lambda: use_case(self.lab, self._actor_now(), *args, **kwargs)
-        )
+        try:
+            return await asyncio.to_thread(
+                lambda: use_case(self.lab, self._actor_now(), *args, **kwargs)
+            )
+        except OUTAGES:
+            raise database_down() from None
 
     def turn_to(self, owner: str, name: str) -> None:
         self.address = replace(self.address, owner=owner, name=name)

@@ -50,12 +50,13 @@ class Machine:
         assert done.returncode == ("FAIL" in done.stdout), done.stderr
         return " ".join(done.stdout.split())
 
-    def start_agent(self, **settings):
+    def start_agent(self, program=(), **settings):
         self._config.write_text(tomli_w.dumps({"machine": self._settings | settings}))
         variables = self._hub.office.kdc.variables | (
             self.cards.variables if self.cards.usual else {}
         )
         command = [*self._agent("run"), f"--config={self._config}"]
+        command[:1] = program or command[:1]
         self.agent = self.host.spawn("agent", *command, **variables)
 
     @contextmanager

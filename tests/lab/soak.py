@@ -9,7 +9,7 @@ from labyard import Client, Refused, Unreachable
 from tests.lab.counter import Counter
 from tests.lab.waiting import until
 
-_NAMES = [f"e{number}" for number in range(4)]
+_NAMES = [f"e{number}" for number in range(3)]
 _SETTLED = ("running", "stopped", "failed", "waiting")
 
 
@@ -23,8 +23,12 @@ class Soak:
         self._faults = [self._portal_dies, self._gateway_dies, self._agent_dies]
         self._faults += [self._dockerd_dies, self._cut_off, self._directory_down, self._reboot]
         self._faults += [self._database_restarts] * bool(lab.hub.database)
-        self._operations = [self._create] * 4 + [self._start, self._stop, self._mark] * 3
-        self._operations += [self._delete, self._resize, self._extend, self._book, self._run] * 2
+        at_work = [self._mark, self._stop] * 3 + [self._resize] * 2 + [self._extend, self._delete]
+        self._operations = {
+            None: [self._create] * 4,
+            "running": at_work,
+            **dict.fromkeys(("stopped", "failed"), [self._start] * 4 + [self._delete]),
+        }
 
     def run(self, operations, faults):
         """Each kind of fault comes in its turn, and lasts for a part of the operations."""
@@ -40,25 +44,35 @@ class Soak:
         self._must_be_whole()
 
     def _operate(self, count, is_patient):
+        hub = self._lab.hub
         for _ in range(count):
-            operation, member = map(self._random.choice, (self._operations, self._members))
             # Its own, so that what one is answered does not change what the next ones draw.
-            chance, name = random.Random(self._random.random()), self._random.choice(_NAMES)
-            url = self._lab.hub.url if self._lab.hub.portal.is_running else self._lab.hub.second_url
-            with Client(url or self._lab.hub.url, member.token) as client:
+            chance = random.Random(self._random.random())
+            member, name = chance.choice(self._members), chance.choice(_NAMES)
+            url = hub.url if hub.portal.is_running else hub.second_url or hub.url
+            with Client(url, member.token) as client:
                 try:
-                    operation(member, client, name, chance)
-                    self.done[operation.__name__] += 1
+                    self._one(member, client, name, chance, is_patient)
                 except Refused as refusal:
                     if refusal.status >= 500 and (is_patient or refusal.code != "database_down"):
                         raise
                 except Unreachable:
                     assert not is_patient
-                if is_patient and chance.random() < 0.6:
-                    with suppress(Refused):
-                        until(lambda: client.environment(name).state in _SETTLED, 240)  # noqa: B023
             if is_patient:
                 self._must_not_promise_twice()
+
+    def _one(self, member, client, name, chance, is_patient):
+        def state():
+            return next((one.state for one in client.environments() if one.name == name), None)
+
+        found = state()
+        assert found or (member, name) not in self._marks, f"{name} is lost"
+        fitting = self._operations.get(found, [self._stop, self._delete, self._start])
+        operation = chance.choice(fitting if chance.random() < 0.85 else [self._book, self._run])
+        operation(member, client, name, chance)
+        self.done[operation.__name__] += 1
+        if is_patient and chance.random() < 0.8:
+            until(lambda: state() in (None, *_SETTLED), 240, client.environments)
 
     def _create(self, member, client, name, chance):
         size = {"cpus": chance.choice([0.5, 1, 2, 3]), "gpus": int(chance.random() < 0.3)}
@@ -71,13 +85,8 @@ class Soak:
         client.stop(name)
 
     def _delete(self, member, client, name, chance):
-        mark = self._marks.pop((member, name), None)
-        try:
-            client.delete(name)
-        except Refused as refusal:
-            if mark and refusal.status < 500:
-                raise AssertionError(f"{name} is lost: {refusal}") from None
-            raise
+        self._marks.pop((member, name), None)
+        client.delete(name)
 
     def _resize(self, member, client, name, chance):
         client.resize(name, cpus=chance.choice([0.5, 1, 2, 5]), restart=True)
@@ -96,8 +105,6 @@ class Soak:
 
     def _mark(self, member, client, name, chance):
         """Writes a file that must be there from now on."""
-        if client.environment(name).state != "running":
-            raise Refused({"status": 409, "code": "not_running", "detail": ""})
         mark = self._marks.get((member, name)) or str(chance.random())
         writing = "" if (member, name) in self._marks else f"echo {mark} >mark; sync mark;"
         done = member.ssh(name, f"{writing} cat mark || echo nothing")

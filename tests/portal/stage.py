@@ -44,7 +44,7 @@ class Stage(ExitStack):
     def __init__(self, folder, keeps_time=False, now="0:00", **settings):
         super().__init__()
         self.folder = folder
-        self.now, self.agents = at(now), []
+        self.now, self.agents = at(now) if isinstance(now, str) else now, []
         settings["portal"] = {"time_zone": "UTC"} | settings.get("portal", {})
         if "database" not in settings:
             settings |= databases.under_test.settings_for(folder)

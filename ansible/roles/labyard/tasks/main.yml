@@ -21,7 +21,6 @@
 - name: Read apt's lists
   ansible.builtin.apt:
     update_cache: true
-    cache_valid_time: 3600
   changed_when: false
 
 - name: Make the folder for settings

@@ -1,0 +1,1 @@
+"""What each released format left behind. `keep.py` adds the present one."""
