@@ -3,7 +3,9 @@
 import json
 import random
 from collections import Counter as Tally
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+
+from docker.errors import NotFound
 
 from labyard import Client, Refused, Unreachable
 from tests.lab.counter import Counter
@@ -168,13 +170,17 @@ class Soak:
                 cards = [card for one in held for card in one.raw["cards"]]
                 assert sum(one.raw["cpus"] for one in held) <= offered[0], held
                 assert len(cards) == len(set(cards)), held
-            alive = self._alive_on(name)
-            assert sum(int(one["labyard.cpu-millis"]) for one in alive) <= offered[0] * 1000, alive
-            assert len({one["labyard.disk"] for one in alive}) == len(alive)
+            alive = dict(found := list(self._alive_on(name)))
+            assert len(alive) == len(found)
+            assert sum(alive.values()) <= offered[0] * 1024, alive
 
     def _alive_on(self, name):
-        containers = self._lab.machines[name].dockerd.containers("labyard.machine")
-        return [one["Labels"] for one in containers if one["State"] == "running"]
+        """Each container's disk, and its CPUs in Docker's 1,024ths."""
+        with closing(self._lab.machines[name].dockerd.api()) as api:
+            for one in api.containers(filters={"label": "labyard.machine"}):
+                with suppress(NotFound):
+                    if (details := api.inspect_container(one))["State"]["Running"]:
+                        yield one["Labels"]["labyard.disk"], details["HostConfig"]["CpuShares"]
 
     def _must_be_whole(self):
         admin, machines = self._lab.admin, self._lab.machines
