@@ -1,3 +1,4 @@
+import signal
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,6 +20,8 @@ _ALWAYS_ON_BOTH = {
 
 
 def pytest_configure(config):
+    # A shell's background job ignores it, and so would each program that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     run = ExitStack()
     config.add_cleanup(run.close)
     # The tests run as root, and leave nothing of root's in the checkout.

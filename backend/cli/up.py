@@ -74,8 +74,10 @@ class Up:
         say("Labyard has stopped. Environments run on, and are found again at the next start.")
 
     def _lock_folder(self) -> None:
+        """Not by the folder's own lock, which all who use the lab share."""
+        lock = os.open(self._folder / "up.lock", os.O_RDONLY | os.O_CREAT, 0o600)
         try:
-            fcntl.flock(os.open(self._folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise CommandError(f"Labyard is running on {self._folder} already.") from None
 

@@ -8,6 +8,7 @@ from weakref import WeakSet
 
 import asyncssh
 
+from backend.gateway import parting
 from backend.gateway.address import Address
 from backend.gateway.forwards import Forwards
 from backend.gateway.relay import SessionRelay
@@ -168,4 +169,4 @@ class Caller(asyncssh.SSHServer):
         # A client whose last session has closed may leave before it reads the connection's reason.
         for session in list(self._sessions):
             session.end(reason)
-        self._connection.disconnect(asyncssh.DISC_BY_APPLICATION, f"labyard: {reason}")
+        parting.disconnect(self._connection, reason)

@@ -16,7 +16,10 @@ def upgrade() -> None:
             batch_op.f("ix_cluster_kept_alive_at"), ["kept_alive_at"], unique=False
         )
 
-    with op.batch_alter_table("submission", schema=None) as batch_op:
+    # SQLite makes the table anew, and would forget that no id is used twice.
+    with op.batch_alter_table(
+        "submission", table_kwargs={"sqlite_autoincrement": True}
+    ) as batch_op:
         batch_op.add_column(
             sa.Column("is_watched", sa.Boolean(), server_default=sa.false(), nullable=False)
         )

@@ -41,6 +41,13 @@ def identity(folder):
 def test_the_migrations_make_exactly_the_tables(tmp_path):
     with closing(opened(tmp_path).database) as database, database.writer.begin() as connection:
         assert command.check(schema.alembic_config(connection)) is None
+        # Alembic does not compare this.
+        query = "SELECT name FROM sqlite_master WHERE sql LIKE '%AUTOINCREMENT%'"
+        assert set(connection.exec_driver_sql(query).scalars()) == {
+            name
+            for name, table in Lease.metadata.tables.items()
+            if table.dialect_options["sqlite"]["autoincrement"]
+        }
 
 
 def test_processes_that_open_a_new_lab_together_agree_on_its_id_and_keys(tmp_path):

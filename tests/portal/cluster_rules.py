@@ -19,13 +19,14 @@ from backend.store.tables import Lease, Reservation, Start
 from tests.portal.choices import durations, people, sizes, which
 
 CLUSTERS_SEEN = Counter()
+ways = st.sampled_from(["booked", "queued", "now"])
 
 
 class ClusterRules:
-    @rule(person=people, cards=st.booleans(), duration=durations, kind=which)
-    def ask_for_a_cluster(self, person, cards, duration, kind):
-        when = [{}, {"queue": True}, self.span(20, duration)][kind % 3]
-        size = {"size": 2, "cpus": 1 + kind // 3 % 2, "memory": "1G", "disk": "1G"}
+    @rule(person=people, cards=st.booleans(), duration=durations, kind=which, way=ways)
+    def ask_for_a_cluster(self, person, cards, duration, kind, way):
+        when = {"now": {}, "queued": {"queue": True}, "booked": self.span(20, duration)}[way]
+        size = {"size": 2, "cpus": 1 + kind % 2, "memory": "1G", "disk": "1G"}
         fields = {**size, "gpu_share": 0.5 if cards else None, "duration": duration, **when}
         # Room for its disks, in a quota of three.
         for one in self.rows(tables.Environment, tables.Environment.delete_asked_at.is_(None)):

@@ -152,6 +152,7 @@ class PlayedAgent:
         self.http = http
         self.cards, self.insides, self.is_silent, self._seen = list(cards), {}, False, {}
         self.enrolled, self.vms, self.checks = enrolled, vms, []
+        self.underlay = {"address": "127.0.0.1", "mtu": 1500}
         self.inventory = {
             **{"architecture": "x86_64", "cpu_vendor": "amd", "cpu_model": "x", "cpu_flags": []},
             **{"found_cpus": cpus, "found_memory_bytes": memory},
@@ -177,7 +178,7 @@ class PlayedAgent:
         order = {"epoch": self.epoch, "sequence": next(self.sequence)}
         order["surroundings"] = {"cards": {"found": self.cards}, "vms": self.vms}
         order["surroundings"]["checks"] = self.checks
-        order["surroundings"]["underlay"] = {"address": "127.0.0.1", "mtu": 1500}
+        order["surroundings"]["underlay"] = self.underlay
         free = self.inventory["disk_bytes"] * 9 // 10
         return order | {"condition": "ready", "free_disk_bytes": free}
 

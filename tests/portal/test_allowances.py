@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
 import asyncssh
@@ -100,9 +100,10 @@ def test_the_gateway_limits_an_address_before_sign_in_and_a_person_after_it(tmp_
                 assert "You have no environment" in await said_to("bob")
             assert "You have no environment" in await said_to("ada")
             reader, silent = await asyncio.open_connection("127.0.0.1", port)
-            await reader.readline()
-            assert "from your address are signing in" in await said_to("bob")
-            silent.close()
+            with closing(silent):
+                await reader.readline()
+                for _ in range(5):
+                    assert "from your address are signing in" in await said_to("bob")
 
     limits = {"connections": 2, "signing_in": 1}
     with Stage(tmp_path, limits=limits, gateway={"port": port}) as stage:

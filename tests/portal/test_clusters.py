@@ -5,8 +5,7 @@ from sqlalchemy import event
 
 from backend.allocator.filters import _LEVELS
 from backend.services.clusters.request import ClusterStart, Growth, NewCluster
-from labyard.calls.clusters import ClusterFields, ClusterStartFields
-from labyard.fields import EnvironmentFields
+from labyard.calls.clusters import ClusterFields, ClusterStartFields, GrowthFields
 from tests.portal import asking
 from tests.portal.asking import card, create, look, ok, refused, set_quota, told
 from tests.portal.clustering import ask, cluster, do, make, of_members, ordered, two_machines
@@ -23,6 +22,8 @@ def of_level(level):
 
 
 def test_members_are_packed_on_few_machines_or_spread_over_many(stage, machines, ada, bob):
+    for agent in machines:
+        agent.underlay = None
     create(bob, "x", cpus=2, machine="m1")
     packed = make(ada, 3, cpus=1)
     assert of_members(packed, "name") == ["sim-0", "sim-1", "sim-2"]
@@ -42,7 +43,7 @@ def test_members_are_packed_on_few_machines_or_spread_over_many(stage, machines,
 
 def test_a_cluster_that_does_not_fit_leaves_nothing_behind(stage, machines, ada):
     create(ada, "taken-1", cpus=4, duration="2h")
-    before = stage.dump()
+    before = stage.dump_but_for_demand()
     for asked, code, words in (
         ({"size": 3, "cpus": 2}, "no_room", "2 would fit. The earliest start is"),
         ({"size": 5, "cpus": 2, "queue": True}, "never_fits", "It holds 4 at most."),
@@ -59,7 +60,7 @@ def test_a_cluster_that_does_not_fit_leaves_nothing_behind(stage, machines, ada)
         ),
     ):
         assert words in refused(ask(ada, **asked), code)["detail"]
-        assert stage.dump() == before
+        assert stage.dump_but_for_demand() == before
 
 
 def test_without_a_duration_it_takes_the_longest_time_that_all_can_have(stage, machines, ada, bob):
@@ -117,12 +118,12 @@ def test_it_grows_with_unlike_members_and_shrinks_and_the_rest_keep_their_addres
     )
     assert set(of_members(grown, "guaranteed_until")) == {stamp("3:00")}
     stage.settle()
-    before = stage.dump()
+    before = stage.dump_but_for_demand()
     refused(do(ada, "grow", count=2, cpus=1), "no_room")
     refused(do(ada, "grow", datasets=[]), "invalid")
     refused(do(ada, "shrink", members=["sim-1", "sim-9"]), "invalid")
     refused(do(ada, "shrink", count=4), "last_member")
-    assert stage.dump() == before
+    assert stage.dump_but_for_demand() == before
 
     ok(do(ada, "shrink", members=["SIM-1"]))
     ok(ada.post("/environments/sim-2/stop"))
@@ -256,7 +257,7 @@ def test_every_field_of_a_request_is_a_typed_argument():
     for arguments, model in (
         (ClusterFields, NewCluster),
         (ClusterStartFields, ClusterStart),
-        (EnvironmentFields, Growth),
+        (GrowthFields, Growth),
     ):
         assert arguments.__annotations__.keys() == model.model_fields.keys() - {
             "name",

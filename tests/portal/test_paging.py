@@ -1,7 +1,13 @@
 import pytest
+from sqlmodel import select
 
+from backend.services import timekeeping
+from backend.store.tables import Membership, Person
 from labyard import Client
 from tests.portal.asking import create, ok, refused, reserve, set_quota
+from tests.portal.clustering import make
+from tests.portal.lending import offer
+from tests.portal.running import submit
 from tests.portal.stage import KEY, Stage
 
 NAMES = ("b", "a-1", "c", "a")
@@ -36,9 +42,24 @@ def stage(tmp_path_factory):
                 ok(admin.post(path, json=body))
         for name in NAMES:
             create(ada, name, queue=True)
+        fill_the_other_lists(stage)
         set_quota(stage, gpus=1, cpus=100, disks=100)
         stage.ada = ada
         yield stage
+
+
+def fill_the_other_lists(stage):
+    spare, small = stage.machine("spare", cpus=1), {"cpus": 0.1, "memory": "256M", "disk": "1G"}
+    ok(spare.report(disks=[letter * 32 for letter in "bac"]))
+    for name in NAMES:
+        make(stage.admin, 1, f"{name}-all", **small)
+        submit(stage.admin, array="0-2", start="9:00")
+        ok(offer(stage, name, most=3 if name == "a" else 0, **small))
+        ok(stage.admin.post("/environments/a/extend", json={"duration": "1m"}))
+    timekeeping.one_pass(stage.lab)
+    with stage.lab.database.write() as session:
+        person = session.exec(select(Person.id).where(Person.name == "c")).one()
+        session.add_all(Membership(person_id=person, name=x, folded_name=x, dn=x) for x in NAMES)
 
 
 def pages(caller, path, **query):
@@ -50,7 +71,7 @@ def pages(caller, path, **query):
 def test_the_pages_of_every_list_make_up_the_whole(stage):
     paths = ok(stage.browser().get("/openapi.json"))["paths"]
     lists = [
-        path.removeprefix("/api/v1")
+        path.removeprefix("/api/v1").format(name="a", person="ada", run=1, template="a")
         for path, methods in paths.items()
         if "Items_" in str(methods.get("get", {}).get("responses"))
     ]

@@ -200,7 +200,7 @@ def test_a_groups_reservation_serves_its_members_alone(directory, portal):
 
 def test_weeks_are_booked_all_or_not_at_all(stage, agent, ada, bob):
     reserve(bob, "exam", "14 8:00", "14 11:00", cpus=3)
-    before = stage.dump()
+    before = stage.dump_but_for_demand()
     no = refused(
         book(ada, "class", "9:00", "12:00", cpus=2, weeks=4, new_environment="x"), "no_room"
     )
@@ -289,7 +289,7 @@ def test_a_bad_booking_is_refused_with_its_cause(stage, agent, ada, fields, word
 def test_a_change_that_does_not_fit_leaves_the_reservation_as_before(stage, agent, ada, bob):
     reserve(ada, "class", "9:00", "12:00", cpus=2, weeks=3)
     reserve(bob, "other", "14 10:00", "14 13:00", cpus=2)
-    before = stage.dump()
+    before = stage.dump_but_for_demand()
     refused(ada.patch("/reservations/class", json={"cpus": 3}), "no_room")
     refused(ada.patch("/reservations/class", json={"cpus": 5}), "never_fits")
     assert stage.dump_but_for_demand() == before
