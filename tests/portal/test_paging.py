@@ -55,7 +55,7 @@ def fill_the_other_lists(stage):
         make(stage.admin, 1, f"{name}-all", **small)
         submit(stage.admin, array="0-2", start="9:00")
         ok(offer(stage, name, most=3 if name == "a" else 0, **small))
-        ok(stage.admin.post("/environments/a/extend", json={"duration": "1m"}))
+    ok(stage.agents[0].saw(stage.agents[0].orders()["starts"][0], "running"))
     timekeeping.one_pass(stage.lab)
     with stage.lab.database.write() as session:
         person = session.exec(select(Person.id).where(Person.name == "c")).one()
@@ -71,7 +71,7 @@ def pages(caller, path, **query):
 def test_the_pages_of_every_list_make_up_the_whole(stage):
     paths = ok(stage.browser().get("/openapi.json"))["paths"]
     lists = [
-        path.removeprefix("/api/v1").format(name="a", person="ada", run=1, template="a")
+        path.removeprefix("/api/v1").format(name="b", person="ada", run=1, template="a")
         for path, methods in paths.items()
         if "Items_" in str(methods.get("get", {}).get("responses"))
     ]
