@@ -81,10 +81,11 @@ def show_boot_log(
 
 @router.get("/{name}/events")
 def list_environment_events(
-    name: str, actor: Caller, lab: TheLab, owner: str | None = None
+    name: str, actor: Caller, lab: TheLab, page: ThePage, owner: str | None = None
 ) -> Items[events.EventView]:
     """The latest 200, the newest first."""
-    return Items(items=events.listing(lab, actor, name, owner))
+    found = events.listing(lab, actor, name, owner)
+    return page.of(found, lambda one: (one.at,), newest_first=True)
 
 
 @router.post("/{name}/stop", status_code=202)

@@ -50,13 +50,15 @@ def stage(tmp_path_factory):
 
 def fill_the_other_lists(stage):
     spare, small = stage.machine("spare", cpus=1), {"cpus": 0.1, "memory": "256M", "disk": "1G"}
-    ok(spare.report(disks=[letter * 32 for letter in "bac"]))
     for name in NAMES:
         make(stage.admin, 1, f"{name}-all", **small)
         submit(stage.admin, array="0-2", start="9:00")
         ok(offer(stage, name, most=3 if name == "a" else 0, **small))
     ok(stage.agents[0].saw(stage.agents[0].orders()["starts"][0], "running"))
     timekeeping.one_pass(stage.lab)
+    spare.obey()
+    timekeeping.one_pass(stage.lab)
+    ok(stage.agents[1].report(disks=[letter * 32 for letter in "bac"]))
     with stage.lab.database.write() as session:
         person = session.exec(select(Person.id).where(Person.name == "c")).one()
         session.add_all(Membership(person_id=person, name=x, folded_name=x, dn=x) for x in NAMES)

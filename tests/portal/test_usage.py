@@ -39,6 +39,18 @@ def levels(person, name, resource="cpus", span="day"):
     return [tuple(one[resource].values()) for one in points if one["at"] >= stamp("0:00")]
 
 
+def test_a_new_lab_has_a_chart_after_a_minute_and_later_no_short_last_step(stage, agent, ada):
+    def last_step():
+        last = report(stage.admin, start="1d ago")["series"][-1]
+        return last["at"], last["cpus"]["leased"]
+
+    create(ada, "x", cpus=4)
+    stage.reach("0:00", "0:02")
+    assert last_step() == (stamp("0:00"), 4)
+    stage.reach("0:17")
+    assert last_step() == (stamp("0:00"), 4)
+
+
 def test_figures_are_weighted_by_their_time(stage, agent, ada):
     create(ada, "x", cpus=4, memory="4G", disk="2G")
     stage.settle()

@@ -8,7 +8,7 @@ from backend.pages.visitors import Form, SignedIn
 from backend.services import enrolment
 from backend.services.actors import Actor
 from backend.services.environments import view as environments
-from backend.services.errors import Conflict, Invalid, Problem
+from backend.services.errors import Conflict, Invalid, NotFound, Problem
 from backend.services.lab import Lab
 from backend.services.machines import maintenance, manage, retiring, view
 from backend.services.overview import view as overview
@@ -72,7 +72,10 @@ def machine_page(
     problem: Problem | None = None,
     preview: maintenance.Preview | None = None,
 ) -> Response:
-    machine, whole = view.show(lab, actor, name), overview.show(lab, actor)
+    whole = overview.show(lab, actor)
+    machine = view.show(lab, actor, name)
+    if not (use := next((one for one in whole.machines if one.name == machine.name), None)):
+        raise NotFound(f"{machine.name} is joining or leaving the lab just now.")
     name, booked = machine.name, reservations.listing(lab, actor, everyone=True)
     return page(
         request,
@@ -80,7 +83,7 @@ def machine_page(
         problem,
         typed,
         machine=machine,
-        use=next(one for one in whole.machines if one.name == name),
+        use=use,
         troubles=[one for one in whole.troubles if one.machine == name],
         environments=environments.on_machine(lab, actor, name),
         reservations=[one for one in booked if any(time.machine == name for time in one.times)],

@@ -104,13 +104,15 @@ def _series(
     connection: Connection, scope: Scope, grains: Sequence[Grain], start: int, end: int, now: int
 ) -> list[UsagePoint]:
     steps = {(a, b): cover(grains, a, b, now) for _, a, b in grains[-1].pieces(start, end)}
-    *earlier, (since, _) = steps
-    if earlier and end - since < _SHORTEST_LAST_STEP:
-        del steps[since, end]
     is_all = scope.subjects is None
     kind, subjects = (Kind.LAB, [THE_LAB]) if is_all else (scope.kind, scope.subjects)
     slots = [slot for its in steps.values() for slot in its]
     found = ledger.over_time(connection, kind, slots, subjects)
+    *earlier, (since, _) = steps
+    # In a new lab, it is all that there is to show.
+    has_earlier = any(slot in found for span in earlier for slot in steps[span])
+    if has_earlier and end - since < _SHORTEST_LAST_STEP:
+        del steps[since, end]
     return [
         view.point_of(*span, ledger.together(found[x] for x in its), scope.kind is Kind.MACHINE)
         for span, its in steps.items()
