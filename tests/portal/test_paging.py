@@ -58,7 +58,9 @@ def fill_the_other_lists(stage):
     timekeeping.one_pass(stage.lab)
     spare.obey()
     timekeeping.one_pass(stage.lab)
-    ok(stage.agents[1].report(disks=[letter * 32 for letter in "bac"]))
+    strays = [letter * 32 for letter in "bac"]
+    listing = {"disks": [{"disk_id": one} for one in strays], "is_whole": False}
+    ok(stage.agents[1].report(disks=strays, listing=listing))
     with stage.lab.database.write() as session:
         person = session.exec(select(Person.id).where(Person.name == "c")).one()
         session.add_all(Membership(person_id=person, name=x, folded_name=x, dn=x) for x in NAMES)
@@ -119,5 +121,6 @@ def test_the_client_follows_the_pages(stage):
     with Client(stage.url, stage.admin.headers["Authorization"].split()[1]) as client:
         client.page_size = 3
         found = [(one.owner, one.name) for one in client.environments(everyone=True)]
-        assert found == [(owner, name) for owner in ("ada", "admin") for name in sorted(NAMES)]
+        admins = sorted([*NAMES, *(f"{name}-all-0" for name in NAMES)])
+        assert found == [("ada", x) for x in sorted(NAMES)] + [("admin", x) for x in admins]
         assert [one.raw for one in client.audit(limit=7)] == stage.audit(limit=7)
