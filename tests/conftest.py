@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 
 # The other tests of the portal run on PostgreSQL only with --slow, which would double their time.
 _ALWAYS_ON_BOTH = {
-    f"test_{name}.py" for name in ("backups", "restore", "queue", "paging", "usage_roll_up")
+    f"test_{name}.py" for name in ("backups", "queue", "paging", "usage_roll_up")
 }
 
 

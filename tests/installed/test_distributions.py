@@ -7,7 +7,7 @@ from tests.lab import stock
 from tests.lab.dockerd import Dockerd
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_up_does_the_main_job_outside_the_checkout(host, repository, source):
     requirement = f"git+file://{repository}"
     if source == "wheel":

@@ -108,6 +108,7 @@ def test_a_restart_of_the_agent_or_the_engine_touches_nothing(shop, kind):
     assert ada.output(kind, f"cat /datasets/corpus/readme; touch ~/{kind}") == "hello"
 
 
+@pytest.mark.slow
 def test_its_use_is_shown_and_its_terminals_hear_of_a_program_killed_for_memory(shop, kind):
     ada, _ = shop.ada, shop.running(kind)
 

@@ -8,6 +8,7 @@ from tests.lab.small_image import MUSL, import_small_image
 from tests.lab.waiting import until
 
 
+@pytest.mark.slow
 def test_an_image_with_only_busybox_and_musl_has_ssh_its_variables_and_root(lab, ada):
     import_small_image(lab.machines["large"], "small:1")
     ada.create("x", cpus=8, image="small:1")
@@ -51,6 +52,7 @@ def test_a_saved_image_is_private_and_starts_on_another_machine(lab, new_member,
     assert ada.restart("second").state == "running"
 
 
+@pytest.mark.slow
 def test_with_a_registry_images_are_pulled_saved_and_cleared_away(lab, ada, bob):
     office, large = lab.files.host, lab.machines["large"]
     address = f"{lab.files.address}:5000"

@@ -3,6 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pytest
+
 from backend.tickets import Ticket
 from tests.lab.members import run
 from tests.lab.waiting import until
@@ -32,6 +34,7 @@ def test_the_machine_holds_a_ticket_only_while_its_owner_runs_something_there(la
     until(lambda: not held_on(machine, ada))
 
 
+@pytest.mark.slow
 def test_it_is_renewed_without_the_portal_warned_of_and_replaced_by_ssh_k(lab, new_member):
     kdc = lab.office.kdc
     ada = new_member("ada", in_directory=True)

@@ -4,6 +4,8 @@ import time
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.lab.members import Shell
 from tests.lab.waiting import until
 from tests.on_lab.test_images import import_small_image
@@ -45,6 +47,7 @@ def test_a_reservation_displaces_a_borrower_and_its_environment_answers_at_its_s
         assert ada.output("train", "cat /scratch/work") == "saved"
 
 
+@pytest.mark.slow
 def test_work_of_any_kind_is_use_and_an_open_chattering_shell_is_not(lab, ada):
     works = {
         "computing": "timeout 60 nice sh -c 'while :; do timeout 0.3 yes; sleep 0.5; done'",

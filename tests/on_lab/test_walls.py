@@ -100,6 +100,7 @@ def test_nothing_starts_on_a_machine_whose_walls_cannot_be_put_up(lab, ada):
     assert ada.settle(ada.client.start("x")).state == "running"
 
 
+@pytest.mark.slow
 def test_a_lab_can_switch_root_off(lab, ada):
     ada.create("x")
     ada.output("x", "sudo cp /usr/bin/id /usr/bin/kept && sudo chmod u+s /usr/bin/kept")
