@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from backend.cli.main import app
 from tests.lab.directory import PASSWORD
 from tests.lab.slapd import BASE, READERS, SECRET, free_ports
+from tests.portal import databases
 from tests.portal.stage import KEY
 
 
@@ -20,6 +21,7 @@ def doctor(directory, tmp_path):
     def run(*arguments, typed=None, kerberos=None, folder=tmp_path, **keys):
         settings = {"ldap": {"url": directory.slapd.url, "base_dn": BASE} | keys}
         settings |= {"kerberos": {k: str(v) for k, v in kerberos.items()}} if kerberos else {}
+        settings |= {} if folder == tmp_path else databases.under_test.settings_for(folder)
         (folder / "labyard.toml").write_text(tomli_w.dumps(settings))
         done = CliRunner().invoke(app, ["doctor", f"--data-dir={folder}", *arguments], typed)
         assert done.exit_code == ("FAIL" in done.output), done.exception

@@ -20,7 +20,7 @@ SUM = "ab" * 32
 
 
 @pytest.fixture
-def host(stage):
+def hypervisor(stage):
     return stage.machine("host", vms=KVM)
 
 
@@ -39,7 +39,7 @@ def test_the_refusal_says_why_each_machine_runs_none(stage, ada):
     )
 
 
-def test_it_goes_where_vms_run_and_its_lease_holds_the_overhead(stage, host, ada):
+def test_it_goes_where_vms_run_and_its_lease_holds_the_overhead(stage, hypervisor, ada):
     stage.machine("snug", cpus=2, memory=5 * GIB)
     made = create(ada, "x", kind=" VM ", cpus=1.5, memory="4G")
     assert (made["machine"], made["cpus"], made["memory_bytes"]) == ("host", 2, 4 * GIB)
@@ -48,7 +48,7 @@ def test_it_goes_where_vms_run_and_its_lease_holds_the_overhead(stage, host, ada
     assert (machine["vms"], machine["free_memory_bytes"]) == ("kvm", 4 * GIB - (272 << 20))
 
 
-def test_what_is_offered_in_place_of_too_much_really_fits(stage, host, ada):
+def test_what_is_offered_in_place_of_too_much_really_fits(stage, hypervisor, ada):
     stage.machine("vast", memory=99 * GIB)
     problem = refused(ask(ada, "x", kind="vm", memory="8G"), "never_fits")
     assert "8.28G needed with the VM's overhead, 8G at most" in problem["detail"]
@@ -59,13 +59,13 @@ def test_what_is_offered_in_place_of_too_much_really_fits(stage, host, ada):
     create(ada, "x", kind="vm", **problem["smaller"])
 
 
-def test_a_quota_counts_the_overhead_before_and_after_the_start(stage, host, ada):
+def test_a_quota_counts_the_overhead_before_and_after_the_start(stage, hypervisor, ada):
     set_quota(stage, memory="2G")
     assert create(ada, "large", kind="vm", memory="2G")["borrowed"]
     assert not create(ada, "small", kind="vm", memory="1G")["borrowed"]
 
 
-def test_a_reservation_for_a_vm_has_room_for_it(stage, host, ada):
+def test_a_reservation_for_a_vm_has_room_for_it(stage, hypervisor, ada):
     reserve(ada, "r", "9:00", "12:00", kind="vm", memory="7G", cpus=4, new_environment="x")
     stage.reach("9:00")
     assert (look(ada, "x")["state"], look(ada, "x")["reservation"]) == ("running", "r")
@@ -73,29 +73,29 @@ def test_a_reservation_for_a_vm_has_room_for_it(stage, host, ada):
     assert (booking(ada, "r")["kind"], look(ada, "x")["state"]) == ("vm", "running")
 
 
-def test_while_libvirt_is_away_only_vms_wait(stage, host, ada):
-    host.vms = KVM | {"problem": "libvirt does not answer on the machine."}
-    host.report()
+def test_while_libvirt_is_away_only_vms_wait(stage, hypervisor, ada):
+    hypervisor.vms = KVM | {"problem": "libvirt does not answer on the machine."}
+    hypervisor.report()
     assert "cannot start VMs just now" in refused(ask(ada, "x", kind="vm"), "no_room")["detail"]
     assert "No VM can start: libvirt" in ok(stage.admin.get("/machines"))["items"][0]["warnings"][0]
     create(ada, "container")
     assert create(ada, "x", kind="vm", queue=True)["state"] == "waiting"
-    host.vms = KVM
-    host.report()
-    host.vms = None  # A new agent has yet to look.
+    hypervisor.vms = KVM
+    hypervisor.report()
+    hypervisor.vms = None  # A new agent has yet to look.
     stage.settle()
     assert look(ada, "x")["state"] == "running"
 
 
 def test_a_card_serves_a_container_or_a_vm_and_only_allowed_ones_a_vm(stage, ada):
-    host = stage.machine("host", 16, 64 * GIB, [card("A"), card("B", gib=80)], KVM)
+    hypervisor = stage.machine("host", 16, 64 * GIB, [card("A"), card("B", gib=80)], KVM)
     problem = refused(ask(ada, "x", kind="vm", gpus=1), "never_fits")
     assert (problem["field"], "keeps its cards for containers" in problem["detail"]) == (
         "gpus",
         True,
     )
-    host.cards[1]["for_vms"] = True
-    host.report()
+    hypervisor.cards[1]["for_vms"] = True
+    hypervisor.report()
     ok(stage.admin.patch("/machines/host", json={"shares_cards": True}))
     create(ada, "sharer", gpu_share=0.1, gpu_memory="80G")
     refused(ask(ada, "x", kind="vm", gpus=1), "no_room")
@@ -117,7 +117,7 @@ def test_a_card_serves_a_container_or_a_vm_and_only_allowed_ones_a_vm(stage, ada
         ({"kind": "kvm"}, "kind", "vm"),
     ],
 )
-def test_what_a_vm_cannot_be_is_named(stage, host, ada, fields, field, words):
+def test_what_a_vm_cannot_be_is_named(stage, hypervisor, ada, fields, field, words):
     ok(add_image(stage, "/images/noble.img"))
     problem = ask(ada, "x", **{"kind": "vm"} | fields).json()
     assert (problem["status"], problem["field"]) == (422, field)
@@ -127,11 +127,13 @@ def test_what_a_vm_cannot_be_is_named(stage, host, ada, fields, field, words):
 @pytest.mark.parametrize(
     "typed", [SUM, f" sha256:{SUM.upper()}\n", f"{SUM} *noble.img", f"SHA256 (noble.img) = {SUM}"]
 )
-def test_an_image_for_vms_gives_a_vm_and_members_never_see_its_address(stage, host, ada, typed):
+def test_an_image_for_vms_gives_a_vm_and_members_never_see_its_address(
+    stage, hypervisor, ada, typed
+):
     url = "http://user:secret@images.test/noble.img?key=secret"
     ok(add_image(stage, f" {url} ", checksum=typed))
     assert create(ada, "x", image="Noble")["kind"] == "vm"
-    origin = host.start_of("x")["spec"]["origin"]
+    origin = hypervisor.start_of("x")["spec"]["origin"]
     assert (origin["disk"], origin["checksum"]) == (url, f"sha256:{SUM}")
     assert ok(ada.get("/images/noble"))["reference"] == "noble.img"
     assert "secret" not in str(stage.audit())
@@ -154,13 +156,15 @@ def test_a_bad_source_is_refused(stage, reference, checksum, field):
     assert (problem["status"], problem["field"]) == (422, field)
 
 
-def test_the_boot_log_is_text_outlives_the_start_and_goes_with_the_environment(stage, host, ada):
+def test_the_boot_log_is_text_outlives_the_start_and_goes_with_the_environment(
+    stage, hypervisor, ada
+):
     create(ada, "x", kind="vm")
-    start, browser = host.start_of("x"), stage.browser("ada")
-    host.saw(start, "running", boot_log="early\n" * 20000 + "<script>\x1b\x00 last words\n")
-    host.saw(start, "starting", "Restarting, as asked from inside")
+    start, browser = hypervisor.start_of("x"), stage.browser("ada")
+    hypervisor.saw(start, "running", boot_log="early\n" * 20000 + "<script>\x1b\x00 last words\n")
+    hypervisor.saw(start, "starting", "Restarting, as asked from inside")
     assert look(ada, "x")["state"] == "starting"
-    host.saw(start, "stopped")
+    hypervisor.saw(start, "stopped")
     text = ok(ada.get("/environments/x/boot-log"))["text"]
     assert (text.endswith("early\n<script> last words\n"), len(text) < 50_000) == (True, True)
     assert "&lt;script&gt; last words" in browser.get("/environments/x/boot-log").text
@@ -172,10 +176,10 @@ def test_the_boot_log_is_text_outlives_the_start_and_goes_with_the_environment(s
 def test_the_form_offers_a_vm_only_where_there_can_be_one(stage, agent, ada):
     browser = stage.browser("ada")
     assert "Virtual machine" not in browser.get("/ask").text
-    host = stage.machine("host", vms=KVM | {"accelerator": "tcg"})
+    hypervisor = stage.machine("host", vms=KVM | {"accelerator": "tcg"})
     assert "it is emulated" in browser.get("/ask").text
     submit(browser, "/ask", name="x", kind="vm")
-    host.obey()
+    hypervisor.obey()
     page = browser.get("/environments/x").text
     assert ("Boot log" in page, "Save as image" in page) == (True, False)
     refused(ada.post("/environments/x/save", json={"name": "mine"}), "not_a_container")
