@@ -33,6 +33,7 @@ for file in *.deb; do
 done >Packages
 INITRD=Yes update-initramfs -c -k all
 useradd --create-home --shell /bin/bash --password '*' keeper
+install -d -o keeper -g keeper /home/keeper/.ssh
 systemctl enable systemd-networkd
 systemctl mask apt-daily.timer apt-daily-upgrade.timer e2scrub_all.timer e2scrub_reap.service
 """
@@ -67,7 +68,6 @@ def _build(draft):
             (root / name).write_text(text)
         _fill_wheels(root)
         subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", draft / "key"], check=True)
-        (root / "home/keeper/.ssh").mkdir()
         shutil.copy(draft / "key.pub", root / "home/keeper/.ssh/authorized_keys")
         for name, pattern in (("kernel", "vmlinuz-*"), ("initrd", "initrd.img-*")):
             shutil.move(next((root / "boot").glob(pattern)), draft / name)
