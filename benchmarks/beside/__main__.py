@@ -1,0 +1,20 @@
+import argparse
+
+from benchmarks.beside import gateway, queueing, resting, starting
+
+_ALL = {
+    "start": starting.one,
+    "crowd": starting.crowd,
+    "login": gateway.login,
+    "copy": gateway.copy,
+    "echo": gateway.echo,
+    "queue": queueing.admit,
+    "memory": resting.memory,
+}
+
+parser = argparse.ArgumentParser(description="Labyard beside its peers. It needs root.")
+parser.add_argument("work", nargs="+", choices=_ALL)
+parser.add_argument("--rounds", type=int)
+arguments = parser.parse_args()
+for work in arguments.work:
+    _ALL[work](*filter(None, [arguments.rounds]))

@@ -1,0 +1,81 @@
+"""A test lab of one machine, with this program on the portal's host."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from typing_extensions import Unpack
+
+from benchmarks.beside import ssh
+from labyard import Client
+from labyard.fields import EnvironmentFields
+from tests.lab.ground import Ground
+from tests.lab.lab import Lab
+from tests.lab.members import Member
+
+CPUS = 64
+"""What the machine offers. Its environments share the real cores."""
+
+_NETWORK_NAMESPACE = 0x40000000
+
+
+@dataclass
+class Person:
+    name: str
+    key: Path
+    client: Client
+
+    def start(self, name: str, **fields: Unpack[EnvironmentFields]) -> list[str]:
+        """Return its `ssh` line."""
+        self.client.wait(self.client.create(name, **fields), timeout=300)
+        return ssh.line(self.key, f"{self.name}+{name}@127.0.0.1", 2222)
+
+    def delete(self, name: str) -> None:
+        self.client.wait(self.client.delete(name), timeout=300)
+
+
+@dataclass
+class Bench:
+    lab: Any
+    people: list[Person]
+
+    @property
+    def machine(self) -> Any:
+        return self.lab.machines["large"]
+
+
+@contextmanager
+def bench(people: int = 1) -> Iterator[Bench]:
+    with Ground() as ground, ExitStack() as stack:
+        lab = Lab(ground, sizes={"large": (CPUS, "20G")})
+        stack.enter_context(lab.admin)
+        stack.enter_context(lab.machines["large"].with_settings(pids=4096))
+        found = []
+        for member in (Member(lab, f"person{number}") for number in range(people)):
+            member.client.close()
+            client = stack.enter_context(Client("http://127.0.0.1:8000", member.token))
+            found.append(Person(member.name, member.key, client))
+        # The lab's relays to the real loopback would be measured too.
+        stack.enter_context(_in_the_network_of(lab.hub.host.pid))
+        yield Bench(lab, found)
+        lab.must_have_logged_no_fault()
+
+
+@contextmanager
+def _in_the_network_of(pid: int) -> Iterator[None]:
+    """For this thread, and all that it starts."""
+    with Path("/proc/self/ns/net").open() as own, Path(f"/proc/{pid}/ns/net").open() as theirs:
+        _enter(theirs.fileno())
+        try:
+            yield
+        finally:
+            _enter(own.fileno())
+
+
+def _enter(namespace: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(namespace, _NETWORK_NAMESPACE):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,0 +1,53 @@
+"""The peers' machine: Docker, the default image with its own sshd, and a jump host before it."""
+
+import itertools
+import shlex
+
+from backend.provisioners.docker.default_image import NAME
+from benchmarks.beside import ssh
+from benchmarks.beside.bench import Bench
+from tests.lab.dockerd import Dockerd
+from tests.lab.hosts import Host
+from tests.lab.members import new_key
+
+_JUMP_PORT = 2200
+
+
+class PlainMachine:
+    def __init__(self, bench: Bench) -> None:
+        self._ports = itertools.count(10000)
+        self.host = Host(bench.lab.ground, "plain")
+        self.address = bench.lab.hub.plug_in(self.host, 20)
+        Dockerd(self.host)
+        self.keys = self.host.folder / "keys"
+        self.keys.mkdir()
+        new_key(self.keys / "host")
+        new_key(self.keys / "person")
+        options = (
+            f"-h {self.keys}/host -oAuthorizedKeysFile={self.keys}/person.pub -oStrictModes=no"
+        )
+        self.sshd = f"mkdir -p /run/sshd && exec /usr/sbin/sshd -De -f /dev/null {options}"
+
+    def ssh_to(self, port: int, *flags: str) -> list[str]:
+        return ssh.line(self.keys / "person", f"root@{self.address}", port, *flags)
+
+    def start(self) -> int:
+        """Return the port of its sshd."""
+        port = next(self._ports)
+        self._run(self.sshd, f"--name=c{port}", f"--publish={port}:22", "--memory=256m")
+        return port
+
+    def delete(self, port: int) -> None:
+        self.host.run("docker", "rm", "--force", f"c{port}")
+
+    def behind_a_jump_host(self) -> list[str]:
+        """Return the `ssh` line of a container."""
+        self._run(f"{self.sshd} -p {_JUMP_PORT}", "--network=host")
+        jump = self.ssh_to(_JUMP_PORT, "-W%h:%p")
+        line = self.ssh_to(self.start(), f"-oProxyCommand={shlex.join(jump)}")
+        ssh.until_in(line)
+        return line
+
+    def _run(self, script: str, *flags: str) -> None:
+        keys = f"--volume={self.keys}:{self.keys}:ro"
+        self.host.run("docker", "run", "--detach", keys, *flags, NAME, "sh", "-c", script)

@@ -1,0 +1,69 @@
+"""Requests that must all wait, sent one after another."""
+
+import shutil
+from functools import partial
+
+from benchmarks.beside.bench import CPUS, Bench, Person, bench
+from benchmarks.beside.turns import Side, compare, seconds
+from tests.lab.hosts import Host
+
+_REQUESTS = 1000
+# Its node has no slurmd, so every job waits.
+_SLURM = f"""
+ClusterName=bench
+SlurmctldHost=slurm(127.0.0.1)
+CommunicationParameters=NoAddrCache
+SlurmUser=root
+AuthInfo=socket=/run/munge.socket
+StateSaveLocation={{folder}}
+SlurmctldPidFile=/run/slurmctld.pid
+MailProg=/bin/true
+SelectType=select/cons_tres
+NodeName=slurm NodeAddr=127.0.0.1 CPUs={CPUS}
+PartitionName=all Nodes=slurm Default=yes
+"""
+
+
+def admit(rounds: int = 3) -> None:
+    with bench(people=2) as lab:
+        holder, asker = lab.people
+        holder.start("all", cpus=CPUS, duration="1d")
+        sides: dict[str, Side] = {"Labyard": partial(_labyard, asker), "sbatch": _Slurm(lab).rate}
+        compare(f"{_REQUESTS:,} requests admitted", "a second", rounds, sides, warm=False)
+
+
+def _labyard(person: Person) -> float:
+    names = [f"r{number}" for number in range(_REQUESTS)]
+    took = seconds(lambda: [person.client.create(x, queue=True, duration="1h") for x in names])
+    if len(person.client.queue()) != _REQUESTS:
+        raise RuntimeError("Not all are in the queue.")
+    for name in names:
+        person.client.delete(name)
+    return _REQUESTS / took
+
+
+class _Slurm:
+    def __init__(self, lab: Bench) -> None:
+        if not all(map(shutil.which, ("munged", "sbatch", "slurmctld"))):
+            raise SystemExit("This needs Debian's munge, slurm-client and slurmctld.")
+        self._host = host = Host(lab.lab.ground, "slurm")
+        lab.lab.hub.plug_in(host, 21)
+        self._config = host.folder / "slurm.conf"
+        self._config.write_text(_SLURM.format(folder=host.folder))
+        host.run("mungekey", "--keyfile=/run/munge.key")
+        files = [f"--{one}-file=/run/munge.{one}" for one in ("key", "pid", "seed")]
+        munged = host.spawn("munged", "munged", "-Ff", "--socket=/run/munge.socket", *files)
+        munged.until(lambda: self._run("test -S /run/munge.socket && echo up || true"))
+        controller = host.spawn("slurmctld", "slurmctld", "-D", SLURM_CONF=str(self._config))
+        controller.until(lambda: "UP" in self._run("scontrol ping || true"))
+
+    def rate(self) -> float:
+        loop = f"for i in $(seq {_REQUESTS}); do sbatch -Q -t 60 --wrap true || exit; done"
+        took = seconds(partial(self._run, loop))
+        if int(self._run("squeue --noheader --states=pending | wc -l")) != _REQUESTS:
+            raise RuntimeError("Not all are in Slurm's queue.")
+        self._run("scancel --user=root")
+        return _REQUESTS / took
+
+    def _run(self, command: str) -> str:
+        return str(self._host.run("sh", "-c", command, SLURM_CONF=str(self._config)).stdout)

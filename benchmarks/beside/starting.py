@@ -1,0 +1,61 @@
+"""From asking until `ssh … true` returns, with the image at hand."""
+
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from benchmarks.beside import ssh
+from benchmarks.beside.bench import Person, bench
+from benchmarks.beside.nomad import Nomad
+from benchmarks.beside.plain import PlainMachine
+from benchmarks.beside.turns import compare
+
+_CROWD = 30
+_names = (f"e{number}" for number in itertools.count())
+
+
+def one(rounds: int = 15) -> None:
+    with bench() as lab:
+        machine = PlainMachine(lab)
+        sides = {
+            "Labyard": partial(_labyard, lab.people),
+            "Nomad": partial(_nomad, Nomad(machine), 1),
+            "docker run": partial(_docker, machine),
+        }
+        compare("One start", "s", rounds, sides)
+
+
+def crowd(rounds: int = 5) -> None:
+    with bench(people=_CROWD) as lab:
+        sides = {
+            "Labyard": partial(_labyard, lab.people),
+            "Nomad": partial(_nomad, Nomad(PlainMachine(lab)), _CROWD),
+        }
+        compare(f"{_CROWD} starts at once, until the last", "s", rounds, sides)
+
+
+def _labyard(people: list[Person]) -> float:
+    name, began = next(_names), time.perf_counter()
+    with ThreadPoolExecutor(len(people)) as pool:
+        list(pool.map(lambda person: ssh.run(person.start(name), "true"), people))
+        took = time.perf_counter() - began
+        list(pool.map(lambda person: person.delete(name), people))
+    return took
+
+
+def _nomad(nomad: Nomad, count: int) -> float:
+    names, began = list(itertools.islice(_names, count)), time.perf_counter()
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(lambda name: ssh.until_in(nomad.start(name)), names))
+        took = time.perf_counter() - began
+        list(pool.map(nomad.delete, names))
+    return took
+
+
+def _docker(machine: PlainMachine) -> float:
+    began = time.perf_counter()
+    ssh.until_in(machine.ssh_to(port := machine.start()))
+    took = time.perf_counter() - began
+    machine.delete(port)
+    return took
