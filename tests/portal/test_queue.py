@@ -1,3 +1,6 @@
+from sqlalchemy import event
+
+from backend.services import timekeeping
 from tests.portal.asking import ask, book, create, look, ok, refused, reserve, set_quota, told
 from tests.portal.stage import Stage, stamp
 
@@ -131,3 +134,29 @@ def test_a_lab_without_a_queue_says_so(tmp_path):
         create(stage.admin, "first", cpus=4)
         no = refused(ask(stage.admin, "second", queue=True), "no_room")
         assert "This lab has no queue" in no["detail"]
+
+
+def test_a_pass_asks_the_database_no_more_for_a_longer_queue(stage, agent, ada, bob):
+    def queries_of_a_pass():
+        stage.settle()
+        asked.clear()
+        timekeeping.one_pass(stage.lab)
+        return len(asked)
+
+    def join(number):
+        queued(bob, f"new{number}", duration="1h")
+        ok(bob.post(f"/environments/old{number}/start", json={"queue": True}))
+
+    asked = []
+    for number in range(4):
+        create(bob, f"old{number}")
+        stage.settle()
+        ok(bob.post(f"/environments/old{number}/stop"))
+    stage.settle()
+    create(ada, "all", cpus=4, duration="5h")
+    event.listen(stage.lab.database.engine, "before_cursor_execute", lambda *a: asked.append(a[2]))
+    join(0)
+    for_two = queries_of_a_pass()
+    for number in range(1, 4):
+        join(number)
+    assert (len(order(stage)), queries_of_a_pass()) == (8, for_two)

@@ -17,7 +17,7 @@ from backend.services.errors import Conflict
 from backend.services.lab import Lab
 from backend.services.leases import displace, drawing
 from backend.services.leases.grant import begin, grant, record
-from backend.services.leases.wishes import Wish, wish_of
+from backend.services.leases.wishes import Wish, Wishes
 from backend.services.quotas.rules import Quotas
 from backend.store.changes import announce
 from backend.store.columns import new_id
@@ -70,9 +70,10 @@ def take_turns(lab: Lab, session: Session) -> None:
     if not (rows := session.exec(query).all()):
         return None
     entries, wishes = defaultdict(list), defaultdict(list)
+    known = Wishes(lab, session, select(QueueEntry.environment_id))
     for entry, one in rows:
         entries[key := entry.batch or one.id].append(entry)
-        wishes[key].append(wish_of(lab, session, one, from_seconds(entry.duration_seconds)))
+        wishes[key].append(known.of(one, from_seconds(entry.duration_seconds)))
     fleet, quotas = capacity.fleet(lab, session, "none"), Quotas(lab, session)
     people = {first.owner.id: first.owner for first, *_ in wishes.values()}
     allowed = {key: quotas.of(person) for key, person in people.items()}

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
 
 from sqlmodel import Session, col, select
 
@@ -10,7 +12,7 @@ from backend.protocol.spec import Spec
 from backend.services import capacity
 from backend.services.datasets import access
 from backend.services.lab import Lab
-from backend.services.moves.copies import copy_of, disk_of, is_enough
+from backend.services.moves.copies import copies_of, disks_of, is_enough
 from backend.store.tables import Disk, Environment, Lease, Machine, Person, Reservation
 
 
@@ -26,8 +28,7 @@ class Wish:
 def wish_of(
     lab: Lab, session: Session, environment: Environment, duration: timedelta | None
 ) -> Wish:
-    owner = session.get_one(Person, environment.owner_id)
-    return wish_for(lab, session, owner, environment.spec, duration, environment)
+    return Wishes(lab, session, [environment.id]).of(environment, duration)
 
 
 def wish_for(
@@ -39,45 +40,86 @@ def wish_for(
     environment: Environment | None = None,
     start: datetime | None = None,
 ) -> Wish:
-    start, settings = start or lab.now(), lab.settings.environments
-    disk = disk_of(session, environment) if environment else None
-    if environment:  # That is its owner's choice, and no reservation's.
-        spec = spec.model_copy(update={"move_scratch": environment.spec.move_scratch})
-    rights = access.rights_of(lab, session, owner, access.all_datasets(session))
-    request = Request(
-        spec,
-        start,
-        start + (duration or settings.default_duration),
-        disk_on=disk.machine_id if disk else None,
-        datasets=tuple(access.mounted_for(spec, rights)),
-        # A disk knows where its home is, and its start says if that cannot be opened.
-        home=owner.home if settings.home != "own" and not disk else None,
-        is_open=duration is None,
-        prefers=_booked_on(session, environment) if environment and not disk else None,
-    )
-    if environment and disk:
-        request = _free_to_move(lab, session, request, disk, copy_of(session, environment))
-    return Wish(environment, owner, duration, request)
+    wishes = Wishes(lab, session, [environment.id] if environment else [])
+    return wishes.make(owner, spec, duration, environment, start)
 
 
-def _free_to_move(
-    lab: Lab, session: Session, request: Request, disk: Disk, copy: Disk | None
-) -> Request:
-    """Only a machine that is heard can send a disk. A copy that is whole needs it no more."""
-    found = session.get_one(Machine, disk.machine_id).inventory
-    may_move = bool(disk.made_at) and capacity.is_heard(lab, session, disk.machine_id)
-    will_do = copy and is_enough(copy, request.spec.move_scratch)
-    return replace(
-        request,
-        may_move=may_move,
-        architecture=found.architecture if found else "",
-        copy_on=copy.machine_id if copy and will_do and (may_move or copy.made_at) else None,
-    )
+class Wishes:
+    """Reads what many environments have at once, so make a new one after a change."""
 
+    def __init__(self, lab: Lab, session: Session, environment_ids: Any) -> None:
+        """The ids are a list, or a query for them."""
+        self._lab, self._session, self._ids = lab, session, environment_ids
+        self._datasets = access.all_datasets(session)
+        self._rights: dict[str, dict[str, bool]] = {}
 
-def _booked_on(session: Session, environment: Environment) -> str | None:
-    return session.exec(
-        select(Lease.machine_id)
-        .join(Reservation, col(Reservation.id) == Lease.reservation_id)
-        .where(Reservation.environment_id == environment.id, col(Lease.released_at).is_(None))
-    ).first()
+    def of(self, environment: Environment, duration: timedelta | None) -> Wish:
+        owner = self._session.get_one(Person, environment.owner_id)
+        return self.make(owner, environment.spec, duration, environment)
+
+    def make(
+        self,
+        owner: Person,
+        spec: Spec,
+        duration: timedelta | None,
+        environment: Environment | None,
+        start: datetime | None = None,
+    ) -> Wish:
+        start, settings = start or self._lab.now(), self._lab.settings.environments
+        disk = self._disks.get(environment.id) if environment else None
+        if environment:  # That is its owner's choice, and no reservation's.
+            spec = spec.model_copy(update={"move_scratch": environment.spec.move_scratch})
+        request = Request(
+            spec,
+            start,
+            start + (duration or settings.default_duration),
+            disk_on=disk.machine_id if disk else None,
+            datasets=tuple(access.mounted_for(spec, self._rights_of(owner))),
+            # A disk knows where its home is, and its start says if that cannot be opened.
+            home=owner.home if settings.home != "own" and not disk else None,
+            is_open=duration is None,
+            prefers=self._booked_on.get(environment.id) if environment and not disk else None,
+        )
+        return Wish(
+            environment, owner, duration, self._free_to_move(request, disk) if disk else request
+        )
+
+    def _rights_of(self, owner: Person) -> dict[str, bool]:
+        if owner.id not in self._rights:
+            found = access.rights_of(self._lab, self._session, owner, self._datasets)
+            self._rights[owner.id] = found
+        return self._rights[owner.id]
+
+    def _free_to_move(self, request: Request, disk: Disk) -> Request:
+        """Only a machine that is heard can send a disk. A copy that is whole needs it no more."""
+        machine, copy = self._machines[disk.machine_id], self._copies.get(disk.environment_id)
+        may_move = bool(disk.made_at) and capacity.state_of(self._lab, machine) != "offline"
+        will_do = copy and is_enough(copy, request.spec.move_scratch)
+        return replace(
+            request,
+            may_move=may_move,
+            architecture=machine.inventory.architecture if machine.inventory else "",
+            copy_on=copy.machine_id if copy and will_do and (may_move or copy.made_at) else None,
+        )
+
+    @cached_property
+    def _disks(self) -> dict[str, Disk]:
+        return disks_of(self._session, self._ids)
+
+    @cached_property
+    def _copies(self) -> dict[str, Disk]:
+        return copies_of(self._session, self._ids)
+
+    @cached_property
+    def _machines(self) -> dict[str, Machine]:
+        theirs = col(Machine.id).in_({disk.machine_id for disk in self._disks.values()})
+        return {one.id: one for one in self._session.exec(select(Machine).where(theirs))}
+
+    @cached_property
+    def _booked_on(self) -> dict[str | None, str]:
+        """The machine of the first time that is booked for each."""
+        booked = select(Reservation.environment_id, Lease.machine_id)
+        booked = booked.join(Lease, col(Lease.reservation_id) == Reservation.id)
+        booked = booked.where(col(Reservation.environment_id).in_(self._ids))
+        booked = booked.where(col(Lease.released_at).is_(None))
+        return dict(self._session.exec(booked.order_by(col(Lease.starts_at).desc())).all())

@@ -8,6 +8,7 @@ other. So one that stands is never out of date.
 
 import secrets
 from datetime import datetime
+from typing import Any
 
 from sqlmodel import Session, col, select
 
@@ -20,19 +21,23 @@ STANDING = (col(Disk.copy_of).is_not(None), col(Disk.delete_asked_at).is_(None))
 
 
 def disk_of(session: Session, environment: Environment) -> Disk | None:
+    return disks_of(session, [environment.id]).get(environment.id)
+
+
+def disks_of(session: Session, environment_ids: Any) -> dict[str, Disk]:
     """That of a first start which still waits is none yet."""
-    ordered = select(Start.disk_id).where(Start.environment_id == environment.id)
-    return session.exec(
-        select(Disk)
-        .where(col(Disk.id).in_(ordered.where(col(Start.is_held_back).is_(False))))
-        .where(*ORIGINAL)
-    ).first()
+    theirs = select(Start.disk_id).where(col(Start.environment_id).in_(environment_ids))
+    ordered = col(Disk.id).in_(theirs.where(col(Start.is_held_back).is_(False)))
+    return {one.environment_id: one for one in session.exec(select(Disk).where(ordered, *ORIGINAL))}
 
 
 def copy_of(session: Session, environment: Environment) -> Disk | None:
-    return session.exec(
-        select(Disk).where(Disk.environment_id == environment.id, *STANDING)
-    ).first()
+    return copies_of(session, [environment.id]).get(environment.id)
+
+
+def copies_of(session: Session, environment_ids: Any) -> dict[str, Disk]:
+    theirs = select(Disk).where(col(Disk.environment_id).in_(environment_ids), *STANDING)
+    return {one.environment_id: one for one in session.exec(theirs)}
 
 
 def is_enough(copy: Disk, with_scratch: bool) -> bool:

@@ -78,7 +78,7 @@ def _away_from_their_disks(session: Session) -> Iterator[tuple[Lease, Disk, Disk
         .join(Reservation, col(Reservation.id) == Lease.reservation_id)
         .join(Disk, col(Disk.environment_id) == Reservation.environment_id)
         .where(col(Lease.released_at).is_(None), Lease.machine_id != Disk.machine_id)
-        .where(col(Disk.delete_asked_at).is_(None), col(Disk.copy_of).is_(None))
+        .where(*copies.ORIGINAL)
         .where(col(Disk.id).in_(select(Start.disk_id).where(col(Start.is_held_back).is_(False))))
     ).all():
         copy = copies.copy_of(session, session.get_one(Environment, disk.environment_id))
