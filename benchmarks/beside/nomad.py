@@ -42,6 +42,7 @@ class Nomad:
             raise SystemExit("This needs nomad on the PATH.")
         self._machine, config = machine, machine.host.folder / "nomad.hcl"
         config.write_text(_SETTINGS)
+        # It leaves empty cgroups named nomad on the real machine.
         flags = f"-data-dir={machine.host.folder}/nomad", f"-bind={machine.address}"
         self.agent = machine.host.spawn("nomad", program, "agent", f"-config={config}", *flags)
         url = f"http://{machine.address}:4646/v1"
