@@ -47,6 +47,17 @@ function keepLive(live) {
   const offline = document.getElementById("offline");
   let events;
 
+  // A form or link that is under way goes first. It may come to nothing, as when Esc is pressed.
+  let busyUntil = 0;
+  addEventListener("beforeunload", () => {
+    busyUntil = performance.now() + 30_000;
+  });
+  function leaveFor(url) {
+    const wait = busyUntil - performance.now();
+    if (wait > 0) setTimeout(leaveFor, wait, url);
+    else location.assign(url);
+  }
+
   live.addEventListener("htmx:beforeSwap", ({ detail }) => {
     const page = new DOMParser().parseFromString(detail.serverResponse, "text/html");
     const fresh = page.getElementById("live");
@@ -54,9 +65,9 @@ function keepLive(live) {
     if (fresh) {
       bringUpToDate(live, fresh);
       document.getElementById("unread").textContent = page.getElementById("unread").textContent;
-    } else if ([403, 404].includes(detail.xhr.status)) location.assign("/");
+    } else if ([403, 404].includes(detail.xhr.status)) leaveFor("/");
     // The sign-in page, which is a 401 where it asks for a Kerberos ticket.
-    else if ([200, 401].includes(detail.xhr.status)) location.assign(detail.xhr.responseURL);
+    else if ([200, 401].includes(detail.xhr.status)) leaveFor(detail.xhr.responseURL);
   });
 
   // Browsers allow six connections to a host, so tabs that nobody looks at give theirs up.
