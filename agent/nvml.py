@@ -5,6 +5,7 @@ library open would keep an admin from reloading the driver.
 """
 
 import json
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -102,4 +103,6 @@ def _maybe(call: Callable[..., Any], *arguments: object) -> Any:
 
 
 if __name__ == "__main__":
+    # If the agent has ended meanwhile, this ends too, with no traceback in the agent's log.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     print(json.dumps(look()))

@@ -1,6 +1,8 @@
 """What an agent finds out about its machine."""
 
 import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import psutil
@@ -38,6 +40,14 @@ def look(tmp_path, monkeypatch):
 
 def test_the_real_library_on_a_machine_without_a_driver_is_no_fault():
     assert CardWatch(None, {}).look().problem == ""
+
+
+def test_a_look_at_the_cards_that_outlives_its_agent_logs_nothing():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as unread:
+        command = [sys.executable, "-m", "agent.nvml"]
+        assert subprocess.run(command, stdout=unread, stderr=subprocess.PIPE).stderr == b""
 
 
 def test_cards_are_listed_with_their_instances_and_their_health(look):
