@@ -14,7 +14,7 @@ from tests.lab.knocking import KNOCK, listeners
 from tests.lab.waiting import until
 from tests.lab.workshop import SIZE
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(1800)
 
 # Root inside takes a neighbour's address, and then another card's.
 AS_ANOTHER = """

@@ -10,7 +10,7 @@ from tests.lab.members import run
 from tests.lab.waiting import until
 from tests.lab.workshop import SIZE
 
-pytestmark = [pytest.mark.parametrize("kind", ["container", "vm"]), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.parametrize("kind", ["container", "vm"]), pytest.mark.timeout(1800)]
 
 OTHER = {"container": "vm", "vm": "container"}
 # It needs a moment after it is told to end.

@@ -11,7 +11,7 @@ from tests.lab.waiting import until
 
 class Member:
     patience = 240
-    """Seconds. An emulated VM on a busy machine is slow."""
+    """Seconds."""
 
     def __init__(self, lab, name, in_directory=False, **account):
         self.name = name

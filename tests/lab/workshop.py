@@ -23,6 +23,8 @@ class Workshop:
         self.until_vms()
         self.home = self.folder("home", 0o700)
         self.ada = Member(lab, "ada", in_directory=True, homeDirectory=str(self.home))
+        # As long as the agent gives an emulated guest to boot.
+        self.ada.patience = 900
         os.chown(self.home, self.ada.uid, self.ada.uid)
         self.gid = lab.office.directory.add_group("vision", "ada")
         lab.admin.sync()

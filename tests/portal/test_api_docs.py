@@ -27,6 +27,5 @@ def test_the_docs_load_from_the_portal_alone_and_make_a_call(stage, agent, ada):
         call.get_by_role("button", name="Execute").click()
         expect(call.locator(".live-responses-table")).to_contain_text("ada+train", timeout=60_000)
         expect(call).to_contain_text("application/problem+json")
-        call.screenshot(path="/tmp/api-2.png")
         browser.close()
     assert faults == []
