@@ -1,3 +1,5 @@
+import threading
+
 from sqlalchemy import event
 
 from backend.services import timekeeping
@@ -141,7 +143,8 @@ def test_a_pass_asks_the_database_no_more_for_a_longer_queue(stage, agent, ada, 
         stage.settle()
         asked.clear()
         timekeeping.one_pass(stage.lab)
-        return len(asked)
+        # The portal's other threads read meanwhile.
+        return asked.count(threading.get_ident())
 
     def join(number):
         queued(bob, f"new{number}", duration="1h")
@@ -154,9 +157,11 @@ def test_a_pass_asks_the_database_no_more_for_a_longer_queue(stage, agent, ada, 
         ok(bob.post(f"/environments/old{number}/stop"))
     stage.settle()
     create(ada, "all", cpus=4, duration="5h")
-    event.listen(stage.lab.database.engine, "before_cursor_execute", lambda *a: asked.append(a[2]))
+    engine = stage.lab.database.engine
+    event.listen(engine, "before_cursor_execute", lambda *_: asked.append(threading.get_ident()))
     join(0)
     for_two = queries_of_a_pass()
+    assert for_two
     for number in range(1, 4):
         join(number)
     assert (len(order(stage)), queries_of_a_pass()) == (8, for_two)
