@@ -1,7 +1,6 @@
 """Where members go, and a cluster's life once it has room."""
 
 import pytest
-from sqlalchemy import event
 
 from backend.allocator.filters import _LEVELS
 from backend.services.clusters.request import ClusterStart, Growth, NewCluster
@@ -9,6 +8,7 @@ from labyard.calls.clusters import ClusterFields, ClusterStartFields, GrowthFiel
 from tests.portal import asking
 from tests.portal.asking import card, create, look, ok, refused, set_quota, told
 from tests.portal.clustering import ask, cluster, do, make, of_members, ordered, two_machines
+from tests.portal.counting import queries_of_get
 from tests.portal.stage import GIB, stamp
 
 
@@ -241,14 +241,10 @@ def test_the_longest_name_works(stage, machines, ada):
 
 
 def test_listing_takes_as_many_queries_for_many_as_for_one(stage, machines, ada):
-    queries, counts = [], []
-    event.listen(
-        stage.lab.database.engine, "before_cursor_execute", lambda *a: queries.append(a[2])
-    )
+    counts = []
     for name, size in (("a", 1), ("b", 4)):
         make(ada, size, name, cpus=0.5)
-        queries.clear()
-        ok(ada.get("/clusters"))
+        queries = queries_of_get(stage, ada, "/clusters")
         counts.append(sum("environment" in query for query in queries))
     assert counts[0] == counts[1] > 0
 
