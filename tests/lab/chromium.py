@@ -82,6 +82,14 @@ def sign_in(page, lab, member):
     expect(page.get_by_role("heading", name="Environments", exact=True)).to_be_visible()
 
 
+def take_cookies(page, portal_url, cookies):
+    """In place of those that the browser has."""
+    page.context.clear_cookies()
+    page.context.add_cookies(
+        [{"name": name, "value": value, "url": portal_url} for name, value in cookies.items()]
+    )
+
+
 def fill_in_sign_in(page, name):
     page.get_by_label("Name").fill(name)
     page.get_by_label("Password").fill(PASSWORD)

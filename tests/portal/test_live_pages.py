@@ -1,14 +1,13 @@
 from playwright.sync_api import expect
 
-from tests.lab.chromium import new_page
+from tests.lab.chromium import new_page, take_cookies
 from tests.portal.asking import ok
 
 
 def test_a_page_whose_subject_is_gone_lets_a_slow_form_arrive(stage, agent, ada):
     ok(ada.post("/reservations", json={"name": "class", "start": "9 May 9:00", "end": "11:30"}))
     with new_page(stage.url) as page:
-        jar = stage.browser("ada").cookies.items()
-        page.context.add_cookies([{"name": k, "value": v, "url": stage.url} for k, v in jar])
+        take_cookies(page, stage.url, stage.browser("ada").cookies)
         assert page.goto(f"{stage.url}/reservations/class").ok
         page.get_by_text("Cancel…").click()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.chromium import new_page, serious_findings
+from tests.lab.chromium import new_page, serious_findings, take_cookies
 from tests.portal import all_pages, busy_lab
 
 pytestmark = pytest.mark.slow
@@ -33,9 +33,7 @@ def test_every_page_fits_its_screen_and_passes_axe(directory, portal, state):
     faults = []
     with new_page(stage.url, timezone_id="UTC") as page:
         for path in paths:
-            page.context.clear_cookies()
-            jar = cookies[_visitor_of(path)].items()
-            page.context.add_cookies([{"name": k, "value": v, "url": stage.url} for k, v in jar])
+            take_cookies(page, stage.url, cookies[_visitor_of(path)])
             owner = "?owner=ada" * path.endswith("/step-in")
             assert page.goto(stage.url + path + owner).ok, path
             faults += _look_at(page, FOLDER / state, path)
