@@ -28,7 +28,7 @@ def show(
     actor, now = visitor.actor, lab.now()
     today = now.astimezone(actor.zone).date()
     first = min(max(day or today, today), date(LAST_YEAR, 1, 1))
-    timeline = Timeline(actor, first, 7 if span == "week" else 1)
+    timeline = Timeline(actor, first, 7 if span == "week" else 1, now)
     shown = Span(start=max(now, timeline.start).isoformat(), end=timeline.end.isoformat())
     machines = [one for one in view.listing(lab, actor) if one.processor]
     rows = timeline.rows(

@@ -36,6 +36,7 @@ class Bar:
     height: float = 100
     tip: str = ""
     label: str = ""
+    label_x: float = 0
     link: str = ""
 
 
@@ -58,6 +59,7 @@ class Timeline:
     actor: Actor
     first: date
     days: int
+    now: datetime
 
     @property
     def start(self) -> datetime:
@@ -137,6 +139,9 @@ class Timeline:
         kind = "reservations" if entry.what == "reservation" else "environments"
         label = name if owner == self.actor.name else entry.name or _NAMELESS[entry.what]
         width = round(self.x(entry.end or self.end) - x, 3)
+        # The past is drawn faint, so the label goes into what is left of the bar.
+        past = max(0, self.x(self.now) - x)
+        has_room = height == 100 and (width - past) * _LETTERS_IN_A_PERCENT >= len(label)
         return Bar(
             self._look(entry),
             x,
@@ -144,7 +149,8 @@ class Timeline:
             y,
             height,
             tip=self._in_words(entry),
-            label=label if height == 100 and width * _LETTERS_IN_A_PERCENT >= len(label) else "",
+            label=label if has_room else "",
+            label_x=round(100 * past / width, 3) if has_room else 0,
             link=address(kind, name, owner=owner) if name else "",
         )
 

@@ -93,4 +93,7 @@ def _create(lab: Lab, actor: Actor, person_id: str, request: NewToken) -> Issued
 
 def _described(token: Credential) -> str:
     kind = "Read-only" if token.read_only else "Full"
-    return f'{kind} token {token.id} "{token.name}", until {token.expires_at:%Y-%m-%d %H:%M} UTC.'
+    name = f' "{token.name}"' if token.name else ""
+    return (
+        f"{kind} token{name} with the id {token.id}, until {token.expires_at:%Y-%m-%d %H:%M} UTC."
+    )

@@ -8,9 +8,11 @@ function suggestTimeZone() {
   }
 }
 
-// A preset stands for what is left blank, so the blank fields show its figures.
-function showPreset(form) {
-  const usual = new URLSearchParams(form.querySelector("[name=preset]:checked")?.dataset.usual);
+// Blank fields show what stands for them: a preset's figures, or that the GPUs decide.
+function showDefaults(form) {
+  const preset = form.querySelector("[name=preset]:checked")?.dataset.usual;
+  const hasGpus = [...form.querySelectorAll("#gpus, #gpu_share, #gpu_memory, #gpu_models, #gpu_capability")].some(({ value }) => !/^[\s0]*$/.test(value));
+  const usual = new URLSearchParams(preset ?? (hasGpus ? { cpus: "To suit GPUs", memory: "To suit GPUs" } : {}));
   for (const input of form.querySelectorAll("#cpus, #memory, #disk, #gpus")) {
     input.dataset.plain ??= input.placeholder;
     input.placeholder = usual.get(input.name) ?? input.dataset.plain;
@@ -97,11 +99,11 @@ document.addEventListener("htmx:beforeSwap", ({ detail }) => {
   if (detail.target.id === "fit" && !detail.xhr.responseURL.includes("/fit?")) detail.shouldSwap = false;
 });
 document.addEventListener("click", ({ target }) => target.dataset?.copy && copy(target));
-document.addEventListener("change", ({ target }) => target.name === "preset" && showPreset(target.form));
+document.addEventListener("input", ({ target }) => target.form?.querySelector("[data-sizes]") && showDefaults(target.form));
 document.addEventListener("DOMContentLoaded", () => {
   const live = document.getElementById("live");
   if (live) keepLive(live);
   suggestTimeZone();
-  document.querySelectorAll("[name=preset]:checked").forEach(({ form }) => showPreset(form));
+  document.querySelectorAll("[data-sizes]").forEach((sizes) => showDefaults(sizes.closest("form")));
   document.querySelector("form[data-send-at-once]")?.submit();
 });

@@ -12,7 +12,7 @@ from backend.pages.timeline import Timeline
 from backend.services.actors import OPERATOR
 from tests.portal import clustering, running
 from tests.portal.asking import booking, card, create, look, ok, reserve, told
-from tests.portal.stage import GIB, Stage, stamp, submit
+from tests.portal.stage import GIB, Stage, at, stamp, submit
 
 
 def offers(page):
@@ -99,9 +99,21 @@ def test_the_calendar_is_in_the_persons_zone_and_names_nobody_else(stage, ada, b
     assert "bob/hushed" in stage.browser("admin").get("/calendar").text
 
 
+def test_a_bar_that_began_earlier_has_its_label_after_the_present(stage, ada):
+    agent = stage.machine(cards=[card("GPU-a")])
+    ok(ada.post("/environments", json={"name": "train", "gpus": 1, "duration": "12h"}))
+    agent.obey()
+    stage.reach("3:00")
+    assert (
+        '<text x="25.0%" dx="5" y="50%">train<'
+        in stage.browser("ada").get("/calendar?span=day").text
+    )
+
+
 def test_a_day_on_which_the_clocks_change_is_drawn_as_long_as_it_is():
     in_berlin = replace(OPERATOR, zone=ZoneInfo("Europe/Berlin"))
-    ticks = {label: x for x, label in Timeline(in_berlin, date(2030, 10, 27), 1).ticks()}
+    timeline = Timeline(in_berlin, date(2030, 10, 27), 1, now=at("0:00"))
+    ticks = {label: x for x, label in timeline.ticks()}
     assert (ticks["3:00"], ticks["21:00"]) == (100 * 4 / 25, 100 * 22 / 25)
 
 

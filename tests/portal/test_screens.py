@@ -14,6 +14,7 @@ FOLDER = Path(__file__).parents[2] / ".cache/screens"
 ADAS = {"environments": "train", "reservations": "seminar", "runs": "1", "clusters": "flow"}
 THE_LABS = {"machines": "cedar08", "people": "ada", "datasets": "checkpoints"}
 VARIANTS = ["/calendar?span=day", "/usage?by=machine", "/ask?name=big&gpus=8&gpu_memory=80G"]
+CUT_SHORT = "all => all.filter(one => one.scrollWidth > one.clientWidth).map(one => one.innerText)"
 
 
 @pytest.mark.timeout(1500)
@@ -58,5 +59,7 @@ def _look_at(page, folder, path):
         for table in page.locator(".scroll").all():
             if table.evaluate("one => one.scrollWidth > one.clientWidth"):
                 yield f"{path}: {table.get_attribute('aria-label')} is cut off at {width}"
+        for label in page.locator(".meter > :first-child").evaluate_all(CUT_SHORT):
+            yield f"{path}: the label {label} is cut short at {width}"
         if (scheme, width) in (("light", 1440), ("dark", 390)):
             yield from serious_findings(page)

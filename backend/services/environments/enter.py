@@ -100,6 +100,8 @@ def _why_closed(lab: Lab, actor: Actor, record: Record) -> str:
             return f"{name} is waiting for room. {detail_of(lab, actor, record)}"
         case "starting":
             return f"{name} is still starting. Try again in a moment."
+        case "running":
+            return f"The machine of {name} has not said how to reach it. Try again in a moment."
         case "unknown":
             return f"The machine of {name} is not reporting. Try again later."
         case "deleting":
