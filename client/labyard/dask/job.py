@@ -33,7 +33,8 @@ class Job:
         }
         if len(self.workers) >= self.shape.processes:
             self.whole_at = time.monotonic()
-            self.had_no_end |= not self.member.stops_at
+        # The lab tells whoever takes a short gap its end together with the room.
+        self.had_no_end |= self.member.state in ("starting", "running") and not self.member.stops_at
 
     @property
     def name(self) -> str:
