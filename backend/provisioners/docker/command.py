@@ -73,8 +73,8 @@ class Command:
         earlier = [one for one in parts if one <= offset]
         for begins in parts[max(len(earlier) - 1, 0) :]:
             with suppress(FileNotFoundError), (self._kept / str(begins)).open("rb") as part:
-                part.seek(max(offset - begins, 0))
-                if data := part.read(commands.LARGEST_PIECE):
+                # A seek would fail on the huge offset by which the portal declines the rest.
+                if data := os.pread(part.fileno(), commands.LARGEST_PIECE, max(offset - begins, 0)):
                     return max(offset, begins), data
         return offset, b""
 
