@@ -115,9 +115,16 @@ def test_its_use_is_shown_and_its_terminals_hear_of_a_program_killed_for_memory(
     def usage():
         return ada.client.environment(kind).usage
 
-    before = until(usage)
+    def until_it_is_what_df_says():
+        used = int(ada.output(kind, "df -B1 --output=used /scratch").split()[-1])
+        until(lambda: abs(usage().disk_bytes - used) < 10 << 20, what=lambda: (used, usage()))
+        return usage().disk_bytes
+
+    # Until a guest has reported, the size of its disk's file stands in.
+    until(usage)
+    before = until_it_is_what_df_says()
     ada.output(kind, "fallocate -l 100M /scratch/large")
-    until(lambda: 95 << 20 < usage().disk_bytes - before.disk_bytes < 150 << 20, what=usage)
+    assert 95 << 20 < until_it_is_what_df_says() - before < 150 << 20
     assert 0 < usage().memory_bytes < 256 << 20
     with ada.shell(kind) as shell:
         ada.ssh(kind, "python3 -c \"[b'x' * (1 << 20) for _ in range(900)]\"")
