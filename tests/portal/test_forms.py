@@ -101,7 +101,7 @@ def test_the_calendar_is_in_the_persons_zone_and_names_nobody_else(stage, ada, b
 
 def test_a_bar_that_began_earlier_has_its_label_after_the_present(stage, ada):
     agent = stage.machine(cards=[card("GPU-a")])
-    ok(ada.post("/environments", json={"name": "train", "gpus": 1, "duration": "12h"}))
+    create(ada, "train", gpus=1, duration="12h")
     agent.obey()
     stage.reach("3:00")
     assert (

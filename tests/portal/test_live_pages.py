@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 from tests.lab.chromium import new_page, take_cookies
-from tests.portal.asking import card, ok
+from tests.portal.asking import card, create, ok
 
 
 def test_a_page_whose_subject_is_gone_lets_a_slow_form_arrive(stage, agent, ada):
@@ -38,7 +38,7 @@ def test_blank_sizes_show_what_stands_for_them(stage, ada):
 
 
 def test_a_terminal_says_when_a_running_environment_has_no_address(stage, agent, ada):
-    ok(ada.post("/environments", json={"name": "train"}))
+    create(ada, "train")
     agent.obey()
     with new_page(stage.url) as page:
         take_cookies(page, stage.url, stage.browser("ada").cookies)
