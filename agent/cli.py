@@ -11,26 +11,14 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from agent import doctor, inventory, membership
-from agent.by_kind import ByKind
-from agent.courier import Courier
-from agent.loops import Agent, patiently
+from agent import doctor, membership
+from agent.assembly import assemble
 from agent.membership import Membership
-from agent.moving.sending import Sender
-from agent.papers import Register
 from agent.portal import Portal, PortalError
-from agent.rounds.all import Rounds
-from agent.rounds.cards import CardWatch
-from agent.rounds.tickets import Tickets
 from backend import daemon, logs, settings
 from backend.checkup import Report
-from backend.protocol.messages import Hello
-from backend.provisioners.clusters import underlay
-from backend.provisioners.docker.provisioner import DockerProvisioner
-from backend.provisioners.host import Host
-from backend.provisioners.interface import Provisioner, ProvisionError
+from backend.provisioners.interface import ProvisionError
 from backend.provisioners.libvirt import default_image
-from backend.provisioners.libvirt.provisioner import LibvirtProvisioner
 from backend.provisioners.walls.keeper import Walls
 from backend.settings import MachineSettings
 
@@ -172,28 +160,5 @@ def _run(arguments: argparse.Namespace) -> None:
         raise AgentError(_IN_NO_LAB)
 
     url = (arguments.portal or member.portal).rstrip("/")
-    portal, walls, minors = _portal(folder, machine, url), Walls(url), dict[str, int]()
-    host = Host(
-        member.machine_id, machine.address or patiently(portal.own_address), machine, minors
-    )
-    vms = LibvirtProvisioner(folder, host, walls, arguments.emulate_without_kvm)
-    containers = DockerProvisioner(folder, host, walls)
-    provisioners: list[Provisioner] = [containers, vms]
-    both, found = ByKind(provisioners), inventory.take(machine, folder)
-    tickets = Tickets(member.machine_id, folder, machine.tickets_folder)
-    depots = {one.kind: one.depot for one in provisioners}
-    sender = Sender(depots, host, folder, inventory.own_addresses)
-    Agent(
-        portal,
-        provisioners,
-        Hello(lab_id=member.lab_id, inventory=found),
-        inventory.offered_cores(found, os.sched_getaffinity(0)),
-        machine,
-        partial(inventory.free_disk_bytes, machine, folder),
-        Rounds(
-            *(both, walls, tickets, CardWatch(both, minors), vms, sender, folder, machine, found),
-            underlay=lambda: underlay.find(host.address, inventory.own_addresses()),
-        ),
-        Courier(containers.commands, portal.output),
-        Register(folder / "papers"),
-    ).run()
+    portal = _portal(folder, machine, url)
+    assemble(folder, machine, member, portal, Walls(url), arguments.emulate_without_kvm).run()

@@ -103,7 +103,7 @@ class Agent:
         tag = ""
 
         def ask() -> tuple[str, Orders | None]:
-            new_tag, orders = self._portal.orders(tag)
+            new_tag, orders = self._portal.orders(tag, self._welcome.poll_seconds)
             if orders and orders.lab_id != self._hello.lab_id:
                 raise PortalError("The portal is another lab's, so its orders are ignored.")
             return new_tag, orders
@@ -149,7 +149,7 @@ class Agent:
             or (seen[order.id] is Observed.UNKNOWN and order.has_run)
         ]
         if not orders.is_on_hold:
-            self._rounds.look_after(running)
+            self._rounds.insides.look_after(running)
         if (instances := self._reconciler.seen) is None:
             return picture, None
         return picture, self._register.listing(orders, picture.disks, instances)

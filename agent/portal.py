@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from backend.protocol.commands import Output, Received
 from backend.protocol.messages import (
+    POLL_SECONDS,
     Enrolled,
     EnrolmentRequest,
     Hello,
@@ -23,7 +24,6 @@ from backend.protocol.messages import (
     Welcome,
 )
 
-_LONG_POLL_SECONDS = 25
 # A portal that hangs is left before the machine counts as offline.
 _SECONDS_TO_ANSWER, _SECONDS_TO_CONNECT = 20, 5
 
@@ -70,10 +70,10 @@ class Portal:
     def hello(self, hello: Hello) -> Welcome:
         return _read(Welcome, self._post("/hello", hello))
 
-    def orders(self, known: str) -> tuple[str, Orders | None]:
+    def orders(self, known: str, seconds: float = POLL_SECONDS) -> tuple[str, Orders | None]:
         """Wait for orders other than those with the tag `known`. None if there were none yet."""
-        path = f"/orders?wait={_LONG_POLL_SECONDS}"
-        response = self._call("GET", path, None, {"If-None-Match": known}, _LONG_POLL_SECONDS)
+        path = f"/orders?wait={seconds}"
+        response = self._call("GET", path, None, {"If-None-Match": known}, seconds)
         if response.status_code == httpx.codes.NOT_MODIFIED:
             return known, None
         return response.headers.get("ETag", ""), _read(Orders, response)

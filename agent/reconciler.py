@@ -7,6 +7,7 @@ from functools import partial
 from agent import cores
 from agent.chores import Chore
 from agent.giving_way import GivingWay
+from agent.leftovers import Leftovers
 from agent.moving.arrivals import Arrivals
 from agent.starts import Start
 from backend.protocol.messages import Condition, Observed, Orders, StartOrder, StartReport
@@ -54,7 +55,7 @@ class Reconciler:
         self._giving_way = GivingWay()
         self._lent: set[str] = set()
         self._deletions: dict[str, Chore] = {}
-        self._leftovers: dict[str, tuple[Chore, Provisioner]] = {}
+        self._leftovers = Leftovers(wake)
 
     def run_pass(self, orders: Orders) -> Picture:
         """Never waits for a start, a stop or a deletion."""
@@ -145,18 +146,12 @@ class Reconciler:
         keep = {order.id for order in orders.starts}
         keep |= {key for key, instance in instances.items() if instance.alive}
         keep |= {key for key, start in self._starts.items() if start.is_busy}
-        for kind, found in self._last_seen.items():
-            for start_id in {one.start_id for one in found} - keep:
-                if kind not in blind and start_id not in self._leftovers:
-                    self._leftovers[start_id] = Chore(self._wake), self._provisioners[kind]
+        for kind in self._last_seen.keys() - blind:
+            for start_id in {one.start_id for one in self._last_seen[kind]} - keep:
+                self._leftovers.add(start_id, self._provisioners[kind])
         for start_id in self._starts.keys() - keep:
-            start = self._starts.pop(start_id)
-            self._leftovers.setdefault(start_id, (Chore(self._wake), start.provisioner))
-        for start_id, (chore, provisioner) in list(self._leftovers.items()):
-            if start_id not in keep:
-                chore.advance(partial(provisioner.forget, start_id))
-            if chore.is_done:
-                del self._leftovers[start_id]
+            self._leftovers.add(start_id, self._starts.pop(start_id).provisioner)
+        self._leftovers.advance(but_for=keep)
 
     def _delete_disks(
         self, orders: Orders, instances: dict[str, Instance], blind: Collection[Kind]

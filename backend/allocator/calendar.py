@@ -4,10 +4,12 @@ A machine's calendar is a run of steps, in each of which its free room stays the
 steps are rows of one table, so that a question about the whole lab is a few operations on arrays.
 """
 
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +54,31 @@ def taken(machine: Machine, lease: Lease, width: int) -> list[int]:
     return row
 
 
+class Layer(NamedTuple):
+    """One machine's holds in flat arrays, of which NumPy takes in many at once."""
+
+    spans: "array[float]"
+    """Each one's start and end."""
+    sizes: "array[int]"
+    """Each one's CPU and memory."""
+    cards: "array[int]"
+    """For each card of each: the hold's number, the card's column, and the thousandths."""
+
+    @classmethod
+    def of(cls, machine: Machine, holds: Iterable[Hold]) -> "Layer":
+        spans: list[float] = []
+        sizes: list[int] = []
+        cards: list[int] = []
+        columns = {card.uuid: column for column, card in enumerate(machine.offered.cards, 2)}
+        for number, (lease, start, end) in enumerate(holds):
+            for uuid in lease.cards:
+                if uuid in columns:
+                    cards += number, columns[uuid], lease.card_millis
+            sizes += lease.cpu_millis, lease.memory_bytes
+            spans += start, end
+        return cls(array("d", spans), array("q", sizes), array("q", cards))
+
+
 @dataclass(frozen=True)
 class Calendar:
     machine: NDArray[np.intp]
@@ -60,30 +87,18 @@ class Calendar:
     """Below nothing where a guarantee overlaps a borrower, or a machine has shrunk."""
 
     @classmethod
-    def of(
-        cls, machines: Sequence[Machine], holds: Iterable[Iterable[Hold]], width: int
-    ) -> "Calendar":
-        """`holds` are by machine. `width` is the most cards that any has."""
-        # Flat lists, which NumPy takes in much faster than lists of rows.
-        spans: list[float] = []
-        sizes: list[int] = []
-        on_cards: list[int] = []
-        for index, (machine, its_holds) in enumerate(zip(machines, holds, strict=True)):
-            columns = {card.uuid: column for column, card in enumerate(machine.offered.cards, 2)}
-            for lease, start, end in its_holds:
-                for uuid in lease.cards:
-                    if uuid in columns:
-                        on_cards += len(sizes) // 2, columns[uuid], lease.card_millis
-                sizes += lease.cpu_millis, lease.memory_bytes
-                spans += index, start, end
-        offers = np.array([offered(m, width) for m in machines], np.int64).reshape(-1, 2 + width)
-        amounts = np.zeros((len(sizes) // 2, 2 + width), np.int64)
-        amounts[:, [CPU, MEMORY]] = np.array(sizes, np.int64).reshape(-1, 2)
-        row, column, millis = np.array(on_cards, np.int64).reshape(-1, 3).T
-        amounts[row, column] = millis
-        of, starts, ends = np.array(spans, np.float64).reshape(-1, 3).T
-        owner = np.concatenate([np.arange(len(machines)), of, of]).astype(np.intp)
-        times = np.concatenate([np.full(len(machines), -np.inf), starts, ends])
+    def of(cls, offers: Amounts, layers: Sequence[Layer]) -> "Calendar":
+        """Both are by machine."""
+        rows = np.arange(len(layers))
+        counts = np.array([len(one.sizes) // 2 for one in layers], np.intp)
+        amounts = np.zeros((counts.sum(), offers.shape[1]), np.int64)
+        amounts[:, [CPU, MEMORY]] = _joined([x.sizes for x in layers], np.int64).reshape(-1, 2)
+        hold, column, millis = _joined([x.cards for x in layers], np.int64).reshape(-1, 3).T
+        first_holds = (counts.cumsum() - counts).repeat([len(x.cards) // 3 for x in layers])
+        amounts[first_holds + hold, column] = millis
+        starts, ends = _joined([x.spans for x in layers], np.float64).reshape(-1, 2).T
+        owner = np.concatenate([rows, *[np.repeat(rows, counts)] * 2])
+        times = np.concatenate([np.full(len(layers), -np.inf), starts, ends])
         order = np.lexsort((times, owner))
         owner, times = owner[order], times[order]
         # All that a machine's leases take they give back, so one running sum serves every machine.
@@ -140,6 +155,10 @@ class Calendar:
             cards = suitable[machine] & (free[:, CARDS] >= spec.card_millis)
             until = np.minimum(until, np.sort(_while_true(cards, machine, since))[:, -spec.gpus])
         return since[until > since], until[until > since]
+
+
+def _joined(parts: Sequence["array[Any]"], kind: type[np.generic]) -> NDArray[Any]:
+    return np.frombuffer(b"".join(parts), kind)
 
 
 def _while_true(holds: Mask, machine: NDArray[np.intp], since: Ticks) -> Ticks:

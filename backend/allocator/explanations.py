@@ -33,6 +33,12 @@ def why_here(request: Request, machine: Machine, room: Room, fitting: int) -> st
     return f"{machine.name} was the best fit of {fitting} machines with room, leaving {left}."
 
 
+def never_fits(fleet: Fleet, request: Request) -> bool:
+    """Not even if every machine were up and empty. A lab without machines may yet get one."""
+    machines = [one for one in fleet.machines if request.can_be_on(one)]
+    return bool(machines) and all(_misfit(request, m, m.offered).shortfalls for m in machines)
+
+
 def why_not(fleet: Fleet, request: Request) -> Refusal:
     """Of a request that has been refused for this time."""
     rows = [n for n, machine in enumerate(fleet.machines) if request.can_be_on(machine)]

@@ -1,12 +1,13 @@
 """The lab's machines at one moment, as arrays. Rows are machines, in the order given."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import fields, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from operator import attrgetter
+from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from backend.allocator import cards, filters, holds
 from backend.allocator.calendar import (
@@ -15,6 +16,7 @@ from backend.allocator.calendar import (
     MEMORY,
     Amounts,
     Calendar,
+    Layer,
     Mask,
     Ticks,
     offered,
@@ -22,7 +24,7 @@ from backend.allocator.calendar import (
 )
 from backend.allocator.demand import Demand
 from backend.allocator.holds import Leaving
-from backend.allocator.model import Card, Lease, Machine, Request, Room
+from backend.allocator.model import Lease, Machine, Request, Room
 from backend.protocol.spec import WHOLE_CARD, Spec
 
 
@@ -39,8 +41,8 @@ class Fleet:
         self.now, self.notice, self.demand = now, notice, demand or Demand()
         self.rows = {machine.id: row for row, machine in enumerate(self.machines)}
         self.width = max((len(machine.offered.cards) for machine in self.machines), default=0)
-        offers = [offered(machine, self.width) for machine in self.machines]
-        self.offered: Amounts = np.array(offers, np.int64).reshape(-1, 2 + self.width)
+        offers = chain.from_iterable(offered(machine, self.width) for machine in self.machines)
+        self.offered: Amounts = np.fromiter(offers, np.int64).reshape(-1, 2 + self.width)
         self.free_disk = np.array([one.free_disk_bytes for one in self.machines], np.int64)
         self._calendars: dict[Leaving, Calendar] = {}
         self._suited: dict[Hashable, tuple[Mask, Mask]] = {}
@@ -48,8 +50,8 @@ class Fleet:
 
     def calendar(self, leaving: Leaving) -> Calendar:
         if leaving not in self._calendars:
-            held = (holds.of_machine(m, leaving, self.now, self.notice) for m in self.machines)
-            self._calendars[leaving] = Calendar.of(self.machines, held, self.width)
+            layers = [self._layer(machine, leaving) for machine in self.machines]
+            self._calendars[leaving] = Calendar.of(self.offered, layers)
         return self._calendars[leaving]
 
     def hold(self, machine_id: str, lease: Lease, disk_bytes: int = 0) -> None:
@@ -67,13 +69,12 @@ class Fleet:
         """The machines whose hardware would do, and their usable cards that would."""
         key = spec.hardware, spec.kind, spec.gpu_memory_bytes, min(spec.gpus, 2)
         if (full_key := (key, spec.card_millis < WHOLE_CARD)) not in self._suited:
-            firsts, like = self._likes
+            firsts, like = self.likes
             unnamed = spec.model_copy(
                 update={"hardware": spec.hardware.model_copy(update={"machine": None})}
             )
-            would_do = np.array([not filters.of_hardware(unnamed, m) for m in firsts], np.bool_)[
-                like
-            ]
+            are_fit = [not filters.of_hardware(unnamed, machine) for machine in firsts]
+            would_do = np.array(are_fit, np.bool_)[like]
             if spec.hardware.machine:
                 would_do &= self._where(lambda machine: not filters.is_the_one_named(spec, machine))
             its_cards = np.zeros((len(firsts), self.width), np.bool_)
@@ -118,19 +119,22 @@ class Fleet:
         free_cards = tuple(card for card, left in pairs if card.is_usable and left >= card_millis)
         return Room(max(0, cpu), max(0, memory), max(0, int(self.free_disk[row])), free_cards)
 
+    def _layer(self, machine: Machine, leaving: Leaving) -> Layer:
+        known, gone_by = machine.worked_out, self.now + self.notice
+        kept: tuple[datetime, Layer] | None = known.get(leaving)
+        if kept and gone_by < kept[0]:
+            return kept[1]
+        layer = Layer.of(machine, holds.of_machine(machine, leaving, self.now, self.notice))
+        if gone_by < (until := holds.settled_until(machine, leaving)):
+            known[leaving] = until, layer
+        return layer
+
     def _where(self, check: Callable[[Machine], bool]) -> Mask:
         return np.array([check(machine) for machine in self.machines], np.bool_)
 
     @cached_property
-    def _likes(self) -> tuple[list[Machine], list[int]]:
+    def likes(self) -> tuple[list[Machine], NDArray[np.intp]]:
         """One of each set of like machines, and the set of each. A large lab has few sets."""
         sets: dict[Hashable, tuple[int, Machine]] = {}
-        like = []
-        for m in self.machines:
-            facts = m.no_vms, m.architecture, m.cpu_vendor, m.cpu_flags, m.labels, m.shares_cards
-            key = facts, *(_but_its_uuid(card) for card in m.offered.cards)
-            like.append(sets.setdefault(key, (len(sets), m))[0])
-        return [machine for _, machine in sets.values()], like
-
-
-_but_its_uuid = attrgetter(*(one.name for one in fields(Card) if one.name != "uuid"))
+        like = [sets.setdefault(m.likeness, (len(sets), m))[0] for m in self.machines]
+        return [machine for _, machine in sets.values()], np.array(like, np.intp)

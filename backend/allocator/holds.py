@@ -1,6 +1,6 @@
 """For how long a lease holds its room, which depends on who may be asked to leave."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 from math import inf
 
@@ -9,6 +9,7 @@ from backend.allocator.model import Lease, Machine
 
 # Nobody knows how long a workstation's own user will go on.
 _OUTSIDE_USE_LASTS = timedelta(days=1)
+_NEVER, _FOR_EVER = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
 class Leaving(Enum):
@@ -30,7 +31,7 @@ def of_lease(lease: Lease, leaving: Leaving, now: datetime, notice: timedelta) -
         return guaranteed(lease)
     end = tick(lease.guaranteed_until)
     if leaving is not Leaving.AT_ONCE:
-        may_go = leaving is Leaving.BORROWERS or (leaving is Leaving.THE_IDLE and lease.is_idle)
+        may_go = _may_go(lease, leaving)
         goes = tick(lease.stop_at or now + notice) if lease.stop_at or may_go else inf
         # Whatever the clock says, its room is taken until its start is seen to end.
         end = max(end, goes, tick(now) + 1)
@@ -45,6 +46,21 @@ def of_machine(machine: Machine, leaving: Leaving, now: datetime, notice: timede
         end = (now + _OUTSIDE_USE_LASTS).replace(minute=0, second=0, microsecond=0)
         holds += guaranteed(Lease(outside.cpu_millis, outside.memory_bytes, now, end))
     return holds
+
+
+def settled_until(machine: Machine, leaving: Leaving) -> datetime:
+    """Its holds do not depend on the time, while a notice would end before this."""
+    outside, in_use = machine.taken_from_outside, [one for one in machine.leases if one.in_use]
+    if leaving is Leaving.AT_ONCE:
+        return _FOR_EVER
+    if outside.cpu_millis or outside.memory_bytes or any(one.stop_at for one in in_use):
+        return _NEVER
+    going = (one.guaranteed_until for one in in_use if _may_go(one, leaving))
+    return min(going, default=_FOR_EVER)
+
+
+def _may_go(lease: Lease, leaving: Leaving) -> bool:
+    return leaving is Leaving.BORROWERS or (leaving is Leaving.THE_IDLE and lease.is_idle)
 
 
 def _but_for_its_reservation(lease: Lease, start: float, end: float) -> list[Hold]:

@@ -1,9 +1,11 @@
 """What goes into the allocator, and what comes out."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timedelta
-from typing import Literal
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, Literal
 
 from backend.protocol.spec import WHOLE_CARD, Spec
 
@@ -50,6 +52,9 @@ class Card:
     for_vms: bool = False
 
 
+_but_its_uuid = attrgetter(*(one.name for one in fields(Card) if one.name != "uuid"))
+
+
 @dataclass(frozen=True)
 class Room:
     cpu_millis: int
@@ -81,6 +86,17 @@ class Machine:
     no_vms: str = ""
     """Why it runs none, as in "it has no libvirt"."""
     can_start_vms: bool = True
+
+    @cached_property
+    def worked_out(self) -> dict[object, Any]:
+        """For what follows from it alone, since a portal keeps it from one request to the next."""
+        return {}
+
+    @cached_property
+    def likeness(self) -> Hashable:
+        """The same for machines whose hardware no request can tell apart."""
+        facts = self.no_vms, self.architecture, self.cpu_vendor, self.cpu_flags, self.labels
+        return *facts, self.shares_cards, *map(_but_its_uuid, self.offered.cards)
 
     def with_disk_back(self, size: int) -> "Machine":
         return replace(self, free_disk_bytes=min(self.free_disk_bytes + size, self.unwritten_bytes))

@@ -41,14 +41,15 @@ def of(fleet: Fleet) -> Stock:
 
 def _take_stock(fleet: Fleet) -> Stock:
     models: dict[tuple[str, int], int] = {}
-    facts = np.zeros((len(fleet.machines), fleet.width, 4), np.int64)
-    for row, machine in enumerate(fleet.machines):
+    examples, like = fleet.likes
+    facts = np.zeros((len(examples), fleet.width, 4), np.int64)
+    for row, machine in enumerate(examples):
         for column, card in enumerate(machine.offered.cards):
             number = models.setdefault((card.model, card.memory_bytes), len(models))
-            is_well = card.is_usable and not machine.unavailable
-            facts[row, column] = number, card.memory_bytes, is_well, card.is_instance
-    model, memory = facts[..., 0].copy(), facts[..., 1].copy()
-    well, instance = facts[..., 2] > 0, facts[..., 3] > 0
+            facts[row, column] = number, card.memory_bytes, card.is_usable, card.is_instance
+    model, memory, usable, is_instance = (facts[like, :, n] for n in range(4))
+    is_up = np.array([not machine.unavailable for machine in fleet.machines], np.bool_)
+    well, instance = (usable > 0) & is_up[:, None], is_instance > 0
 
     suited = map(fleet.suited, fleet.demand.needs)
     masks = [machines[:, None] & cards & well for machines, cards in suited]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from backend.allocator.calendar import Amounts, Calendar, Hold, Mask, offered, taken
+from backend.allocator.calendar import Amounts, Calendar, Hold, Layer, Mask, offered, taken
 from backend.allocator.model import Lease, Machine
 
 
@@ -19,7 +19,8 @@ class Tally:
         return sum((-self.of(one) for one in leases), np.array(offered(self._machine, self._width)))
 
     def calendar(self, holds: Iterable[Hold]) -> Calendar:
-        return Calendar.of([self._machine], [holds], self._width)
+        offers = np.array([offered(self._machine, self._width)], np.int64)
+        return Calendar.of(offers, [Layer.of(self._machine, holds)])
 
     def fits(self, lease: Lease, free: Amounts) -> Mask:
         """For each row of `free`. What the lease does not use may be short."""

@@ -2,10 +2,12 @@
 
 import hashlib
 import time
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, TypeVar
 
+from anyio import CapacityLimiter, to_thread
+from anyio.lowlevel import RunVar
 from fastapi import APIRouter, Header, Query, Response
-from fastapi.concurrency import run_in_threadpool
 
 from backend.api.callers import CallingAgent
 from backend.protocol.commands import Output, Received
@@ -15,6 +17,11 @@ from backend.services.commands import output
 from backend.web.dependencies import TheLab, TheOrigin
 
 router = APIRouter(prefix="/agent", include_in_schema=False)
+
+T = TypeVar("T")
+
+_READING, _WRITING = RunVar[CapacityLimiter]("reading"), RunVar[CapacityLimiter]("writing")
+_THREADS_OF_EACH = 2
 
 
 @router.post("/enrol", status_code=201)
@@ -28,13 +35,13 @@ def renew(body: Renewal, agent: CallingAgent, lab: TheLab, origin: TheOrigin) ->
 
 
 @router.post("/hello")
-def hello(body: Hello, agent: CallingAgent, lab: TheLab) -> Welcome:
-    return reports.greet(lab, agent, body)
+async def hello(body: Hello, agent: CallingAgent, lab: TheLab) -> Welcome:
+    return await _in_turn(_WRITING, reports.greet, lab, agent, body)
 
 
 @router.post("/report", status_code=204)
-def report(body: Report, agent: CallingAgent, lab: TheLab) -> None:
-    reports.record(lab, agent, body)
+async def report(body: Report, agent: CallingAgent, lab: TheLab) -> None:
+    await _in_turn(_WRITING, reports.record, lab, agent, body)
 
 
 @router.post("/output")
@@ -52,12 +59,20 @@ async def wait_for_orders(
     deadline = time.monotonic() + wait
     with lab.changes.watch(topics.orders(agent.machine_id), topics.ALL_ORDERS) as watch:
         while True:
-            body = (await run_in_threadpool(orders.current, lab, agent)).model_dump_json()
+            found = await _in_turn(_READING, orders.current, lab, agent)
             # A tag of the content, unlike a counter, is still right after a restore.
-            tag = f'"{hashlib.sha256(body.encode()).hexdigest()}"'
+            content = found.model_dump_json(exclude={"walls"}) + found.walls.as_json
+            headers = {"ETag": f'"{hashlib.sha256(content.encode()).hexdigest()}"'}
             # A proxy that compresses marks the tag as weak.
-            if tag != if_none_match.removeprefix("W/"):
-                return Response(body, media_type="application/json", headers={"ETag": tag})
+            if headers["ETag"] != if_none_match.removeprefix("W/"):
+                return Response(found.model_dump_json(), 200, headers, "application/json")
             left = deadline - time.monotonic()
             if left <= 0 or not await watch.wait(left):
-                return Response(status_code=304, headers={"ETag": tag})
+                return Response(status_code=304, headers=headers)
+
+
+async def _in_turn(line: RunVar[CapacityLimiter], call: Callable[..., T], *args: object) -> T:
+    """When all agents call at once, people's requests do not wait behind them for a thread."""
+    if not line.get(None):
+        line.set(CapacityLimiter(_THREADS_OF_EACH))
+    return await to_thread.run_sync(call, *args, limiter=line.get())

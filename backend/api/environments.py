@@ -8,7 +8,7 @@ from backend.api.lists import Items, ThePage
 from backend.api.looking import TheLooks
 from backend.api.repeats import IdempotencyKey
 from backend.services import following
-from backend.services.environments import boot_log, events, view
+from backend.services.environments import boot_log, briefs, events, view
 from backend.services.environments.create import create
 from backend.services.environments.delete import delete
 from backend.services.environments.extend import Extension, extend
@@ -41,7 +41,10 @@ def create_environment(
 def list_environments(
     actor: Caller, lab: TheLab, page: ThePage, owner: str | None = None, everyone: bool = False
 ) -> Items[EnvironmentView]:
-    return page.of(view.listing(lab, actor, owner, everyone), lambda one: (one.owner, one.name))
+    if not (page.limit or page.cursor):
+        return Items(items=view.listing(lab, actor, owner, everyone))
+    part = page.of(briefs.names(lab, actor, owner, everyone), lambda one: (one.owner, one.name))
+    return part.shown(lambda named: view.of_these(lab, actor, [one.id for one in named]))
 
 
 @router.get("/{name}", response_model=EnvironmentView, responses=_UNCHANGED)

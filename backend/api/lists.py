@@ -2,7 +2,6 @@
 
 import base64
 import json
-from collections import Counter
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Generic, TypeVar
@@ -13,6 +12,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from backend.services.errors import Invalid
 
 T = TypeVar("T")
+View = TypeVar("View")
 Place = list[str]
 """Where an item stands in its list. Unlike a count, it stays right while others come and go."""
 
@@ -30,6 +30,10 @@ class Items(BaseModel, Generic[T]):
         exclude_if=lambda cursor: cursor is None,
         description="The `cursor` of the next page. The last page has none.",
     )
+
+    def shown(self, views_of: Callable[[list[T]], list[View]]) -> "Items[View]":
+        """For a long list, of which only this page is worth looking at closely."""
+        return Items(items=views_of(self.items), next=self.next)
 
 
 class Page(BaseModel):
@@ -71,11 +75,11 @@ def not_a_cursor() -> Invalid:
 
 
 def _placed(items: list[T], key: Callable[[T], Iterable[object]]) -> Iterable[tuple[Place, T]]:
-    equals: Counter[tuple[str, ...]] = Counter()
+    equals: dict[tuple[str, ...], int] = {}
     for item in items:
-        parts = tuple(map(_sortable, key(item)))
-        equals[parts] += 1
-        yield [*parts, _sortable(equals[parts])], item
+        parts = tuple([one if type(one) is str else _sortable(one) for one in key(item)])
+        equals[parts] = number = equals.get(parts, 0) + 1
+        yield [*parts, f"{number:020}"], item
 
 
 def _sortable(part: object) -> str:

@@ -1,10 +1,12 @@
+from functools import partial
+
 from fastapi import APIRouter
 
 from backend.api.callers import Caller
 from backend.api.lists import Items, ThePage
 from backend.services import enrolment
 from backend.services.environments import disks
-from backend.services.machines import maintenance, manage, retiring, view
+from backend.services.machines import maintenance, manage, retiring, summary, view
 from backend.services.overview import view as overview
 from backend.web.dependencies import TheLab
 
@@ -13,7 +15,8 @@ router = APIRouter(tags=["machines"])
 
 @router.get("/machines")
 def list_machines(actor: Caller, lab: TheLab, page: ThePage) -> Items[view.MachineView]:
-    return page.of(view.listing(lab, actor), lambda one: [one.name])
+    part = page.of(summary.briefs(lab), lambda one: [one.name])
+    return part.shown(partial(view.of_these, lab, actor))
 
 
 @router.get("/machines/{machine}")

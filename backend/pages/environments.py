@@ -1,13 +1,15 @@
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 
 from backend.pages import charts
 from backend.pages.apps.routes import site_of
 from backend.pages.rendering import local_path, page, path_of, redirect
-from backend.pages.tables import Looking
+from backend.pages.tables import Looking, Part
 from backend.pages.visitors import Form, SignedIn
 from backend.services import ssh_keys
 from backend.services.actors import Actor
-from backend.services.environments import boot_log, events, view
+from backend.services.environments import boot_log, briefs, events, view
 from backend.services.environments.delete import delete
 from backend.services.environments.extend import Extension, extend
 from backend.services.environments.request import NewStart
@@ -24,9 +26,14 @@ router = APIRouter(prefix="/environments")
 
 @router.get("")
 def everyones(request: Request, visitor: SignedIn, lab: TheLab, looking: Looking) -> Response:
-    found = view.listing(lab, visitor.actor, everyone=True)
-    part = looking.of(found, lambda x: (x.owner, x.name, x.machine, x.state, "idle" * x.idle))
-    return page(request, "environments.html", part=part)
+    actor = visitor.actor
+    part: Part[Any] = (
+        looking.of(briefs.of_everyone(lab, actor), lambda one: one.words)
+        if looking.q
+        else looking.of(briefs.names(lab, actor, everyone=True), lambda _: ())
+    )
+    shown = part.shown(lambda named: view.of_these(lab, actor, [one.id for one in named]))
+    return page(request, "environments.html", part=shown)
 
 
 @router.get("/{name}")

@@ -9,6 +9,7 @@ from fastapi import Depends, Query
 from backend.protocol.names import folded
 
 T = TypeVar("T")
+View = TypeVar("View")
 
 ROWS = 50
 
@@ -20,6 +21,10 @@ class Part(Generic[T]):
     last: int
     total: int
     search: str
+
+    def shown(self, views_of: Callable[[list[T]], list[View]]) -> "Part[View]":
+        """For a long list, of which only this part is worth looking at closely."""
+        return Part(views_of(self.rows), self.number, self.last, self.total, self.search)
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Asked:
             text = folded(" ".join(str(one) for one in texts(item) if one))
             return all(word in text for word in words)
 
-        found = list(filter(matches, items))
+        found = list(filter(matches, items) if words else items)
         last = max(1, -(-len(found) // ROWS))
         number = min(self.page, last)
         return Part(found[(number - 1) * ROWS : number * ROWS], number, last, len(found), self.q)

@@ -21,6 +21,8 @@ from backend.protocol.usage import Inside, Outside
 from backend.protocol.vms import BootLog, Vms
 from backend.protocol.walls import WallsOrder
 
+POLL_SECONDS = 25
+
 
 class EnrolmentRequest(Message):
     token: str = Field(repr=False)
@@ -69,6 +71,7 @@ class Hello(Message):
 class Welcome(Message):
     epoch: int
     heartbeat_seconds: float
+    poll_seconds: float = POLL_SECONDS
 
 
 class Wanted(StrEnum):

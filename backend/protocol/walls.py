@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from functools import cached_property
 from typing import Self
 
 from pydantic import IPvAnyAddress
@@ -52,3 +53,7 @@ class WallsOrder(Message):
     """None where people use loopback. Environments then go the agent's own way."""
     gateway_host: str | None = None
     gateway_port: int = 2222
+
+    @cached_property
+    def as_json(self) -> str:
+        return self.model_dump_json()

@@ -17,6 +17,7 @@ def change(lab: Lab, actor: Actor) -> Iterator[Session]:
     actor.must_not_be_read_only()
     with needs.noting_refusals(lab), lab.database.write() as session:
         # Else a key that is added while its owner is being blocked would outlast the block.
-        if actor.id:
-            standing.must_be_welcome(lab, session.get_one(Person, actor.id))
+        # The session remembers it for as long as this name does.
+        if person := actor.id and session.get_one(Person, actor.id):
+            standing.must_be_welcome(lab, person)
         yield session

@@ -65,10 +65,6 @@ class Advice(BaseModel):
         return Conflict(f"{self.detail} {step}".strip(), code, **facts, **more)
 
 
-def never_fits(fleet: Fleet, request: Request) -> bool:
-    return explanations.why_not(fleet, request).never
-
-
 def on_now(lab: Lab, session: Session, wish: Wish, decision: Decision, zone: ZoneInfo) -> Advice:
     request, fleet = wish.request.at(decision.fleet.now), decision.fleet
     bound = decision.quota.allows(request.spec, fleet.now, request.ends_at)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
 from backend.identity import bearer
@@ -10,6 +11,12 @@ from backend.services.actors import Actor, Origin
 from backend.services.lab import Lab
 from backend.services.people import standing
 from backend.store.tables import Credential, CredentialKind, Person
+
+_VALID = select(Credential).where(
+    col(Credential.digest) == bindparam("digest"),
+    col(Credential.kind) == bindparam("kind"),
+    col(Credential.expires_at) > bindparam("now"),
+)
 
 
 def issue(
@@ -63,8 +70,5 @@ def withdraw(session: Session, secret: str) -> None:
 
 
 def valid(lab: Lab, session: Session, kind: CredentialKind, secret: str) -> Credential | None:
-    return session.exec(
-        select(Credential)
-        .where(Credential.digest == bearer.digest(secret))
-        .where(Credential.kind == kind, Credential.expires_at > lab.now())
-    ).first()
+    given = {"digest": bearer.digest(secret), "kind": kind, "now": lab.now()}
+    return session.exec(_VALID, params=given).first()

@@ -4,6 +4,7 @@ import shlex
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
 from backend.identity import bearer
@@ -21,6 +22,10 @@ from backend.store.columns import new_id
 from backend.store.tables import Enrolment, Machine
 
 _LIFETIME = timedelta(days=1)
+
+_UNKNOWN = "This lab does not know that machine's credential. Enrol it again."
+_HAS_IT = col(Machine.credential_digest) == bindparam("digest")
+_ID_WITH, _MACHINE_WITH = select(Machine.id).where(_HAS_IT), select(Machine).where(_HAS_IT)
 
 
 class NewEnrolment(Request):
@@ -116,13 +121,12 @@ def _replace(session: Session, machine: Machine, digest: str) -> None:
 def holder(lab: Lab, credential: str) -> Agent:
     digest = bearer.digest(credential)
     with lab.database.read() as session:
-        return Agent(machine_with(session, digest).id, digest)
+        if machine_id := session.exec(_ID_WITH, params={"digest": digest}).first():
+            return Agent(machine_id, digest)
+    raise NotSignedIn(_UNKNOWN)
 
 
 def machine_with(session: Session, credential_digest: str) -> Machine:
-    machine = session.exec(
-        select(Machine).where(Machine.credential_digest == credential_digest)
-    ).first()
-    if machine is None:
-        raise NotSignedIn("This lab does not know that machine's credential. Enrol it again.")
-    return machine
+    if machine := session.exec(_MACHINE_WITH, params={"digest": credential_digest}).first():
+        return machine
+    raise NotSignedIn(_UNKNOWN)

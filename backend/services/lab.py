@@ -16,6 +16,7 @@ from backend.connect.keys import LabKeys
 from backend.identity import extras
 from backend.services import data_folder
 from backend.services.allowances import Allowances
+from backend.services.kept import stamps
 from backend.services.usage import tally
 from backend.settings import Settings, SettingsError
 from backend.store.changes import Changes
@@ -80,6 +81,7 @@ class Lab:
             lab_id, settings, database, changes, keys, now, directory, realm, *of_this_process
         )
         tally.follow_leases(lab)
+        stamps.follow_writes(database, settings.leases.idle_after)
         return lab
 
     async def aside(

@@ -12,6 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from backend.identity import bearer
 from backend.services.actors import OPERATOR
+from backend.services.environments import briefs
 from backend.services.environments import view as environments
 from backend.services.errors import NotSignedIn
 from backend.services.health import OUTAGES
@@ -57,7 +58,7 @@ class Collector:
 
 
 def _figures(lab: Lab) -> Iterator[GaugeMetricFamily]:
-    whole, found = overview.show(lab, OPERATOR), environments.listing(lab, OPERATOR, everyone=True)
+    whole, found = overview.show(lab, OPERATOR), briefs.of_everyone(lab, OPERATOR)
     states = {(one.name, word): one.state == word for one in whole.machines for word in _STATES}
     yield _gauge("machine_state", "1 for the state that it is in", states, "machine", "state")
     for what in Amounts.model_fields:
@@ -69,7 +70,7 @@ def _figures(lab: Lab) -> Iterator[GaugeMetricFamily]:
     counts = {
         "environments_borrowed": ("Running without a guarantee", sum(x.borrowed for x in found)),
         "environments_idle": ("Leased and idle", sum(x.what == "environment" for x in whole.idle)),
-        "queue_length": ("Environments in the queue", sum(bool(x.queue_place) for x in found)),
+        "queue_length": ("Environments in the queue", sum(x.is_queued for x in found)),
         "notices_unsent": ("Mail and webhook calls", len(outbox.unsent(lab, OPERATOR))),
     }
     for name, (meaning, count) in counts.items():

@@ -1,15 +1,14 @@
 """Everything that should exist on one machine."""
 
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.connect.keys import public_line
 from backend.protocol.messages import Orders, StartOrder, Surroundings
 from backend.protocol.mounts import DatasetOrder, Source
-from backend.protocol.walls import Opening, WallsOrder
-from backend.services import enrolment, held_tickets
+from backend.services import enrolment, held_tickets, walls
 from backend.services.actors import Agent
 from backend.services.clusters.ordering import orders_for as clusters_of
 from backend.services.commands import carried
@@ -21,8 +20,22 @@ from backend.services.moves import ordering
 from backend.services.notices.post import words_for
 from backend.services.reservations import opening
 from backend.services.restoring import findings
-from backend.settings.values import is_loopback
 from backend.store.tables import Dataset, Disk, Environment, Lease, Machine, Person, Start
+
+_STARTS = (
+    select(Start, Environment, Disk, col(Lease.cards))
+    .join(Environment, col(Environment.id) == Start.environment_id)
+    .join(Disk, col(Disk.id) == Start.disk_id)
+    .join(Lease, col(Lease.id) == Start.lease_id)
+    .where(col(Start.machine_id) == bindparam("machine"), col(Start.ended_at).is_(None))
+    .where(col(Start.is_held_back).is_(False))
+    .order_by(col(Start.created_at), Start.id)
+)
+_UNWANTED = (
+    select(Disk.id)
+    .where(col(Disk.machine_id) == bindparam("machine"), col(Disk.deleted_at).is_(None))
+    .where(col(Disk.delete_asked_at).is_not(None))
+)
 
 
 def current(lab: Lab, agent: Agent) -> Orders:
@@ -30,15 +43,8 @@ def current(lab: Lab, agent: Agent) -> Orders:
     with lab.database.read() as session:
         # A long poll may outlast its credential, and orders hold host keys.
         machine = enrolment.machine_with(session, agent.credential_digest)
-        rows = session.exec(
-            select(Start, Environment, Disk, Lease)
-            .join(Environment, col(Environment.id) == Start.environment_id)
-            .join(Disk, col(Disk.id) == Start.disk_id)
-            .join(Lease, col(Lease.id) == Start.lease_id)
-            .where(Start.machine_id == agent.machine_id, col(Start.ended_at).is_(None))
-            .where(col(Start.is_held_back).is_(False))
-            .order_by(col(Start.created_at), Start.id)
-        ).all()
+        its = {"machine": machine.id}
+        rows = session.exec(_STARTS, params=its).all()
         datasets = access.all_datasets(session)
         commands = carried.by(session, [environment.id for _, environment, _, _ in rows])
         clusters = clusters_of(session, (environment for _, environment, _, _ in rows))
@@ -59,18 +65,13 @@ def current(lab: Lab, agent: Agent) -> Orders:
                 home=settings.home,
                 may_be_root=settings.root,
                 datasets=_datasets_of(lab, session, machine, environment, datasets),
-                cards=tuple(lease.cards),
+                cards=tuple(cards),
                 command=commands[environment.id].order if environment.id in commands else None,
             )
-            for start, environment, disk, lease in rows
-        )
-        unwanted = session.exec(
-            select(Disk.id)
-            .where(Disk.machine_id == agent.machine_id, col(Disk.deleted_at).is_(None))
-            .where(col(Disk.delete_asked_at).is_not(None))
+            for start, environment, disk, cards in rows
         )
         # A disk goes only after the last start on it has ended.
-        to_delete = set(unwanted) - {start.disk_id for start in starts}
+        to_delete = set(session.exec(_UNWANTED, params=its)) - {start.disk_id for start in starts}
         strays = findings.on(session, machine.id)
         to_delete |= {one.disk_id for one in strays if one.delete_asked_at}
         owners = {environment.owner_id: start.owner for start, environment, _, _ in rows}
@@ -83,7 +84,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
             shipments=tuple(shipments),
             copies=tuple(copies),
             sources=tuple(_source(lab, dataset) for dataset in datasets),
-            walls=_walls(lab, session, datasets),
+            walls=walls.order(lab, session, datasets),
             tickets=tuple(held_tickets.for_machine(lab, session, owners)),
             saves=tuple(saves),
             images_to_remove=tuple(removals),
@@ -105,6 +106,8 @@ def _datasets_of(
     environment: Environment,
     datasets: Sequence[Dataset],
 ) -> tuple[DatasetOrder, ...]:
+    if not datasets:
+        return ()
     rights = access.rights_of(lab, session, session.get_one(Person, environment.owner_id), datasets)
     mounted = access.mounted_for(environment.spec, rights)
     problems = {c.source_id: c.problem for c in (machine.surroundings or Surroundings()).checks}
@@ -125,22 +128,4 @@ def _source(lab: Lab, dataset: Dataset) -> Source:
     roots = lab.settings.datasets.roots
     return Source(
         id=dataset.id, location=dataset.location, options=tuple(dataset.options), roots=roots
-    )
-
-
-def _walls(lab: Lab, session: Session, datasets: Sequence[Dataset]) -> WallsOrder:
-    settings, gateway = lab.settings, lab.settings.gateway
-    found = [machine.surroundings for machine in session.exec(select(Machine))]
-    options = (one.partition("=") for dataset in datasets for one in dataset.options)
-    is_public = not is_loopback(settings.ssh_host)
-    return WallsOrder(
-        machines=tuple(sorted({a for one in found if one for a in one.addresses}, key=str)),
-        openings=tuple(map(Opening.parse, settings.walls.open)),
-        closed=settings.walls.closed,
-        nfs_ports=tuple(sorted({int(v) for key, _, v in options if key in ("port", "mountport")})),
-        portal_url=None
-        if is_loopback(urlsplit(settings.portal.url).hostname)
-        else settings.portal.url,
-        gateway_host=settings.ssh_host if is_public else None,
-        gateway_port=(is_public and gateway.public_port) or gateway.port,
     )

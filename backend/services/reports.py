@@ -2,12 +2,13 @@
 
 from datetime import datetime, timedelta
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.protocol.amounts import LONGEST
 from backend.protocol.messages import Hello, Observed, Report, StartReport, Welcome
 from backend.protocol.usage import Inside
-from backend.services import audit, capacity, surroundings, topics
+from backend.services import audit, surroundings, topics
 from backend.services.actors import THE_PORTAL, Agent
 from backend.services.clusters import watching
 from backend.services.commands import carried, endings
@@ -17,6 +18,7 @@ from backend.services.errors import Conflict
 from backend.services.images import saved
 from backend.services.lab import Lab
 from backend.services.leases import coming_back
+from backend.services.machines import pace, states
 from backend.services.moves import copies
 from backend.services.notices.post import post
 from backend.services.resizing import live, restarting
@@ -24,6 +26,15 @@ from backend.services.restoring import findings
 from backend.services.usage import tally
 from backend.store.changes import announce
 from backend.store.tables import Disk, Environment, Lease, Machine, Start
+
+_STARTS = select(Start).where(
+    col(Start.machine_id) == bindparam("machine"),
+    col(Start.ended_at).is_(None),
+    col(Start.is_held_back).is_(False),
+)
+_DISKS = select(Disk.id, col(Disk.made_at), col(Disk.delete_asked_at)).where(
+    col(Disk.machine_id) == bindparam("machine"), col(Disk.deleted_at).is_(None)
+)
 
 
 def greet(lab: Lab, agent: Agent, hello: Hello) -> Welcome:
@@ -36,9 +47,7 @@ def greet(lab: Lab, agent: Agent, hello: Hello) -> Welcome:
         machine.epoch += 1
         machine.sequence = 0
         announce(session, topics.ROOM)
-    # Several heartbeats in a row must be lost before a machine counts as offline.
-    heartbeat = lab.settings.portal.offline_after.total_seconds() / 5
-    return Welcome(epoch=machine.epoch, heartbeat_seconds=heartbeat)
+        return pace.welcome(lab, session, machine)
 
 
 def record(lab: Lab, agent: Agent, report: Report) -> None:
@@ -48,7 +57,7 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
             raise Conflict("Another run of this machine's agent has said hello.", "outdated")
         if report.sequence <= machine.sequence:
             return  # Overtaken on its way by a later report.
-        state_before = capacity.state_of(lab, machine)
+        state_before = states.state_of(lab, machine)
         machine.sequence, machine.seen_at = report.sequence, now
         machine.condition, machine.detail = report.condition, report.detail
         machine.free_disk_bytes = report.free_disk_bytes
@@ -61,11 +70,7 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
 
         changed = _record_disks(session, machine, report, now)
         seen = {start.id: start for start in report.starts}
-        starts = session.exec(
-            select(Start)
-            .where(Start.machine_id == machine.id, col(Start.ended_at).is_(None))
-            .where(col(Start.is_held_back).is_(False))
-        ).all()
+        starts = session.exec(_STARTS, params={"machine": machine.id}).all()
         logs = {
             start.environment_id: seen[start.id].boot_log for start in starts if start.id in seen
         }
@@ -84,7 +89,7 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
         for start in starts:
             _record_activity(start, insides.get(start.id), now)
         watching.after_a_report(lab, session, starts)
-        if capacity.state_of(lab, machine) != state_before:
+        if states.state_of(lab, machine) != state_before:
             changed |= {start.environment_id for start in starts}
         elif not changed:
             return
@@ -176,11 +181,12 @@ def _record_disks(session: Session, machine: Machine, report: Report, now: datet
     """Return the ids of the environments whose disks have changed."""
     changed = set()
     present, deleted = set(report.disks), set(report.deleted_disks)
-    known = session.exec(
-        select(Disk).where(Disk.machine_id == machine.id, col(Disk.deleted_at).is_(None))
-    ).all()
-    findings.record_unknown(session, machine, report, {disk.id for disk in known})
-    for disk in known:
+    known = session.exec(_DISKS, params={"machine": machine.id}).all()
+    findings.record_unknown(session, machine, report, {key for key, *_ in known})
+    for key, made_at, delete_asked_at in known:
+        if not ((key in present and not made_at) or (key in deleted and delete_asked_at)):
+            continue
+        disk = session.get_one(Disk, key)
         if disk.id in present and disk.made_at is None:
             disk.made_at = now
             if disk.copy_of:

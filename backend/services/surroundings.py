@@ -4,7 +4,7 @@ from sqlmodel import Session
 
 from backend.protocol.cards import Card, Cards
 from backend.protocol.messages import Surroundings
-from backend.services import topics
+from backend.services import topics, walls
 from backend.store.changes import announce
 from backend.store.tables import Machine
 
@@ -16,6 +16,8 @@ def record(session: Session, machine: Machine, found: Surroundings) -> None:
     cards = _with_the_lost(before.cards, found.cards)
     now = found.model_copy(update={"cards": cards, "vms": found.vms or before.vms})
     machine.surroundings = now
+    if now.addresses != before.addresses:
+        walls.note_other_addresses(session)
     if (now.addresses, now.dock, now.underlay) != (before.addresses, before.dock, before.underlay):
         announce(session, topics.ALL_ORDERS)
     if _what_matters(now) != _what_matters(before):

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from sqlalchemy import bindparam, text
 from sqlalchemy.exc import SQLAlchemyError
-from sqlmodel import Session, func, select
+from sqlmodel import Session, col, select
 
-from backend.store.database import Database
+from backend.store.database import HAS_ANNOUNCED, Database
 from backend.store.engines import reason_of
 from backend.store.tables import Topic
 
@@ -19,13 +20,20 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LOOKS = 0.25
 _THE_END = "the end"
 
+# In words that SQLite and PostgreSQL share.
+_ANNOUNCE = text(
+    "INSERT INTO topic (name, revision) "
+    "VALUES (:name, (SELECT coalesce(max(revision), 0) + 1 FROM topic)) "
+    "ON CONFLICT (name) DO UPDATE SET revision = excluded.revision"
+)
+_SINCE = select(Topic.name, Topic.revision).where(col(Topic.revision) > bindparam("seen"))
+
 
 def announce(session: Session, *topics: str) -> None:
     """Part of the writing transaction, so nobody wakes before the change can be read."""
     if topics:
-        revision = (session.exec(select(func.max(Topic.revision))).one() or 0) + 1
-        for name in set(topics):
-            session.merge(Topic(name=name, revision=revision))
+        session.connection().execute(_ANNOUNCE, [{"name": name} for name in set(topics)])
+        session.info[HAS_ANNOUNCED] = True
 
 
 class Watch:
@@ -67,14 +75,14 @@ class Changes:
         def look_now() -> None:
             loop.call_soon_threadsafe(self._look.set)
 
-        self._database.after_write = look_now
+        self._database.after_news = look_now
         seen, complaint = 0, ""
         while not self.closed:
             self._look.clear()
             try:
-                for topic in await asyncio.to_thread(self._since, seen):
-                    seen = max(seen, topic.revision)
-                    self._wake(topic.name)
+                for topic, revision in await asyncio.to_thread(self._since, seen):
+                    seen = max(seen, revision)
+                    self._wake(topic)
             except SQLAlchemyError as error:
                 if complaint != (complaint := reason_of(error)):
                     log.warning("The database does not answer: %s", complaint)
@@ -82,7 +90,7 @@ class Changes:
                 complaint = ""
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._look.wait(), _SECONDS_BETWEEN_LOOKS)
-        self._database.after_write = lambda: None
+        self._database.after_news = lambda: None
 
     def close(self) -> None:
         """End all waits, so that long polls and streams do not hold up the portal's end."""
@@ -94,6 +102,6 @@ class Changes:
         for watch in self._watches.get(topic, ()):
             watch.changed.set()
 
-    def _since(self, revision: int) -> list[Topic]:
+    def _since(self, revision: int) -> Sequence[tuple[str, int]]:
         with self._database.read() as session:
-            return list(session.exec(select(Topic).where(Topic.revision > revision)))
+            return session.exec(_SINCE, params={"seen": revision}).all()

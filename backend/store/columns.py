@@ -1,6 +1,8 @@
 """Kinds of column that the tables share."""
 
+import functools
 import uuid
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
@@ -9,15 +11,21 @@ from sqlalchemy import (
     JSON,
     BigInteger,
     Column,
+    ColumnElement,
     Dialect,
     Enum,
     ForeignKey,
     Integer,
+    Text,
     TypeDecorator,
+    cast,
     false,
+    type_coerce,
 )
 from sqlalchemy.types import String
 from sqlmodel import Field
+
+_REMEMBERED = 64
 
 
 def new_id() -> str:
@@ -81,5 +89,11 @@ class Document(TypeDecorator[BaseModel]):
     def process_bind_param(self, value: BaseModel | None, dialect: Dialect) -> Any:
         return None if value is None else value.model_dump(mode="json")
 
-    def process_result_value(self, value: Any, dialect: Dialect) -> BaseModel | None:
-        return None if value is None else self.model.model_validate(value)
+    def column_expression(self, column: ColumnElement[Any]) -> ColumnElement[Any]:
+        """As text, which pydantic reads in half the time."""
+        return type_coerce(cast(column, Text), self)
+
+    def result_processor(self, dialect: Dialect, coltype: object) -> Callable[[Any], Any]:
+        # Many rows hold the same, and none can be changed.
+        read = functools.lru_cache(_REMEMBERED)(self.model.model_validate_json)
+        return lambda text: None if text is None else read(text)

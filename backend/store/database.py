@@ -10,6 +10,8 @@ from sqlmodel import Session
 
 from backend.store.engines import Place
 
+HAS_ANNOUNCED = "has announced"
+
 
 class Database:
     def __init__(self, place: Place) -> None:
@@ -18,7 +20,7 @@ class Database:
         self.writing = sessionmaker(self.writer, class_=Session, expire_on_commit=False)
         # The database's own lock is what counts. This one wakes at once, and holds no connection.
         self._turn = threading.Lock()
-        self.after_write: Callable[[], None] = lambda: None
+        self.after_news: Callable[[], None] = lambda: None
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -34,12 +36,13 @@ class Database:
         """
         with self._turn, self.writing() as session, session.begin():
             yield session
-        self.after_write()
+        if session.info.get(HAS_ANNOUNCED):
+            self.after_news()
 
     @contextmanager
     def trial(self) -> Iterator[Session]:
         """A write that is undone, to see what it would do."""
-        with self._turn, Session(self.writer) as session:
+        with self._turn, self.writing() as session:
             yield session
 
     @contextmanager

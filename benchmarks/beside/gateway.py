@@ -10,7 +10,7 @@ from functools import partial
 from benchmarks.beside import ssh
 from benchmarks.beside.bench import bench
 from benchmarks.beside.plain import PlainMachine
-from benchmarks.beside.turns import compare, p95, seconds
+from benchmarks.turns import compare, p95, seconds
 
 _MEBIBYTES = 500
 _ZEROS = f"dd if=/dev/zero bs=1M count={_MEBIBYTES} status=none"

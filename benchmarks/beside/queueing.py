@@ -4,7 +4,7 @@ import shutil
 from functools import partial
 
 from benchmarks.beside.bench import CPUS, Bench, Person, bench
-from benchmarks.beside.turns import Side, compare, seconds
+from benchmarks.turns import Side, compare, seconds
 from tests.lab.hosts import Host
 
 _REQUESTS = 1000

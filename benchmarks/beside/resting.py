@@ -8,7 +8,7 @@ from benchmarks.beside import ssh
 from benchmarks.beside.bench import bench
 from benchmarks.beside.nomad import Nomad
 from benchmarks.beside.plain import PlainMachine
-from benchmarks.beside.turns import compare
+from benchmarks.turns import compare
 
 
 def memory(rounds: int = 6) -> None:

@@ -9,7 +9,7 @@ from benchmarks.beside import ssh
 from benchmarks.beside.bench import Person, bench
 from benchmarks.beside.nomad import Nomad
 from benchmarks.beside.plain import PlainMachine
-from benchmarks.beside.turns import compare
+from benchmarks.turns import compare
 
 _CROWD = 30
 _names = (f"e{number}" for number in itertools.count())

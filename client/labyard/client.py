@@ -16,7 +16,6 @@ from labyard.calls.room import RoomCalls
 from labyard.calls.runs import RunCalls
 from labyard.calls.usage import UsageCalls
 from labyard.calls.waiting import WaitingCalls
-from labyard.connection import Connection, portal_url
 from labyard.errors import NotSignedIn
 
 
@@ -41,6 +40,9 @@ class Client(
     """
 
     def __init__(self, url: str | None = None, token: str | None = None, timeout: float = 30):
+        # Only now, since httpx takes long to import and `labyard --help` needs none of it.
+        from labyard.connection import Connection, portal_url
+
         url = url or os.environ.get("LABYARD_URL")
         token = os.environ.get("LABYARD_TOKEN") or None if token is None else token
         login = saved.login() if not url or token is None else None

@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 
@@ -34,13 +33,6 @@ def portal_url(typed: str) -> str:
     return f"{scheme}://{url.netloc.decode()}"
 
 
-def segment(name: str) -> str:
-    """A name as one part of a path, so that it can reach no other route."""
-    if not name.strip(". ") or "/" in name:
-        raise LabyardError(f"{name!r} is not a name: names have letters, digits and hyphens.")
-    return quote(name, safe="", errors="replace")
-
-
 class Connection:
     def __init__(self, url: str, token: str, timeout: float) -> None:
         if not (token.isascii() and token.isprintable()):
@@ -51,7 +43,9 @@ class Connection:
             base_url=f"{url}/api/v1",
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=timeout,
-            verify=_authorities(),
+            verify=_authorities()
+            if url.startswith("https:")
+            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             # A proxy for the internet must not get what is meant for this computer.
             trust_env=not _is_loopback(host),
         )

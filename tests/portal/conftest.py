@@ -2,6 +2,8 @@ import argon2
 import pytest
 
 from backend.identity import passwords
+from backend.services.kept import machines as kept
+from backend.services.kept import reading
 from tests.lab.certificates import Authority
 from tests.lab.directory import Directory
 from tests.lab.ground import Ground
@@ -20,6 +22,23 @@ def cheap_hashes():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(passwords, "_hasher", hasher)
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def nothing_kept_is_old():
+    """In every test, so that any write which leaves a machine's stamp as it was is found."""
+    entries_for, stale = kept._entries_for, []
+
+    def checked(lab, session, stamps):
+        entries = entries_for(lab, session, stamps)
+        fresh = reading.bases(lab, session, stamps)
+        stale.extend((x.basis, fresh[key]) for key, x in entries.items() if x.basis != fresh[key])
+        return entries
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kept, "_entries_for", checked)
+        yield
+    assert stale == []
 
 
 @pytest.fixture(scope="package")

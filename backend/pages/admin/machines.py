@@ -10,7 +10,7 @@ from backend.services.actors import Actor
 from backend.services.environments import view as environments
 from backend.services.errors import Conflict, Invalid, NotFound, Problem
 from backend.services.lab import Lab
-from backend.services.machines import maintenance, manage, retiring, view
+from backend.services.machines import maintenance, manage, retiring, summary, view
 from backend.services.overview import view as overview
 from backend.services.reservations import view as reservations
 from backend.web.dependencies import TheLab
@@ -72,8 +72,9 @@ def machine_page(
     problem: Problem | None = None,
     preview: maintenance.Preview | None = None,
 ) -> Response:
-    whole = overview.show(lab, actor)
+    actor.must_be_admin("see the overview")
     machine = view.show(lab, actor, name)
+    whole = overview.show(lab, actor, only=machine.name)
     if not (use := next((one for one in whole.machines if one.name == machine.name), None)):
         raise NotFound(f"{machine.name} is joining or leaving the lab just now.")
     name, booked = machine.name, reservations.listing(lab, actor, everyone=True)
@@ -101,9 +102,7 @@ def _list_page(
     typed: dict[str, str] | None = None,
     invited: enrolment.EnrolmentView | None = None,
 ) -> Response:
-    part = looking.of(
-        view.listing(lab, actor),
-        lambda one: (one.name, one.standing, *one.labels, *(card.model for card in one.cards)),
-    )
+    found = looking.of(summary.briefs(lab), lambda one: one.words)
+    part = found.shown(partial(view.of_these, lab, actor))
     values = {"part": part, "invited": invited, "maintenance": maintenance.listing(lab, actor)}
     return page(request, "admin/machines.html", problem, typed, **values)

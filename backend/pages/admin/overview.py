@@ -26,12 +26,13 @@ _ORDERS: dict[str, Callable[[DiskView], Any]] = {
 
 
 @router.get("")
-def show(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
-    actor = visitor.actor
+def show(request: Request, visitor: SignedIn, lab: TheLab, looking: Looking) -> Response:
+    whole = view.show(lab, actor := visitor.actor)
     return page(
         request,
         "admin/overview.html",
-        lab=view.show(lab, actor),
+        lab=whole,
+        machines=looking.of(whole.machines, lambda one: [one.name]),
         queue=environments.queued(lab, actor),
         keepers=_by_owner(disks.listing(lab, actor)),
         unsent=outbox.unsent(lab, actor),

@@ -1,84 +1,44 @@
-"""The Docker provisioner: the order of the steps. The steps are in the files beside it."""
+"""Starts, resizes and stops containers: the order of the steps that are in the files beside it."""
 
 import json
-import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import Any
 
 from docker.errors import NotFound
 
-from backend.protocol.images import Origin, Saved, SaveOrder
 from backend.protocol.messages import StartOrder
 from backend.protocol.quantities import show_size
-from backend.protocol.spec import Kind, Spec
+from backend.protocol.spec import Kind
 from backend.provisioners import cgroups, lxcfs
-from backend.provisioners.clusters import files as cluster_files
-from backend.provisioners.clusters.keeper import ClusterNetworks
-from backend.provisioners.disks import Disks
 from backend.provisioners.docker import (
-    cards,
     container,
     default_image,
     kit,
     mounts,
-    network,
-    running,
-    saving,
     start_files,
 )
 from backend.provisioners.docker.apart import handover
-from backend.provisioners.docker.bases import Base, Bases
-from backend.provisioners.docker.carried import ContainerCommands
-from backend.provisioners.docker.depot import ContainerDepot
-from backend.provisioners.docker.disks import Disk
-from backend.provisioners.docker.engine import Engine, explained
-from backend.provisioners.docker.lent import LentNetwork
+from backend.provisioners.docker.care import ContainerCare
+from backend.provisioners.docker.engine import explained
 from backend.provisioners.folders import write_whole
-from backend.provisioners.host import Host
-from backend.provisioners.inside import variables
 from backend.provisioners.interface import (
-    Depot,
     Instance,
-    Mounts,
     Progress,
     ProvisionError,
-    Reading,
-    Work,
 )
-from backend.provisioners.mounts import Datasets, is_kerberized, provide_home
+from backend.provisioners.mounts import provide_home
 from backend.provisioners.programs import last_lines, run_apart
 from backend.provisioners.readiness import wait_for_sshd
 from backend.provisioners.waiting import unless_cancelled
-from backend.provisioners.walls.keeper import Walls
-from backend.provisioners.walls.rules import Bridge
 
 _SECONDS_FOR_THE_HANDOVER = 100
 _SECONDS_FOR_SSHD = 60
 
 
-class DockerProvisioner:
+class DockerProvisioner(ContainerCare):
     kind: Kind = "container"
-
-    def __init__(self, folder: Path, host: Host, walls: Walls) -> None:
-        self._folder = folder
-        self._host = host
-        self._walls = walls
-        self._engine = Engine()
-        self._lent = LentNetwork(self._engine, walls, host.machine_id, folder / "lent")
-        self._bases = Bases(self._engine, folder / "bases", host.settings)
-        self._disks = Disks(folder / "disks", Disk)
-        self.depot: Depot = ContainerDepot(self._disks, self._bases)
-        self.commands = ContainerCommands(self._start_folder, self._disks, self._container)
-        self._ours = f"{container.MACHINE_LABEL}={host.machine_id}"
-        self._clusters = ClusterNetworks(folder / "starts", host.machine_id)
-        self._setting_up, self._renewing = threading.Lock(), threading.Lock()
-        self._prepared: tuple[Base, Path] | None = None
-        self._bridge: Bridge | None = None
-        self._datasets: dict[str, Datasets] = {}
-        self._running: dict[str, running.Running] = {}
 
     @explained()
     def prepare(self, progress: Progress) -> None:
@@ -205,96 +165,6 @@ class DockerProvisioner:
     def delete_disk(self, disk_id: str) -> None:
         self._disks[disk_id].delete()
 
-    @explained()
-    def keep_walls(self) -> None:
-        try:
-            self._keep_peoples_walls()
-        finally:
-            self._lent.keep_walls()
-
-    def _keep_peoples_walls(self) -> None:
-        # They stand while Docker is away, as the containers do.
-        self._walls.ensure(self._bridge or self._find_bridge())
-        self._clusters.keep()
-
-    @explained()
-    def keep_mounts(self, order: StartOrder) -> Mounts:
-        pid = self._container(order).pid
-        datasets = self._datasets_of(order).keep(pid, order)
-        mounts.keep_lxcfs(pid, self._start_folder(order.id), self._host.mount_seconds)
-        self._clusters.follow(order, pid)
-        if self._prepared and cluster_files.are_outdated(self._start_folder(order.id), order):
-            self._renew(order, sorted(os.sched_getaffinity(pid)))
-        return Mounts(self._disks[order.disk_id].home_of(order.owner), datasets, is_kerberized(pid))
-
-    @explained()
-    def read(self, order: StartOrder) -> Reading:
-        return self._container(order).read(self._disks[order.disk_id])
-
-    @explained()
-    def work(self, order: StartOrder) -> Work:
-        return self._container(order).work()
-
-    @explained()
-    def fetch(self, spec: Spec) -> None:
-        if not self._prepared:
-            raise ProvisionError("No image is fetched ahead before the machine is ready.")
-        self._base_of(spec, lambda _: None)
-
-    @explained()
-    def has_its_cards(self, order: StartOrder) -> bool:
-        return self._container(order).has_its_cards(self._engine.api)
-
-    @explained()
-    def own_processes(self, pids: Sequence[int]) -> set[int]:
-        ids = [row["Id"] for row in self._engine.api.containers(filters={"label": self._ours})]
-        return {pid for pid in pids if any(running.holds(one, pid) for one in ids)}
-
-    @explained()
-    def tell(self, order: StartOrder, text: str) -> None:
-        self._container(order).tell(text)
-
-    @explained()
-    def halt(self, order: StartOrder, reason: str) -> None:
-        with suppress(OSError):  # The disk that it would be kept on may be full.
-            (self._start_folder(order.id) / "halted").write_text(reason)
-        self._engine.api.stop(self._container(order).id, timeout=self._host.stop_grace_seconds)
-
-    @explained()
-    def save(self, order: StartOrder, save: SaveOrder) -> Saved:
-        pairs = self._bases.get(self._disks[order.disk_id].base_id).facts["variables"]
-        pid, settings = self._container(order).pid, self._host.settings
-        return saving.save(self._engine.api, pid, save, pairs, self._folder, settings)
-
-    @explained()
-    def clear_images(self) -> None:
-        if self._prepared:
-            self._bases.clear({*self._disks.base_ids(), self._prepared[0].id})
-
-    def _container(self, order: StartOrder) -> running.Running:
-        """Remembered, so that rounds cost Docker nothing."""
-        if order.id not in self._running and (details := self._inspect(order.id)):
-            self._running[order.id] = running.Running(details["Id"], details["State"]["Pid"])
-        if (found := self._running.get(order.id)) is None or not found.is_alive():
-            raise ProvisionError("The environment is not running.")
-        return found
-
-    def _renew(self, order: StartOrder, cores: Sequence[int]) -> None:
-        folder, kit_folder = self._start_folder(order.id), self._default_base_and_kit()[1]
-        with self._renewing:
-            start_files.renew(folder, order, kit_folder, self._variables(order, cores))
-        self._container(order).reload_sshd()
-
-    def _datasets_of(self, order: StartOrder) -> Datasets:
-        new = Datasets(self._start_folder(order.id), self._host.mount_seconds)
-        return self._datasets.setdefault(order.id, new)
-
-    def _variables(self, order: StartOrder, cores: Sequence[int]) -> dict[str, str]:
-        of_lab = self._walls.variables(self._find_bridge()) | cluster_files.variables(order)
-        of_image = self._bases.get(self._disks[order.disk_id].base_id).variables
-        given = variables.for_start(order, len(cores), of_image, of_lab)
-        return given | cards.variables(order.cards, given)
-
     def _start_container(self, order: StartOrder, cores: Sequence[int]) -> dict[str, Any]:
         api, name = self._engine.api, container.name_of(order.id)
         folder, kit_folder = self._start_folder(order.id), self._default_base_and_kit()[1]
@@ -305,30 +175,10 @@ class DockerProvisioner:
         api.start(name)
         return dict(api.inspect_container(name))
 
-    def _start_folder(self, start_id: str) -> Path:
-        return self._folder / "starts" / start_id
-
     def _resized(self, start_id: str) -> dict[str, str]:
         with suppress(FileNotFoundError, ValueError):  # After a power cut it may be empty.
             return dict(json.loads((self._start_folder(start_id) / "resized").read_text()))
         return {}
-
-    def _default_base_and_kit(self) -> tuple[Base, Path]:
-        assert self._prepared, "prepare comes before start"
-        return self._prepared
-
-    def _find_bridge(self) -> Bridge:
-        """Before each start too, since `docker system prune` takes the network and the image."""
-        with self._setting_up:
-            kit.ensure_empty_image(self._engine.api)
-            self._bridge = network.ensure(self._engine.api, network.name_for(self._host.machine_id))
-            return self._bridge
-
-    def _inspect(self, start_id: str) -> dict[str, Any] | None:
-        try:
-            return dict(self._engine.api.inspect_container(container.name_of(start_id)))
-        except NotFound:
-            return None
 
     def _provide_disk(self, order: StartOrder, progress: Progress, cancel: threading.Event) -> None:
         disk = self._disks[order.disk_id]
@@ -339,11 +189,6 @@ class DockerProvisioner:
         base = unless_cancelled(lambda: self._base_of(order.spec, progress), cancel)
         progress("Making the disk")
         disk.create(order.spec.disk_bytes, base.id)
-
-    def _base_of(self, spec: Spec, progress: Progress) -> Base:
-        if spec.image is None:
-            return self._default_base_and_kit()[0]
-        return self._bases.provide(spec.image, spec.origin or Origin(), progress)
 
     def _check_alive(self, start_id: str, details: dict[str, Any] | None) -> None:
         if details is None:

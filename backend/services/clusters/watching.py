@@ -3,19 +3,24 @@
 from collections import defaultdict
 from collections.abc import Collection
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
-from backend.services import capacity, topics
+from backend.services import topics
 from backend.services.lab import Lab
+from backend.services.machines import states
 from backend.store.changes import announce
 from backend.store.tables import Environment, Machine, Start
+
+_THEIR_CLUSTERS = select(Environment.id, col(Environment.cluster_id)).where(
+    col(Environment.id).in_(bindparam("ids")), col(Environment.cluster_id).is_not(None)
+)
 
 
 def after_a_report(lab: Lab, session: Session, heard: Collection[Start]) -> None:
     """A member is only as idle as the busiest, since one often just waits for the rest."""
-    here = col(Environment.id).in_([start.environment_id for start in heard])
-    theirs = select(Environment.id, col(Environment.cluster_id)).where(here)
-    clusters = dict(session.exec(theirs.where(col(Environment.cluster_id).is_not(None))).all())
+    here = {"ids": [start.environment_id for start in heard]}
+    clusters = dict(session.exec(_THEIR_CLUSTERS, params=here).all())
     if not clusters:
         return
     rows = session.exec(
@@ -27,7 +32,7 @@ def after_a_report(lab: Lab, session: Session, heard: Collection[Start]) -> None
     ).all()
     members = defaultdict(list)
     for start, cluster_id, machine in rows:
-        members[cluster_id].append((start, capacity.state_of(lab, machine) != "offline"))
+        members[cluster_id].append((start, states.state_of(lab, machine) != "offline"))
     for its_starts in members.values():
         figures = [_quiet_seconds(start) if is_heard else None for start, is_heard in its_starts]
         known = [one for one in figures if one is not None]

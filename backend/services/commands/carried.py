@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from datetime import timedelta
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.protocol.commands import CommandOrder
@@ -11,6 +12,13 @@ from backend.protocol.spec import Spec
 from backend.services.errors import Invalid
 from backend.services.lab import Lab
 from backend.store.tables import Command, Environment
+
+_CARRIED = (
+    select(Environment.id, Command)
+    .join(Command, col(Command.environment_id) == Environment.id)
+    .where(col(Environment.id).in_(bindparam("ids")), Command.owner_id == Environment.owner_id)
+    .where(col(Command.ended_at).is_(None))
+)
 
 
 def order_of(lab: Lab, *arguments: str, **more: object) -> CommandOrder:
@@ -47,13 +55,7 @@ def attach(
 
 def by(session: Session, environment_ids: Collection[str]) -> dict[str, Command]:
     """Those that have not ended. After a hand-over, the old owner's does not run as the new."""
-    rows = session.exec(
-        select(Environment.id, Command)
-        .join(Command, col(Command.environment_id) == Environment.id)
-        .where(col(Environment.id).in_(environment_ids), Command.owner_id == Environment.owner_id)
-        .where(col(Command.ended_at).is_(None))
-    )
-    return dict(rows.all())
+    return dict(session.exec(_CARRIED, params={"ids": list(environment_ids)}).all())
 
 
 def of(session: Session, environment_id: str) -> Command | None:

@@ -1,5 +1,6 @@
 from sqlmodel import Session, col, func, select
 
+from backend.allocator import explanations
 from backend.protocol.quantities import quoted, seconds_of
 from backend.services import advice, audit, topics
 from backend.services.acting import change
@@ -96,7 +97,7 @@ def _must_be_allowed(
         Quotas(lab, session).must_allow_priority(owner, submission.priority)
     wish = wish_for(lab, session, owner, submission.spec, None)
     decision = decide(lab, session, wish)
-    if not decision.placement and advice.never_fits(decision.fleet, wish.request):
+    if not decision.placement and explanations.never_fits(decision.fleet, wish.request):
         raise advice.on_now(lab, session, wish, decision, actor.zone).as_problem()
 
 

@@ -10,9 +10,11 @@ from backend.services.lab import Lab
 from backend.services.people import records
 from backend.store.tables import Circle, Dataset, Person
 
+_ALL = select(Dataset).order_by(Dataset.name)
+
 
 def all_datasets(session: Session) -> Sequence[Dataset]:
-    return session.exec(select(Dataset).order_by(Dataset.name)).all()
+    return session.exec(_ALL).all()
 
 
 def rights_of(

@@ -5,12 +5,12 @@ from sqlmodel import Session, select
 
 from backend.protocol.names import folded
 from backend.protocol.quantities import quoted
-from backend.services import capacity
 from backend.services.actors import Actor
 from backend.services.datasets import access
 from backend.services.errors import NotFound
+from backend.services.kept import machines as kept
 from backend.services.lab import Lab
-from backend.store.tables import Circle, Dataset, Machine, Person
+from backend.store.tables import Circle, Dataset, Person
 
 UNCHECKED = "not checked yet"
 
@@ -55,9 +55,9 @@ def views_of(lab: Lab, session: Session, actor: Actor) -> list[DatasetView]:
     datasets, me = access.all_datasets(session), session.get(Person, actor.id)
     rights = access.rights_of(lab, session, me, datasets) if me else {}
     found = {
-        machine.name: {c.source_id: c.problem or "ok" for c in machine.surroundings.checks}
-        for machine in session.exec(select(Machine).order_by(Machine.name))
-        if machine.surroundings and capacity.state_of(lab, machine) == "online"
+        machine.name: {check.source_id: check.problem or "ok" for check in machine.checks}
+        for machine in (kept.briefs(lab, session) if datasets else ())
+        if machine.state == "online"
     }
     is_manager = any(manages(actor, dataset) for dataset in datasets)
     names = dict(session.exec(select(Person.id, Person.name)).all()) if is_manager else {}

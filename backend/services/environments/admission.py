@@ -2,6 +2,7 @@
 
 from sqlmodel import Session
 
+from backend.allocator import explanations
 from backend.protocol.quantities import from_seconds
 from backend.services import advice
 from backend.services.actors import Actor
@@ -30,7 +31,7 @@ def admit(
     if decision.placement:
         run = grant(lab, session, wish, decision.placement)
         displace.on(lab, session, run.start.machine_id)
-    elif can_wait and not advice.never_fits(decision.fleet, wish.request):
+    elif can_wait and not explanations.never_fits(decision.fleet, wish.request):
         queue.join(lab, session, wish, asked.priority)
     else:
         has_queue = lab.settings.queue.enabled

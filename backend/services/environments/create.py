@@ -47,8 +47,7 @@ def add(
     field: str = "name",
 ) -> Environment:
     """One that has no room yet."""
-    same_name = (Environment.owner_id == actor.id, Environment.name == name)
-    for other in records.visible(lab, session, actor, *same_name):
+    if other := records.own(lab, session, actor, name):
         step = "Choose another name, or delete that one first"
         if other.environment.delete_asked_at:
             step = "It is being deleted: wait a moment, or choose another name"

@@ -1,6 +1,7 @@
 """The disks that machines keep, for whoever has to make room."""
 
 from datetime import datetime
+from typing import Any
 
 from pydantic import BaseModel
 from sqlmodel import col, select
@@ -9,6 +10,20 @@ from backend.services.actors import Actor
 from backend.services.lab import Lab
 from backend.services.people import standing
 from backend.store.tables import NOBODY, Disk, Environment, Machine, Person, Start
+
+_COLUMNS: list[Any] = [Disk.id, Disk.size_bytes, Disk.copy_of, Disk.delete_asked_at]
+_COLUMNS += [Environment.name, Environment.created_at, Start.inside, Start.ended_at]
+_COLUMNS += [col(Person.name).label("owner"), col(Machine.name).label("machine")]
+_DISKS = (
+    select(*_COLUMNS)
+    .select_from(Disk)
+    .join(Machine, col(Machine.id) == Disk.machine_id)
+    .join(Environment, col(Environment.id) == Disk.environment_id)
+    .join(Person, col(Person.id) == Environment.owner_id)
+    .join(Start, col(Start.id) == Environment.start_id)
+    .where(col(Disk.deleted_at).is_(None), Person.id != NOBODY)
+    .order_by(Person.name, Environment.name, Disk.id)
+)
 
 
 class DiskView(BaseModel):
@@ -30,29 +45,22 @@ class DiskView(BaseModel):
 
 def listing(lab: Lab, actor: Actor) -> list[DiskView]:
     actor.must_be_admin("list everyone's disks")
-    query = (
-        select(Disk, Environment, Person, Start)
-        .join(Environment, col(Environment.id) == Disk.environment_id)
-        .join(Person, col(Person.id) == Environment.owner_id)
-        .join(Start, col(Start.id) == Environment.start_id)
-        .where(col(Disk.deleted_at).is_(None), Person.id != NOBODY)
-        .order_by(Person.name, Environment.name, Disk.id)
-    )
     with lab.database.read() as session:
-        machines = dict(session.exec(select(Machine.id, Machine.name)).all())
+        people = session.exec(select(Person))
+        gone = {one.name for one in people if not standing.is_welcome(lab, one)}
         return [
             DiskView(
-                id=disk.id,
-                owner=owner.name,
-                name=environment.name,
-                machine=machines[disk.machine_id],
-                size_bytes=disk.size_bytes,
-                used_bytes=start.inside and start.inside.usage and start.inside.usage.disk_bytes,
-                created_at=environment.created_at,
-                stopped_at=start.ended_at,
-                is_a_copy=bool(disk.copy_of),
-                is_being_deleted=bool(disk.delete_asked_at),
-                owner_is_gone=not standing.is_welcome(lab, owner),
+                id=row.id,
+                owner=row.owner,
+                name=row.name,
+                machine=row.machine,
+                size_bytes=row.size_bytes,
+                used_bytes=row.inside and row.inside.usage and row.inside.usage.disk_bytes,
+                created_at=row.created_at,
+                stopped_at=row.ended_at,
+                is_a_copy=bool(row.copy_of),
+                is_being_deleted=bool(row.delete_asked_at),
+                owner_is_gone=row.owner in gone,
             )
-            for disk, environment, owner, start in session.exec(query)
+            for row in session.exec(_DISKS)
         ]

@@ -5,11 +5,11 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from backend.protocol.times import next_minute, show_time
-from backend.services import capacity
 from backend.services.actors import Actor
 from backend.services.environments.records import Record
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
+from backend.services.machines import states
 
 
 class GuaranteeView(BaseModel):
@@ -41,7 +41,7 @@ def guarantee_of(lab: Lab, actor: Actor, record: Record) -> GuaranteeView:
         guarantee="" if is_waiting or run.is_stopping else _in_words(lab, actor, run, record),
         borrowed=lease.guaranteed_until <= lab.now(),
         renews=not lease.duration_seconds,
-        idle=capacity.is_idle(lab, run.start.quiet_seconds),
+        idle=states.is_idle(lab, run.start.quiet_seconds),
         stops_at=lease.stop_at,
         reservation=record.reservation,
         expected_start=run.start.expected_at if is_waiting else None,

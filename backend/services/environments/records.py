@@ -2,9 +2,11 @@
 
 import functools
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from sqlalchemy import bindparam, false
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, and_, col, func, or_, select
 
@@ -33,6 +35,8 @@ from backend.store.tables import (
     Start,
 )
 
+PRESENT = (col(Environment.deleted_at).is_(None), Environment.owner_id != NOBODY)
+
 Right = Literal["enter", "start", "stop", "delete", "share", "save", "extend", "resize"]
 
 # Whoever is inside acts as the owner, so no role gives that right. Only the owner does.
@@ -49,6 +53,13 @@ _OF_THE_OWNER: set[Right] = {
 _OF_AN_ADMIN: set[Right] = {"start", "stop", "delete", "extend", "resize"}
 _OF_A_MANAGER: set[Right] = {"start", "stop"}
 _OF_A_COLLEAGUE: set[Right] = {"enter"}
+
+_SHARES = (
+    select(Share, Person.name)
+    .join(Person)
+    .where(col(Share.environment_id).in_(bindparam("ids")), col(Share.until) > bindparam("now"))
+    .order_by(Person.name)
+)
 
 
 @dataclass(frozen=True)
@@ -111,6 +122,8 @@ class Record:
 
 def find(lab: Lab, session: Session, actor: Actor, name: str, owner: str | None = None) -> Record:
     """Another person's environment is not found, in the same words whether it exists or not."""
+    if not owner and (its := own(lab, session, actor, folded(name))):
+        return its
     found = visible(
         lab, session, actor, owned_by(lab, actor, owner), Environment.name == folded(name)
     )
@@ -123,6 +136,8 @@ def find(lab: Lab, session: Session, actor: Actor, name: str, owner: str | None 
 
 def again(lab: Lab, session: Session, actor: Actor, environment: Environment) -> Record:
     """After a change."""
+    if environment.owner_id == actor.id and (its := own(lab, session, actor, environment.name)):
+        return its
     return visible(lab, session, actor, Environment.id == environment.id)[0]
 
 
@@ -135,14 +150,37 @@ def shared_with(lab: Lab, actor: Actor) -> Any:
     return col(Environment.id).in_(theirs.where(Share.until > lab.now()))
 
 
-def visible(lab: Lab, session: Session, actor: Actor, *conditions: Any) -> list[Record]:
+def listed(lab: Lab, actor: Actor, owner: str | None, everyone: bool) -> list[Any]:
+    return [] if everyone and not owner else [owned_by(lab, actor, owner)]
+
+
+def seen_by(lab: Lab, actor: Actor) -> list[Any]:
+    if actor.is_admin:
+        return []
+    managed = [_managed_by(actor)] if actor.manages else []
+    return [or_(Environment.owner_id == actor.id, *managed, shared_with(lab, actor))]
+
+
+def _managed_by(actor: Actor) -> Any:
     members = select(Membership.person_id).where(col(Membership.folded_name).in_(actor.manages))
-    is_managed = col(Environment.owner_id).in_(members)
-    query = _joined().add_columns(is_managed).where(*conditions)
-    if not actor.is_admin:
-        is_own = Environment.owner_id == actor.id
-        query = query.where(or_(is_own, is_managed, shared_with(lab, actor)))
-    rows = session.exec(query).all()
+    return col(Environment.owner_id).in_(members)
+
+
+def visible(
+    lab: Lab, session: Session, actor: Actor, *conditions: Any, options: Sequence[Any] = ()
+) -> list[Record]:
+    query = _joined().add_columns(_managed_by(actor) if actor.manages else false())
+    rows = session.exec(query.where(*conditions, *seen_by(lab, actor)).options(*options)).all()
+    return _records(lab, session, actor, rows)
+
+
+def own(lab: Lab, session: Session, actor: Actor, name: str) -> Record | None:
+    """As `visible` would find it, in a fraction of the time."""
+    rows = session.exec(_own(), params={"owner": actor.id, "name": name}).all()
+    return next(iter(_records(lab, session, actor, rows)), None)
+
+
+def _records(lab: Lab, session: Session, actor: Actor, rows: Sequence[Any]) -> list[Record]:
     all_shares = _shares(lab, session, [row[0].id for row in rows])
     records = []
     for environment, owner, start, lease, machine, entry, reservation, managed in rows:
@@ -182,15 +220,21 @@ def _joined() -> Any:
             drawn_on, and_(col(drawn_on.id) == Lease.draws_on, col(drawn_on.released_at).is_(None))
         )
         .outerjoin(Reservation, col(Reservation.id) == drawn_on.reservation_id)
-        .where(col(Environment.deleted_at).is_(None), Environment.owner_id != NOBODY)
+        .where(*PRESENT)
         .order_by(Person.name, Environment.name)
     )
 
 
+@functools.cache
+def _own() -> Any:
+    whose, name = col(Environment.owner_id), col(Environment.name)
+    return (
+        _joined().add_columns(false()).where(whose == bindparam("owner"), name == bindparam("name"))
+    )
+
+
 def _shares(lab: Lab, session: Session, ids: list[str]) -> defaultdict[str, dict[str, Share]]:
-    query = select(Share, Person.name).join(Person).order_by(Person.name)
-    query = query.where(col(Share.environment_id).in_(ids), Share.until > lab.now())
     shares: defaultdict[str, dict[str, Share]] = defaultdict(dict)
-    for share, name in session.exec(query):
+    for share, name in session.exec(_SHARES, params={"ids": ids, "now": lab.now()}) if ids else ():
         shares[share.environment_id][name] = share
     return shares

@@ -15,6 +15,15 @@ from backend.store.tables import NOBODY, Environment, Lease, Person, Start
 
 AT_WORK = (col(Start.is_held_back).is_(False), Start.wanted == Wanted.RUNNING)
 
+_OLDEST_FIRST = (
+    select(Environment, Person, Start, Lease)
+    .select_from(Start)
+    .join(Environment, col(Environment.id) == Start.environment_id)
+    .join(Person, col(Person.id) == Environment.owner_id)
+    .join(Lease, col(Lease.id) == Start.lease_id)
+    .order_by(col(Start.created_at), Start.id)
+)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -71,16 +80,7 @@ def present(session: Session, *conditions: Any) -> list[Run]:
 
 
 def of_any_time(session: Session, *conditions: Any) -> list[Run]:
-    rows = session.exec(
-        select(Environment, Person, Start, Lease)
-        .select_from(Start)
-        .join(Environment, col(Environment.id) == Start.environment_id)
-        .join(Person, col(Person.id) == Environment.owner_id)
-        .join(Lease, col(Lease.id) == Start.lease_id)
-        .where(*conditions)
-        .order_by(col(Start.created_at), Start.id)
-    )
-    return [Run(*row) for row in rows]
+    return [Run(*row) for row in session.exec(_OLDEST_FIRST.where(*conditions))]
 
 
 def of(session: Session, environment: Environment) -> Run | None:

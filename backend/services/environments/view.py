@@ -2,16 +2,16 @@
 
 import json
 import shlex
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 from urllib.parse import quote
 
 from pydantic import BaseModel
-from sqlmodel import col
+from sqlmodel import col, select
 
 from backend.connect.keys import public_line
 from backend.protocol.messages import Observed
-from backend.services import capacity
 from backend.services.actors import Actor
 from backend.services.clusters.membership import cluster_name_of
 from backend.services.environments import records
@@ -19,8 +19,9 @@ from backend.services.environments.guarantee import GuaranteeView, guarantee_of,
 from backend.services.environments.inside import InsideView, inside_of
 from backend.services.environments.records import Record, Right
 from backend.services.lab import Lab
+from backend.services.machines import states
 from backend.services.specs import view as specs
-from backend.store.tables import Machine, Person, QueueEntry
+from backend.store.tables import Disk, Environment, Machine, Person, QueueEntry
 
 State = Literal[
     "waiting", "starting", "running", "stopping", "stopped", "failed", "deleting", "unknown"
@@ -78,12 +79,21 @@ def listing(
     lab: Lab, actor: Actor, owner: str | None = None, everyone: bool = False
 ) -> list[EnvironmentView]:
     """With `everyone`, all that the actor may see."""
-    conditions = [] if everyone and not owner else [records.owned_by(lab, actor, owner)]
-    return _views(lab, actor, *conditions)
+    return _views(lab, actor, *records.listed(lab, actor, owner, everyone))
+
+
+def of_these(lab: Lab, actor: Actor, ids: Sequence[str]) -> list[EnvironmentView]:
+    """In that order, without any that has gone meanwhile."""
+    with lab.database.read() as session:
+        found = records.visible(lab, session, actor, col(Environment.id).in_(ids))
+        by_id = {one.environment.id: one for one in found}
+        return [view_of(lab, actor, by_id[key]) for key in ids if key in by_id]
 
 
 def on_machine(lab: Lab, actor: Actor, name: str) -> list[EnvironmentView]:
-    return _views(lab, actor, Machine.name == name)
+    # Else every environment would be joined to its machine first.
+    ever = select(Disk.environment_id).join(Machine).where(Machine.name == name).correlate(None)
+    return _views(lab, actor, col(Environment.id).in_(ever), Machine.name == name)
 
 
 def shared_with_me(lab: Lab, actor: Actor) -> list[EnvironmentView]:
@@ -156,7 +166,9 @@ def detail_of(lab: Lab, actor: Actor, record: Record) -> str:
 
 def queued(lab: Lab, actor: Actor) -> list[EnvironmentView]:
     """Those in the queue that the actor may see, in its order."""
-    found = _views(lab, actor, col(QueueEntry.place).is_not(None))
+    found = _views(
+        lab, actor, col(Environment.id).in_(select(QueueEntry.environment_id).correlate(None))
+    )
     return sorted(found, key=lambda one: one.queue_place or 0)
 
 
@@ -168,7 +180,7 @@ def _placement_of(record: Record) -> str:
 
 
 def _is_silent(lab: Lab, record: Record) -> bool:
-    return bool(record.machine and capacity.state_of(lab, record.machine) == "offline")
+    return bool(record.machine and states.state_of(lab, record.machine) == "offline")
 
 
 def _ssh_address(lab: Lab, user: str, owner: Person) -> SshAddress:

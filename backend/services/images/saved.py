@@ -1,5 +1,6 @@
 """A machine's part in saved images: its orders, and its reports."""
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.protocol.images import Removal, SaveOrder
@@ -7,6 +8,13 @@ from backend.protocol.messages import Report
 from backend.services import topics
 from backend.store.changes import announce
 from backend.store.tables import Image, ImageState, Machine
+
+_UNDER_WAY = (
+    select(Image)
+    .where(col(Image.machine_id) == bindparam("machine"))
+    .where(col(Image.state).in_([ImageState.SAVING, ImageState.REMOVING]))
+    .order_by(Image.id)
+)
 
 
 def orders_for(session: Session, machine_id: str) -> tuple[list[SaveOrder], list[Removal]]:
@@ -41,7 +49,4 @@ def record(session: Session, machine: Machine, report: Report) -> None:
 
 
 def _under_way(session: Session, machine_id: str) -> list[Image]:
-    states = col(Image.state).in_([ImageState.SAVING, ImageState.REMOVING])
-    return list(
-        session.exec(select(Image).where(Image.machine_id == machine_id, states).order_by(Image.id))
-    )
+    return list(session.exec(_UNDER_WAY, params={"machine": machine_id}))

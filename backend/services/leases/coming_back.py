@@ -5,13 +5,14 @@ from datetime import timedelta
 from sqlmodel import Session, col, or_, select, true
 
 from backend.protocol.messages import Inventory
-from backend.services import audit, capacity
+from backend.services import audit
 from backend.services.actors import THE_PORTAL
 from backend.services.environments import runs
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases.deciding import decide
 from backend.services.leases.grant import grant
+from backend.services.machines import states
 from backend.services.people import standing
 from backend.services.resizing.restarting import wish_after
 from backend.store.tables import NOBODY, Command, Environment, Machine, QueueEntry, Start
@@ -41,7 +42,7 @@ def start_those_due(lab: Lab, session: Session) -> None:
     is_due = (col(Start.comes_back) == true(), col(Start.ended_at).is_not(None))
     for run in runs.of_any_time(session, *is_due):
         machine, environment = session.get_one(Machine, run.start.machine_id), run.environment
-        if capacity.state_of(lab, machine) != "online" and not machine.retired_at:
+        if states.state_of(lab, machine) != "online" and not machine.retired_at:
             continue
         vms = machine.surroundings and machine.surroundings.vms
         if environment.spec.kind == "vm" and vms and vms.problem:

@@ -12,6 +12,7 @@ from backend.services import audit, capacity
 from backend.services.actors import THE_PORTAL
 from backend.services.environments import runs
 from backend.services.environments.runs import Run
+from backend.services.kept import reading
 from backend.services.lab import Lab
 from backend.services.leases import drawing, ending
 from backend.services.notices.post import when
@@ -62,7 +63,7 @@ def _on(lab: Lab, session: Session, machine: model.Machine) -> None:
 
 def _what_can_begin(machine: model.Machine) -> model.Machine:
     """Nobody is stopped for what could not start anyway."""
-    is_drained = machine.unavailable == capacity.DRAINED
+    is_drained = machine.unavailable == reading.DRAINED
     futile = {
         lease.id
         for lease in machine.leases

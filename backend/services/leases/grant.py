@@ -1,6 +1,6 @@
 """The one place where an environment is given room."""
 
-from sqlmodel import Session, col, delete, or_, select, update
+from sqlmodel import Session, col, delete, select
 
 from backend.allocator.model import Placement
 from backend.protocol.quantities import from_seconds, seconds_of
@@ -46,9 +46,13 @@ def record(
             created_at=now,
         )
     if disk is not old:
-        its_own = select(Reservation.id).where(Reservation.environment_id == environment.id)
-        holding = or_(col(Lease.id) == held.draws_on, col(Lease.reservation_id).in_(its_own))
-        session.exec(update(Lease).where(holding).values(disk_bytes=0))
+        its_own = select(Lease.id).join(Reservation, col(Reservation.id) == Lease.reservation_id)
+        holding = {
+            held.draws_on,
+            *session.exec(its_own.where(Reservation.environment_id == environment.id)),
+        }
+        for key in filter(None, holding):
+            session.get_one(Lease, key).disk_bytes = 0
     if old and disk is not old:
         left, reached = (session.get_one(Machine, one.machine_id) for one in (old, disk))
         without = "" if disk.has_scratch else ", without /scratch"

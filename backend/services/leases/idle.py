@@ -3,10 +3,10 @@
 from sqlmodel import Session, col, or_
 
 from backend.protocol.quantities import show_duration
-from backend.services import capacity
 from backend.services.environments import runs
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
+from backend.services.machines import states
 from backend.services.notices.post import when
 from backend.store.tables import Lease, Start
 
@@ -42,5 +42,5 @@ def _counts_as_idle(lab: Lab, session: Session, run: Run) -> bool:
         return False
     if lease.asked_at and now - lease.asked_at < lab.settings.leases.idle_after:
         return False
-    is_heard = capacity.is_heard(lab, session, lease.machine_id)
-    return is_heard and capacity.is_idle(lab, run.start.quiet_seconds)
+    is_heard = states.is_heard(lab, session, lease.machine_id)
+    return is_heard and states.is_idle(lab, run.start.quiet_seconds)

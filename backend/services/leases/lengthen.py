@@ -12,6 +12,7 @@ from backend.services.environments import runs
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases import drawing
+from backend.services.machines import states
 from backend.services.notices.post import when
 from backend.services.people import standing
 from backend.services.quotas.rules import Quotas
@@ -64,7 +65,7 @@ def renew_or_warn(lab: Lab, session: Session) -> None:
         end = lease.asked_until or now
         if not lease.duration_seconds and (lease.note or lease.guaranteed_until <= now + lead):
             end = max(end, now + day)
-        is_idle = capacity.is_idle(lab, run.start.quiet_seconds)
+        is_idle = states.is_idle(lab, run.start.quiet_seconds)
         if not is_idle and standing.is_welcome(lab, run.owner):
             towards(lab, session, run, end, min(settings.notice, lead))
         if now < lease.guaranteed_until <= now + lead and not lease.idle_warned_at:

@@ -9,9 +9,9 @@ from sqlmodel import Session, col, select
 
 from backend.allocator.model import Request
 from backend.protocol.spec import Spec
-from backend.services import capacity
 from backend.services.datasets import access
 from backend.services.lab import Lab
+from backend.services.machines import states
 from backend.services.moves.copies import copies_of, disks_of, is_enough
 from backend.store.tables import Disk, Environment, Lease, Machine, Person, Reservation
 
@@ -93,7 +93,7 @@ class Wishes:
     def _free_to_move(self, request: Request, disk: Disk) -> Request:
         """Only a machine that is heard can send a disk. A copy that is whole needs it no more."""
         machine, copy = self._machines[disk.machine_id], self._copies.get(disk.environment_id)
-        may_move = bool(disk.made_at) and capacity.state_of(self._lab, machine) != "offline"
+        may_move = bool(disk.made_at) and states.state_of(self._lab, machine) != "offline"
         will_do = copy and is_enough(copy, request.spec.move_scratch)
         return replace(
             request,

@@ -15,6 +15,22 @@ OPEN = col(Loan.ended_at).is_(None)
 UNDER_WAY = (OPEN, col(Start.ended_at).is_(None))
 STAYING = (*UNDER_WAY, Start.wanted == Wanted.RUNNING)
 
+_INSIDES = (
+    select(Start.machine_id, col(Start.inside))
+    .select_from(Loan)
+    .join(Start, col(Start.environment_id) == Loan.environment_id)
+    .where(*UNDER_WAY)
+)
+
+_NEWEST_FIRST = (
+    select(Loan, Environment, Start, Lease)
+    .select_from(Loan)
+    .join(Environment, col(Environment.id) == Loan.environment_id)
+    .join(Start, col(Start.id) == Environment.start_id)
+    .join(Lease, col(Lease.id) == Start.lease_id)
+    .order_by(col(Loan.created_at).desc(), col(Loan.environment_id).desc())
+)
+
 
 @dataclass(frozen=True)
 class Lent:
@@ -39,25 +55,14 @@ class Lent:
 
 def found(session: Session, *conditions: Any, limit: int | None = None) -> list[Lent]:
     """The oldest first. With a limit, the newest so many."""
-    rows = session.exec(
-        select(Loan, Environment, Start, Lease)
-        .select_from(Loan)
-        .join(Environment, col(Environment.id) == Loan.environment_id)
-        .join(Start, col(Start.id) == Environment.start_id)
-        .join(Lease, col(Lease.id) == Start.lease_id)
-        .where(*conditions)
-        .order_by(col(Loan.created_at).desc(), col(Loan.environment_id).desc())
-        .limit(limit)
-    ).all()
+    rows = session.exec(_NEWEST_FIRST.where(*conditions).limit(limit)).all()
     return [Lent(*row) for row in reversed(rows)]
 
 
 def written_bytes(session: Session) -> Counter[str]:
     """By machine, what its file system gets back when they go."""
     written: Counter[str] = Counter()
-    starts = select(Start.machine_id, col(Start.inside)).select_from(Loan)
-    starts = starts.join(Start, col(Start.environment_id) == Loan.environment_id)
-    for machine_id, inside in session.exec(starts.where(*UNDER_WAY)):
+    for machine_id, inside in session.exec(_INSIDES):
         if inside and inside.usage:
             written[machine_id] += inside.usage.disk_bytes
     return written

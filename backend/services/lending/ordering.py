@@ -1,16 +1,22 @@
 """How a machine's orders differ for what is lent there."""
 
-from sqlmodel import Session
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, select
 
 from backend.protocol.lending import LoanOrder
 from backend.protocol.messages import Orders, StartOrder
 from backend.services.lending import loans
-from backend.store.tables import Loan, Terms
+from backend.store.tables import Loan, Start, Terms
+
+_TERMS = (
+    select(Start.id, col(Loan.terms))
+    .join(Loan, col(Loan.environment_id) == Start.environment_id)
+    .where(*loans.UNDER_WAY, col(Loan.machine_id) == bindparam("machine"))
+)
 
 
 def with_loans(session: Session, machine_id: str, orders: Orders) -> Orders:
-    there = loans.found(session, *loans.UNDER_WAY, Loan.machine_id == machine_id)
-    terms = {one.start.id: one.loan.terms for one in there}
+    terms = dict(session.exec(_TERMS, params={"machine": machine_id}).all())
     starts = (_confined(one, terms[one.id]) if one.id in terms else one for one in orders.starts)
     return orders.model_copy(update={"starts": tuple(starts)})
 

@@ -12,9 +12,11 @@ from backend.protocol.messages import Observed, Wanted
 from backend.protocol.spec import Spec
 from backend.services import capacity, topics
 from backend.services.environments.deletion import finish_deletion
+from backend.services.kept import reading
 from backend.services.lab import Lab
 from backend.services.lending import loans
 from backend.services.lending.loans import Lent
+from backend.services.machines import states
 from backend.store.changes import announce
 from backend.store.tables import Disk, Environment, Loan, Machine
 
@@ -50,7 +52,7 @@ def have_left(lab: Lab, session: Session, machine: Machine) -> bool:
     """Of a machine that is retired. One that is not well is not waited for: nothing is lost."""
     there = Loan.machine_id == machine.id
     disks = loans.disks_left(session, machine.id)
-    if capacity.state_of(lab, machine) == "online":
+    if states.state_of(lab, machine) == "online":
         return not disks
     now = lab.now()
     for one in loans.found(session, *loans.UNDER_WAY, there):
@@ -73,7 +75,7 @@ def _on(lab: Lab, session: Session, machine: model.Machine, staying: list[Lent])
     [free], disk_bytes = tally.calendar(held).room(now, now + AHEAD), idle_disk_bytes(machine)
     for one in staying:
         spec = one.environment.spec
-        if machine.unavailable == capacity.DRAINED:
+        if machine.unavailable == reading.DRAINED:
             recall(session, one, "Its machine was drained.")
         elif not _still_suits(machine, spec, one.lease.cards):
             recall(session, one, "Its machine no longer offers what it needs.")

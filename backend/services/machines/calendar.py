@@ -1,10 +1,11 @@
 """What holds each machine's room, and when. Others' leases are shown without their names."""
 
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Literal
 
 from pydantic import BaseModel
-from sqlmodel import Session
+from sqlmodel import Session, col, select
 
 from backend.allocator import model
 from backend.protocol.quantities import show_room
@@ -16,6 +17,7 @@ from backend.services.environments import records as environments
 from backend.services.lab import Lab
 from backend.services.reservations import records as reservations
 from backend.services.spans import Span
+from backend.store.tables import Machine, Start
 
 _USUAL_LENGTH = timedelta(weeks=1)
 
@@ -36,11 +38,22 @@ class EntryView(BaseModel):
     """With its owner's before it, for those who may see it."""
 
 
-def entries(lab: Lab, actor: Actor, span: Span) -> list[EntryView]:
+def entries(
+    lab: Lab, actor: Actor, span: Span, on: Collection[str] | None = None
+) -> list[EntryView]:
+    """Of all machines, or of those with these names."""
     now = lab.now()
     start, end = span.read(span.zone(actor.zone), now, now, _USUAL_LENGTH)
     with lab.database.read() as session:
-        machines, names = capacity.machines(lab, session, "all"), _names(lab, session, actor)
+        ids = (
+            None
+            if on is None
+            else session.exec(select(Machine.id).where(col(Machine.name).in_(on))).all()
+        )
+        machines, names = (
+            capacity.machines(lab, session, "all", ids),
+            _names(lab, session, actor, ids),
+        )
     found = [
         _entry(actor, machine, lease, names.get(lease.id), now)
         for machine in machines
@@ -52,8 +65,9 @@ def entries(lab: Lab, actor: Actor, span: Span) -> list[EntryView]:
     return [one for one in found if one.start < end and start < (one.end or end)]
 
 
-def _names(lab: Lab, session: Session, actor: Actor) -> dict[str, str]:
-    seen = environments.visible(lab, session, actor)
+def _names(lab: Lab, session: Session, actor: Actor, ids: Collection[str] | None) -> dict[str, str]:
+    there = [] if ids is None else [col(Start.machine_id).in_(ids), col(Start.ended_at).is_(None)]
+    seen = environments.visible(lab, session, actor, *there)
     names = {one.run.lease.id: one.full_name for one in seen if one.run}
     booked = reservations.visible(session, actor)
     return names | {lease.id: one.full_name for one in booked for lease in one.leases}

@@ -4,7 +4,7 @@ from pydantic import BaseModel
 from sqlmodel import Session, col, delete, select, update
 
 from backend.protocol.messages import Observed
-from backend.services import audit, capacity, topics
+from backend.services import audit, topics, walls
 from backend.services.acting import change
 from backend.services.actors import THE_PORTAL, Actor
 from backend.services.environments import runs
@@ -13,6 +13,7 @@ from backend.services.errors import Conflict
 from backend.services.lab import Lab
 from backend.services.leases import ending
 from backend.services.lending import recall
+from backend.services.machines import states
 from backend.services.machines.records import named, present
 from backend.services.moves import copies, evacuation
 from backend.services.notices.post import post
@@ -59,7 +60,7 @@ def retire(lab: Lab, actor: Actor, name: str, request: Retirement) -> Retirement
     actor.must_be_admin("retire machines")
     with change(lab, actor) as session:
         machine = named(session, name)
-        if request.give_up_disks and capacity.is_heard(lab, session, machine.id):
+        if request.give_up_disks and states.is_heard(lab, session, machine.id):
             raise Conflict(
                 f"{machine.name} is reporting, so its disks can move and need not be given up.",
                 "still_there",
@@ -102,6 +103,7 @@ def _finish(lab: Lab, session: Session, machine: Machine) -> None:
     tally.close(lab, session, machine)
     machine.retired_at, machine.is_retiring, machine.credential_digest = lab.now(), False, new_id()
     machine.inventory = machine.surroundings = machine.held_back = None
+    walls.note_other_addresses(session)
     machine.drained = machine.seen_at = None
     machine.labels, machine.shares_cards, machine.is_on_hold = [], False, False
     session.exec(delete(Maintenance).where(col(Maintenance.machine_id) == machine.id))

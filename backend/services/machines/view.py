@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
 
 from pydantic import BaseModel
-from sqlmodel import Session
+from sqlmodel import Session, col
 
 from backend.allocator.filters import cpu_level
 from backend.allocator.fleet import Fleet
@@ -16,7 +15,9 @@ from backend.protocol.messages import Surroundings
 from backend.protocol.vms import Accelerator, Vms
 from backend.services import capacity
 from backend.services.actors import Actor
+from backend.services.kept.reading import Brief
 from backend.services.lab import Lab
+from backend.services.machines import states
 from backend.services.machines.records import named, present
 from backend.services.machines.troubles import Troubles
 from backend.services.restoring.hold import ON_HOLD
@@ -36,7 +37,7 @@ class Processor(BaseModel):
 
 class MachineView(BaseModel):
     name: str
-    state: capacity.MachineState
+    state: states.MachineState
     detail: str
     """What it is getting ready, or what is wrong. For admins alone."""
     cpus: float
@@ -77,11 +78,8 @@ class MachineView(BaseModel):
     seen_at: datetime | None
 
     @property
-    def standing(self) -> capacity.MachineState | Literal["drained", "retiring"]:
-        """Its state, or while that is good, why it takes nothing."""
-        if self.state != "online" or self.drained is None:
-            return self.state
-        return "retiring" if self.retiring else "drained"
+    def standing(self) -> states.Standing:
+        return states.standing(self.state, self.drained, self.retiring)
 
     @property
     def on_vms(self) -> str:
@@ -95,6 +93,14 @@ def listing(lab: Lab, actor: Actor) -> list[MachineView]:
         return views_of(lab, session, actor, present(session))
 
 
+def of_these(lab: Lab, actor: Actor, briefs: Sequence[Brief]) -> list[MachineView]:
+    """In that order, without any that has gone meanwhile."""
+    places = {one.name: number for number, one in enumerate(briefs)}
+    with lab.database.read() as session:
+        rows = sorted(present(session, col(Machine.name).in_(places)), key=lambda x: places[x.name])
+        return views_of(lab, session, actor, rows)
+
+
 def show(lab: Lab, actor: Actor, name: str) -> MachineView:
     with lab.database.read() as session:
         return views_of(lab, session, actor, [named(session, name)])[0]
@@ -103,7 +109,7 @@ def show(lab: Lab, actor: Actor, name: str) -> MachineView:
 def views_of(
     lab: Lab, session: Session, actor: Actor, machines: Sequence[Machine]
 ) -> list[MachineView]:
-    ids = [machines[0].id] if len(machines) == 1 else None
+    ids = [one.id for one in machines]
     fleet = Fleet(capacity.machines(lab, session, ids=ids), now := lab.now())
     free, unpromised = (
         fleet.calendar(way).room(now, now) for way in (Leaving.NOBODY, Leaving.AT_ONCE)
@@ -127,7 +133,7 @@ def _view(
     free: Room,
     unpromised: Room,
 ) -> MachineView:
-    state, found = capacity.state_of(lab, machine), machine.inventory
+    state, found = states.state_of(lab, machine), machine.inventory
     if state != "online" or machine.drained is not None:
         free = unpromised = _NOTHING
     around = machine.surroundings or Surroundings()

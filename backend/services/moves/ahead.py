@@ -2,9 +2,9 @@
 
 from sqlmodel import Session, col, select
 
-from backend.services import capacity
 from backend.services.environments import runs
 from backend.services.lab import Lab
+from backend.services.machines import states
 from backend.services.moves import copies, evacuation
 from backend.services.notices.post import when
 from backend.services.reservations.opening import MADE_READY_AHEAD
@@ -52,7 +52,7 @@ def _make_ready(
     if is_soon and not run and disk.made_at:
         copy = copies.copy_of(session, environment)
         has_begun = copy and copy.machine_id == first.machine_id
-        if has_begun or capacity.is_heard(lab, session, disk.machine_id):
+        if has_begun or states.is_heard(lab, session, disk.machine_id):
             with_scratch = environment.spec.move_scratch
             ready = copies.provide(session, disk, first.machine_id, with_scratch, lab.now()).id
     # Where it has no copy yet, the first time there holds the room for one.

@@ -7,6 +7,7 @@ from backend.protocol.spec import Spec
 from backend.services import audit, capacity, topics
 from backend.services.actors import THE_PORTAL
 from backend.services.lab import Lab
+from backend.services.machines import states
 from backend.services.moves import copies
 from backend.services.notices.post import post
 from backend.store.changes import announce
@@ -18,18 +19,19 @@ _AT_ONCE = 3
 def carry_off(lab: Lab, session: Session) -> set[str]:
     """Return the ids of the copies that are under way."""
     running = select(Start.environment_id).where(col(Start.ended_at).is_(None))
+    retiring = select(Machine.id).where(Machine.is_retiring).correlate(None)
     rows = session.exec(
         select(Disk, Environment, Machine)
         .join(Environment, col(Environment.id) == Disk.environment_id)
         .join(Machine, col(Machine.id) == Disk.machine_id)
-        .where(Machine.is_retiring, col(Environment.id).not_in(running))
+        .where(col(Disk.machine_id).in_(retiring), col(Environment.id).not_in(running))
         .where(*copies.ORIGINAL, col(Disk.made_at).is_not(None))
         .order_by(col(Disk.created_at), Disk.id)
     ).all()
     under_way: set[str] = set()
     for disk, environment, source in rows:
         copy = copies.copy_of(session, environment)
-        is_heard = capacity.is_heard(lab, session, source.id)
+        is_heard = states.is_heard(lab, session, source.id)
         if copy and copy.made_at and copies.is_enough(copy, environment.spec.move_scratch):
             settle_on(lab, session, environment, copy)
         elif is_heard and (copy or len(under_way) < _AT_ONCE):

@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.protocol import times
@@ -16,6 +17,12 @@ from backend.store.tables import Delivery, Notice, Person, Start, Way
 
 # An agent that has been away for longer would write stale news.
 _FOR_TERMINALS = timedelta(minutes=5)
+
+_RECENT = (
+    select(Notice)
+    .where(col(Notice.created_at) > bindparam("since"), col(Notice.start_id).in_(bindparam("ids")))
+    .order_by(col(Notice.id))
+)
 
 
 def post(
@@ -69,6 +76,5 @@ def when(lab: Lab, person: Person, moment: datetime) -> str:
 
 
 def words_for(lab: Lab, session: Session, start_ids: list[str]) -> list[Word]:
-    recent = select(Notice).where(Notice.created_at > lab.now() - _FOR_TERMINALS)
-    rows = session.exec(recent.where(col(Notice.start_id).in_(start_ids)).order_by(col(Notice.id)))
+    rows = session.exec(_RECENT, params={"since": lab.now() - _FOR_TERMINALS, "ids": start_ids})
     return [Word.model_validate(row, from_attributes=True) for row in rows]

@@ -2,24 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
-from sqlmodel import Session, col
+from sqlmodel import Session, col, select
 
 from backend.protocol.cards import Card
 from backend.protocol.spec import WHOLE_CARD
 from backend.protocol.usage import Usage
-from backend.services import capacity
-from backend.services.environments import runs
-from backend.services.environments.runs import Run
 from backend.services.lab import Lab
+from backend.services.machines import states
 from backend.services.reservations.records import Booking
-from backend.store.tables import NOBODY, Lease, Start
+from backend.store.tables import NOBODY, Environment, Lease, Person, Start
+
+_COLUMNS: list[Any] = [col(Person.name).label("owner"), Environment.name, Start.machine_id]
+_COLUMNS += [Start.is_held_back, Start.inside, Start.quiet_seconds, Lease.person_id, Lease.draws_on]
+_COLUMNS += [Lease.cpu_millis, Lease.memory_bytes, Lease.cards, Lease.card_millis]
+_COLUMNS += [Lease.guaranteed_until]
+_STARTS = (
+    select(*_COLUMNS)
+    .select_from(Start)
+    .join(Environment, col(Environment.id) == Start.environment_id)
+    .join(Person, col(Person.id) == Environment.owner_id)
+    .join(Lease, col(Lease.id) == Start.lease_id)
+    .where(col(Start.ended_at).is_(None))
+    .order_by(col(Start.created_at), Start.id)
+)
 
 
-@dataclass(frozen=True)
-class Hold:
+class Hold(NamedTuple):
     """A start's room, or the part of an open reservation on which nobody draws."""
 
     owner: str
@@ -42,24 +54,24 @@ class Amounts(BaseModel):
     gpus: float
 
 
-def present(lab: Lab, session: Session, bookings: list[Booking], heard: set[str]) -> list[Hold]:
-    now, running = lab.now(), runs.present(session, col(Start.is_held_back).is_(False))
-    drawing = defaultdict(list)
-    for run in running:
-        drawing[run.lease.draws_on].append(run.lease)
-    found = [_of_start(lab, run, run.start.machine_id in heard) for run in running]
+def present(
+    lab: Lab, session: Session, bookings: list[Booking], heard: set[str], *of_starts: Any
+) -> tuple[list[Hold], list[Hold]]:
+    """People's, and what is lent."""
+    now, found, lent, drawing = lab.now(), [], [], defaultdict(list)
+    for row in session.exec(_STARTS.where(*of_starts)):
+        if row.person_id == NOBODY:
+            lent.append(_of_start(lab, row, now, is_heard=False))
+        elif not row.is_held_back:
+            found.append(_of_start(lab, row, now, row.machine_id in heard))
+            drawing[row.draws_on].append(row)
     found += [
         _of_reservation(lab, booking, lease, drawing[lease.id])
         for booking in bookings
         for lease in booking.leases
         if lease.starts_at <= now < lease.guaranteed_until and not lease.note
     ]
-    return [one for one in found if one.cpu_millis or one.memory_bytes or one.cards]
-
-
-def lent(lab: Lab, session: Session) -> list[Hold]:
-    nobodys = runs.of_any_time(session, col(Start.ended_at).is_(None), Lease.person_id == NOBODY)
-    return [_of_start(lab, run, is_heard=False) for run in nobodys]
+    return [one for one in found if one.cpu_millis or one.memory_bytes or one.cards], lent
 
 
 def leased(holds: Iterable[Hold]) -> Amounts:
@@ -88,24 +100,23 @@ def used(holds: Iterable[Hold], cards: dict[str, Card]) -> Amounts:
     )
 
 
-def _of_start(lab: Lab, run: Run, is_heard: bool) -> Hold:
-    start, lease = run.start, run.lease
-    is_idle = is_heard and capacity.is_idle(lab, start.quiet_seconds)
+def _of_start(lab: Lab, row: Any, now: datetime, is_heard: bool) -> Hold:
+    is_idle = is_heard and states.is_idle(lab, row.quiet_seconds)
     return Hold(
-        owner=run.owner.name,
-        name=run.name,
-        machine_id=start.machine_id,
+        owner=row.owner,
+        name=row.name,
+        machine_id=row.machine_id,
         is_reservation=False,
-        cpu_millis=lease.cpu_millis,
-        memory_bytes=lease.memory_bytes,
-        cards=dict.fromkeys(lease.cards, lease.card_millis),
-        usage=start.inside.usage if start.inside and is_heard else None,
-        idle_seconds=start.quiet_seconds if is_idle else None,
-        is_guaranteed=lease.guaranteed_until > lab.now(),
+        cpu_millis=row.cpu_millis,
+        memory_bytes=row.memory_bytes,
+        cards=dict.fromkeys(row.cards, row.card_millis),
+        usage=row.inside.usage if row.inside and is_heard else None,
+        idle_seconds=row.quiet_seconds if is_idle else None,
+        is_guaranteed=row.guaranteed_until > now,
     )
 
 
-def _of_reservation(lab: Lab, booking: Booking, lease: Lease, drawing: list[Lease]) -> Hold:
+def _of_reservation(lab: Lab, booking: Booking, lease: Lease, drawing: list[Any]) -> Hold:
     cards = {
         uuid: lease.card_millis - sum(one.card_millis for one in drawing if uuid in one.cards)
         for uuid in lease.cards

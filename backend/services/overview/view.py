@@ -5,21 +5,23 @@ from collections.abc import Iterator
 from typing import Literal, get_args
 
 from pydantic import BaseModel
+from sqlmodel import col
 
 from backend.protocol.cards import Card
 from backend.protocol.quantities import show_room
 from backend.protocol.spec import WHOLE_CARD
 from backend.protocol.times import show_time
 from backend.services.actors import Actor
-from backend.services.capacity import MachineState
 from backend.services.lab import Lab
 from backend.services.machines import records
 from backend.services.machines import view as machines
+from backend.services.machines.states import Standing
 from backend.services.machines.troubles import Topic, Trouble, Troubles
 from backend.services.machines.view import MachineView
 from backend.services.overview import holds
 from backend.services.overview.holds import Amounts, Hold
 from backend.services.reservations import records as reservations
+from backend.store.tables import Machine, Start
 
 
 class CardUse(Card):
@@ -40,7 +42,7 @@ class Use(BaseModel):
 
 class MachineUse(Use):
     name: str
-    state: MachineState | Literal["drained", "retiring"]
+    state: Standing
     offered: Amounts
     lent: Amounts
     cards: list[CardUse]
@@ -72,15 +74,19 @@ class Overview(Use):
     troubles: list[Trouble]
 
 
-def show(lab: Lab, actor: Actor) -> Overview:
+def show(lab: Lab, actor: Actor, only: str | None = None) -> Overview:
+    """Of the lab, or as if it had `only` the machine with this name."""
     actor.must_be_admin("see the overview")
     with lab.database.read() as session:
-        rows, bookings = records.present(session), reservations.present(session)
+        rows = records.present(session, *([Machine.name == only] if only else []))
+        bookings = reservations.present(session)
         views = machines.views_of(lab, session, actor, rows)
         shown = {row.id: view for row, view in zip(rows, views, strict=True)}
         heard = {key for key, view in shown.items() if view.state != "offline"}
-        held, finder = holds.present(lab, session, bookings, heard), Troubles(lab, session)
-        lent, troubles = holds.lent(lab, session), [*_of_states(actor, views)]
+        there = [col(Start.machine_id).in_(shown)] if only else []
+        held, lent = holds.present(lab, session, bookings, heard, *there)
+        held, finder = [one for one in held if one.machine_id in shown], Troubles(lab, session)
+        troubles = [*_of_states(actor, views)]
         troubles += [one for row in rows if row.id in heard for one in finder.on(row)]
     troubles += [
         Trouble(
@@ -90,6 +96,7 @@ def show(lab: Lab, actor: Actor) -> Overview:
         )
         for booking in bookings
         for lease in [one for one in booking.leases if one.note][:1]
+        if lease.machine_id in shown
     ]
     cards = {card.uuid: card for view in views for card in view.cards}
     on_machine, of_person = defaultdict(list), defaultdict(list)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.identity import accounts
@@ -13,6 +14,12 @@ from backend.protocol.quantities import quoted
 from backend.services.errors import NotFound
 from backend.services.lab import Lab
 from backend.store.tables import NOBODY, Membership, Person
+
+_THEIR_GROUPS = (
+    select(Membership.person_id, Membership.name, col(Membership.gid), Membership.dn)
+    .where(col(Membership.person_id).in_(bindparam("ids")))
+    .order_by(Membership.folded_name, Membership.dn)
+)
 
 
 def name_from(lab: Lab, typed: str) -> str:
@@ -50,10 +57,9 @@ def groups_of(session: Session, person: Person) -> list[Group]:
 
 def groups_of_each(session: Session, people: Sequence[Person]) -> defaultdict[str, list[Group]]:
     """By the person's id. A local account has none, so it never passes for a group's member."""
-    rows = select(Membership).where(col(Membership.person_id).in_([one.id for one in people]))
-    groups = defaultdict(list)
-    for row in session.exec(rows.order_by(Membership.folded_name, Membership.dn)):
-        groups[row.person_id].append(Group(row.name, row.gid, row.dn))
+    groups, ids = defaultdict(list), [one.id for one in people]
+    for person_id, name, gid, dn in session.exec(_THEIR_GROUPS, params={"ids": ids}):
+        groups[person_id].append(Group(name, gid, dn))
     return groups
 
 

@@ -6,14 +6,15 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
 from backend.allocator import model
 from backend.allocator.quota import Allowance, Amount, Quota
 from backend.protocol.quantities import show_duration, show_size
 from backend.protocol.spec import WHOLE_CARD, Spec
-from backend.services import capacity
 from backend.services.errors import Conflict, Forbidden
+from backend.services.kept import reading
 from backend.services.lab import Lab
 from backend.services.people.records import group_names_of
 from backend.store import tables
@@ -22,6 +23,10 @@ from backend.store.tables import Environment, Lease, Membership, Person
 AT_ONCE: tuple[Amount, ...] = ("cpu_millis", "memory_bytes", "gpu_millis")
 
 _HOUR = timedelta(hours=1)
+
+_HOLDING = select(tables.Quota).where(
+    func.coalesce(col(tables.Quota.until) > bindparam("now"), True)
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class Rule:
     @cached_property
     def leases(self) -> list[model.Lease]:
         theirs = col(Lease.person_id).in_(self.people) & col(Lease.id).not_in(self.but_for)
-        return [lease for _, lease in capacity.leases(self.lab, self.session, theirs)]
+        return list(reading.leases(self.lab, self.session, theirs))
 
     @property
     def gpu_hours(self) -> float:
@@ -82,9 +87,8 @@ class Quotas:
     def __init__(self, lab: Lab, session: Session, but_for: Collection[str] = ()) -> None:
         """`but_for` are leases that are not counted."""
         self._lab, self._session, self._but_for = lab, session, but_for
-        until = col(tables.Quota.until)
-        holding = select(tables.Quota).where(func.coalesce(until > lab.now(), True))
-        self._rows = sorted(session.exec(holding), key=lambda r: (not r.person_id, not r.until))
+        holding = session.exec(_HOLDING, params={"now": lab.now()})
+        self._rows = sorted(holding, key=lambda row: (not row.person_id, not row.until))
         self._rules: dict[str, Rule] = {}
 
     def rules(self, person: Person) -> list[Rule]:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import BaseModel
-from sqlmodel import Session, select
+from sqlmodel import Session, col, select
 
 from backend.allocator import holds
 from backend.allocator.calendar import tick
@@ -58,7 +58,11 @@ class LimitView(BaseModel):
 def listing(lab: Lab, actor: Actor) -> list[QuotaView]:
     actor.must_be_admin("list everyone's quotas")
     with lab.database.read() as session:
-        rows = [q for q in session.exec(select(Quota)) if not q.until or q.until > lab.now()]
+        # With their people, whom `view_of` then finds in the session.
+        found = session.exec(
+            select(Quota, Person).outerjoin(Person, col(Person.id) == Quota.person_id)
+        ).all()
+        rows = [q for q, _ in found if not q.until or q.until > lab.now()]
         return sorted((view_of(session, q) for q in rows), key=lambda q: (q.whose, bool(q.until)))
 
 

@@ -9,6 +9,7 @@ from backend.services.environments import runs
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases import drawing
+from backend.services.machines import states
 from backend.services.reservations import records
 from backend.services.reservations.release import release
 from backend.store.tables import Lease, Start
@@ -66,5 +67,5 @@ def _takes_in_work(lab: Lab, session: Session, booked: Lease) -> bool:
 
 
 def _has_figures(lab: Lab, session: Session, run: Run) -> bool:
-    is_heard = capacity.is_heard(lab, session, run.start.machine_id)
+    is_heard = states.is_heard(lab, session, run.start.machine_id)
     return is_heard and run.start.quiet_seconds is not None

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.allocator.explanations import why_not
@@ -22,6 +23,17 @@ from backend.services.reservations.records import Booking
 from backend.store.tables import Disk, Environment, Lease, Reservation
 
 MADE_READY_AHEAD = timedelta(days=1)
+
+_MADE = select(Disk.id).where(col(Disk.made_at).is_not(None))
+_NEEDING_IMAGES = (
+    select(col(Reservation.spec))
+    .join(Lease, col(Lease.reservation_id) == Reservation.id)
+    .where(col(Lease.machine_id) == bindparam("machine"), col(Lease.released_at).is_(None))
+    .where(col(Lease.starts_at) <= bindparam("soon"), Lease.disk_bytes > 0)
+    # A disk that moves brings its image.
+    .where(~_MADE.where(Disk.environment_id == Reservation.environment_id).exists())
+    .order_by(col(Lease.starts_at), Lease.id)
+)
 
 
 def begin_those_due(lab: Lab, session: Session) -> None:
@@ -47,16 +59,8 @@ def begin_those_due(lab: Lab, session: Session) -> None:
 
 
 def images_needed(lab: Lab, session: Session, machine_id: str) -> list[Spec]:
-    with_a_disk = select(Disk.id).where(col(Disk.made_at).is_not(None))
-    specs = session.exec(
-        select(col(Reservation.spec))
-        .join(Lease, col(Lease.reservation_id) == Reservation.id)
-        .where(Lease.machine_id == machine_id, col(Lease.released_at).is_(None))
-        .where(Lease.starts_at <= lab.now() + MADE_READY_AHEAD, Lease.disk_bytes > 0)
-        # A disk that moves brings its image.
-        .where(~with_a_disk.where(Disk.environment_id == Reservation.environment_id).exists())
-        .order_by(col(Lease.starts_at), Lease.id)
-    )
+    given = {"machine": machine_id, "soon": lab.now() + MADE_READY_AHEAD}
+    specs = session.exec(_NEEDING_IMAGES, params=given)
     return [spec for spec in specs if spec.image]
 
 

@@ -16,6 +16,7 @@ from backend.services import audit, capacity
 from backend.services.actors import THE_PORTAL
 from backend.services.environments import runs
 from backend.services.lab import Lab
+from backend.services.machines import states
 from backend.services.moves import copies
 from backend.services.reservations import placing, records, release
 from backend.services.reservations.records import Booking
@@ -58,7 +59,7 @@ def _reasons(lab: Lab, session: Session) -> tuple[dict[str, str], set[str]]:
         lease.id
         for machine in machines
         if machine.unavailable and rows[machine.id].drained is None
-        if capacity.state_of(lab, rows[machine.id]) in passing
+        if states.state_of(lab, rows[machine.id]) in passing
         for lease in machine.leases
     }
     found = {lease.id: why for _, lease, why in promises.broken(Fleet(machines, lab.now()))}
@@ -66,7 +67,7 @@ def _reasons(lab: Lab, session: Session) -> tuple[dict[str, str], set[str]]:
         found |= {
             lease.id: f"{rows[disk.machine_id].name}, which has its environment's disk, is offline"
             for lease, disk, copy in _away_from_their_disks(session)
-            if not (copy and copy.made_at) and not capacity.is_heard(lab, session, disk.machine_id)
+            if not (copy and copy.made_at) and not states.is_heard(lab, session, disk.machine_id)
         }
     return {key: why for key, why in found.items() if key not in unjudged}, unjudged
 

@@ -2,6 +2,7 @@
 
 from sqlmodel import Session
 
+from backend.allocator import explanations
 from backend.protocol.spec import Spec
 from backend.services import advice, audit
 from backend.services.acting import change
@@ -67,7 +68,7 @@ def _must_ever_fit(
 ) -> None:
     wish = wish_for(lab, session, record.owner, spec, None, record.environment)
     decision = decide(lab, session, wish)
-    if not decision.placement and advice.never_fits(decision.fleet, wish.request):
+    if not decision.placement and explanations.never_fits(decision.fleet, wish.request):
         refusal = advice.on_now(lab, session, wish, decision, actor.zone).as_problem()
         raise lacking.refused(refusal, wish, decision)
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.protocol.messages import Report
@@ -11,6 +12,11 @@ from backend.protocol.papers import Found
 from backend.services import topics
 from backend.store.changes import announce
 from backend.store.tables import Finding, Machine
+
+_ON = (
+    select(Finding).where(col(Finding.machine_id) == bindparam("machine")).order_by(Finding.disk_id)
+)
+_STRAYS = select(Finding).join(Machine).where(col(Machine.is_on_hold).is_(False))
 
 
 @dataclass
@@ -22,8 +28,7 @@ class Taken:
 
 
 def on(session: Session, machine_id: str) -> Sequence[Finding]:
-    its = select(Finding).where(Finding.machine_id == machine_id)
-    return session.exec(its.order_by(Finding.disk_id)).all()
+    return session.exec(_ON, params={"machine": machine_id}).all()
 
 
 def record_all(session: Session, machine: Machine, report: Report) -> None:
@@ -44,8 +49,7 @@ def record_unknown(
 def taken(session: Session) -> defaultdict[str, Taken]:
     """By machine."""
     sums: defaultdict[str, Taken] = defaultdict(Taken)
-    strays = select(Finding).join(Machine).where(col(Machine.is_on_hold).is_(False))
-    for row in session.exec(strays):
+    for row in session.exec(_STRAYS):
         if not (found := row.found):
             continue
         its, papers = sums[row.machine_id], found.papers

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from sqlmodel import Session, col, delete, update
 
+from backend.store.columns import new_id
 from backend.store.tables import Fact, Finding, Machine
 
 ON_HOLD = "It is on hold, since the lab was restored. See: labyard admin restored"
@@ -14,7 +15,7 @@ _FACT = "restored_from"
 def begin(session: Session, backed_up_at: datetime) -> None:
     session.merge(Fact(name=_FACT, value=backed_up_at.isoformat()))
     present = update(Machine).where(col(Machine.retired_at).is_(None))
-    session.exec(present.values(is_on_hold=True, has_listed=False))
+    session.exec(present.values(is_on_hold=True, has_listed=False, stamp=new_id()))
     session.exec(delete(Finding))
 
 

@@ -1,10 +1,11 @@
 """From the fields that were given to a whole spec."""
 
 from datetime import timedelta
+from itertools import compress
 
 from sqlmodel import Session, select
 
-from backend.allocator import filters
+from backend.allocator.fleet import Fleet
 from backend.protocol.quantities import GIB, from_seconds, quoted
 from backend.protocol.spec import WHOLE_CARD, Spec
 from backend.services import capacity
@@ -67,9 +68,9 @@ def _beside_the_cards(lab: Lab, session: Session, spec: Spec) -> dict[str, int]:
     """Enough to feed them. At most half of their part of any machine, which leaves room there."""
     usual, cards = lab.settings.environments, spec.gpu_millis / WHOLE_CARD
     cpu, memory = usual.cpus_per_gpu * cards, usual.memory_per_gpu * cards
-    for machine in capacity.machines(lab, session):
-        room = machine.offered
-        if len(room.cards) >= spec.gpus and not filters.of_hardware(spec, machine):
+    fleet = Fleet(capacity.machines(lab, session), lab.now())
+    for machine in compress(fleet.machines, fleet.suited(spec)[0].tolist()):
+        if len((room := machine.offered).cards) >= spec.gpus:
             part = cards / len(room.cards) / 2
             cpu, memory = min(cpu, room.cpu_millis * part), min(memory, room.memory_bytes * part)
     return {

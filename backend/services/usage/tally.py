@@ -12,6 +12,7 @@ from sqlalchemy.orm.attributes import get_history
 from sqlmodel import Session
 
 from backend.protocol.messages import Report, Surroundings
+from backend.services.machines import states
 from backend.services.usage import holding, ledger, measuring
 from backend.services.usage.grains import MINUTE, second
 from backend.services.usage.ledger import Stretch
@@ -53,7 +54,7 @@ def hear(lab: "Lab", session: Session, machine: Machine, report: Report) -> None
         return
     leases, since, used = holding.leases_on(connection, machine.id), tally.heard_until, []
     # What was used in a silence, nobody knows.
-    if 0 < now - since <= lab.settings.portal.offline_after.total_seconds():
+    if 0 < now - since <= states.longest_silence(lab, machine).total_seconds():
         used = [measuring.stretch(leases, tally.card_sizes, report, since, now)]
     _count(lab, connection, tally, leases, now, used, heard_until=max(now, since), **facts)
 

@@ -20,8 +20,17 @@ class Table(SQLModel):
 
 def index_until(name: str, ended: str, *columns: str, unique: bool = False) -> Index:
     """An index of the present, which does not grow with the history kept beside it."""
-    present = text(f"{ended} IS NULL")
-    return Index(name, *columns, unique=unique, sqlite_where=present, postgresql_where=present)
+    return index_where(name, f"{ended} IS NULL", *columns, unique=unique)
+
+
+def index_if_set(table: str, column: str) -> Index:
+    """Of one that is mostly NULL. SQLite would use a whole index to look for just those."""
+    return index_where(f"ix_{table}_{column}", f"{column} IS NOT NULL", column)
+
+
+def index_where(name: str, condition: str, *columns: str, unique: bool = False) -> Index:
+    where = text(condition)
+    return Index(name, *columns, unique=unique, sqlite_where=where, postgresql_where=where)
 
 
 class Fact(Table, table=True):

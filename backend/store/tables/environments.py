@@ -14,12 +14,13 @@ from backend.protocol.messages import (
 from backend.protocol.spec import Spec
 from backend.protocol.usage import Inside
 from backend.store.columns import big, document, flag, id_of, own_id, sentence, word
-from backend.store.tables.base import Table, index_until
+from backend.store.tables.base import Table, index_if_set, index_until, index_where
 
 
 class Environment(Table, table=True):
     __table_args__ = (
         index_until("uq_environment_name", "deleted_at", "owner_id", "name", unique=True),
+        index_if_set("environment", "cluster_id"),
     )
 
     id: str = own_id()
@@ -28,10 +29,10 @@ class Environment(Table, table=True):
     spec: Spec = document(Spec)
     duration_seconds: int | None = big(default=None)
     host_key: str = Field(repr=False)
-    cluster_id: str | None = Field(default=None, index=True)
+    cluster_id: str | None = None
     start_id: str | None = None
     """Its latest start, which names its disk, lease and machine."""
-    created_at: datetime
+    created_at: datetime = Field(index=True)
     wanted_at: datetime | None = None
     """When it was last booked or waited for."""
     delete_asked_at: datetime | None = None
@@ -52,7 +53,10 @@ class Share(Table, table=True):
 class Disk(Table, table=True):
     """One copy of an environment's files. It takes room until its deletion is confirmed."""
 
-    __table_args__ = (index_until("ix_disk_present", "deleted_at", "machine_id"),)
+    __table_args__ = (
+        index_until("ix_disk_present", "deleted_at", "machine_id"),
+        index_where("ix_disk_copies", "copy_of IS NOT NULL AND delete_asked_at IS NULL", "id"),
+    )
 
     id: str = own_id()
     environment_id: str = id_of("environment")
@@ -76,6 +80,7 @@ class Start(Table, table=True):
     __table_args__ = (
         index_until("ix_start_present", "ended_at", "machine_id"),
         Index("ix_start_comes_back", "comes_back"),
+        index_if_set("start", "batch"),
     )
 
     id: str = own_id()
@@ -93,7 +98,7 @@ class Start(Table, table=True):
     expected_at: datetime | None = None
     is_unattended: bool = flag()
     """Its owner is not watching, so they are told once it runs or fails."""
-    batch: str | None = Field(default=None, index=True)
+    batch: str | None = None
     """Of members that start together, until all have run."""
     tells_of_batch: bool = flag()
     """Its owner is told once they have, or one has failed."""

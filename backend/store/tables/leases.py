@@ -6,13 +6,16 @@ from sqlmodel import Field
 
 from backend.protocol.spec import WHOLE_CARD, Spec
 from backend.store.columns import big, document, flag, id_of, own_id, sentence, texts
-from backend.store.tables.base import Table, index_until
+from backend.store.tables.base import Table, index_if_set, index_until
 
 
 class Lease(Table, table=True):
     """Of one start, or of one time of a reservation."""
 
-    __table_args__ = (index_until("ix_lease_present", "released_at", "machine_id"),)
+    __table_args__ = (
+        index_until("ix_lease_present", "released_at", "machine_id"),
+        index_if_set("lease", "reservation_id"),
+    )
 
     id: str = own_id()
     machine_id: str = id_of("machine")
@@ -45,7 +48,7 @@ class Lease(Table, table=True):
     """Set with its notice."""
 
     # Of a reservation.
-    reservation_id: str | None = Field(default=None, index=True)
+    reservation_id: str | None = None
     disk_bytes: int = big(default=0, sa_column_kwargs={"server_default": "0"})
     """Held for a disk that is yet to be made."""
     has_started_environment: bool = flag()

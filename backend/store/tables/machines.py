@@ -11,7 +11,7 @@ from backend.protocol.messages import (
     Surroundings,
 )
 from backend.protocol.papers import Found
-from backend.store.columns import big, document, flag, own_id, texts, word
+from backend.store.columns import big, document, flag, own_id, sentence, texts, word
 from backend.store.tables.base import Table
 
 
@@ -46,6 +46,10 @@ class Machine(Table, table=True):
     """The row stays, as history for its starts and leases."""
     is_on_hold: bool = flag()
     """From a restore until an admin accepts how the machine differs from the backup."""
+    stamp: str = sentence()
+    """Another after each change to it or its room. See `backend.services.kept`."""
+    silence_seconds: int = big(default=0, sa_column_kwargs={"server_default": "0"})
+    """It may be silent so long, since the size of the lab has slowed its reports."""
     # Observed: only its agent changes what follows.
     inventory: Inventory | None = document(Inventory, nullable=True, default=None)
     condition: Condition = word(Condition, default=Condition.PREPARING)

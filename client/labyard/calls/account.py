@@ -1,7 +1,6 @@
 """The caller's own account, tokens, keys and notices."""
 
-from labyard.calls.base import Calls
-from labyard.connection import segment
+from labyard.calls.base import Calls, segment
 from labyard.fields import Duration
 from labyard.models import Key, Notice, Person, Token
 
@@ -15,12 +14,6 @@ class AccountCalls(Calls):
     def sign_in_by_ticket(self, name: str = "") -> Token:
         """Raises NoTicket if this computer has none for the lab."""
         return Token.of(self._connection.post_with_ticket("/tokens", {"name": name}))
-
-    def new_token(self, username: str, password: str, name: str = "") -> str:
-        return str(self.sign_in(username, password, name).secret)
-
-    def new_token_by_ticket(self, name: str = "") -> str:
-        return str(self.sign_in_by_ticket(name).secret)
 
     def takes_tickets(self) -> bool:
         return self._connection.takes_tickets()

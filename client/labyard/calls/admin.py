@@ -4,8 +4,7 @@ from itertools import islice
 
 from typing_extensions import Unpack
 
-from labyard.calls.base import Calls
-from labyard.connection import segment
+from labyard.calls.base import Calls, segment
 from labyard.errors import LabyardError
 from labyard.fields import PresetFields, QuotaFields
 from labyard.models import AuditEntry, Group, Limit, Person, Preset, Quota, Sync, Unsent

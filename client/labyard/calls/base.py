@@ -1,15 +1,26 @@
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
-from labyard.connection import Connection
+from labyard.errors import LabyardError
 from labyard.models import R
+
+if TYPE_CHECKING:
+    from labyard.connection import Connection
 
 SECONDS_FOR_A_RESTART = 30
 """For how long waiting and listening bear with a portal that does not answer."""
 
 
+def segment(name: str) -> str:
+    """A name as one part of a path, so that it can reach no other route."""
+    if not name.strip(". ") or "/" in name:
+        raise LabyardError(f"{name!r} is not a name: names have letters, digits and hyphens.")
+    return quote(name, safe="", errors="replace")
+
+
 class Calls:
-    _connection: Connection
+    _connection: "Connection"
     page_size = 500
     """How many items of a list are fetched at a time. Methods return them all."""
 

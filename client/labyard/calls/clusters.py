@@ -6,8 +6,8 @@ from typing import Any, Literal, TypedDict
 
 from typing_extensions import Unpack
 
+from labyard.calls.base import segment
 from labyard.calls.waiting import OnChange, WaitingCalls
-from labyard.connection import segment
 from labyard.errors import Refused
 from labyard.fields import Duration, EnvironmentFields, SpanFields, SpecFields, Time
 from labyard.models.clusters import Cluster

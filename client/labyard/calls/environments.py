@@ -5,8 +5,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from labyard.calls.base import Calls
-from labyard.connection import segment
+from labyard.calls.base import Calls, segment
 from labyard.fields import Duration, EnvironmentFields, SizeFields, StartFields, Time
 from labyard.models import Environment, Jupyter, PastEvent
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from typing_extensions import Unpack
 
-from labyard.calls.base import Calls
-from labyard.connection import segment
+from labyard.calls.base import Calls, segment
 from labyard.fields import Duration, SpecFields
 from labyard.models.lending import LentLog, Loan, Template
 

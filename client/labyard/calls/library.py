@@ -4,8 +4,7 @@ import time
 
 from typing_extensions import Unpack
 
-from labyard.calls.base import Calls
-from labyard.connection import segment
+from labyard.calls.base import Calls, segment
 from labyard.fields import DatasetChangeFields, DatasetFields
 from labyard.models import Dataset, Image
 

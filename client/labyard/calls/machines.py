@@ -2,8 +2,7 @@
 
 from typing_extensions import Unpack
 
-from labyard.calls.base import Calls
-from labyard.connection import segment
+from labyard.calls.base import Calls, segment
 from labyard.fields import SpanFields, Words
 from labyard.models import Affected, Disk, Enrolment, Machine, Maintenance, Overview, Retirement
 

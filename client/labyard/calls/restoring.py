@@ -1,7 +1,6 @@
 """What an admin does after a restore."""
 
-from labyard.calls.base import Calls
-from labyard.connection import segment
+from labyard.calls.base import Calls, segment
 from labyard.models import Environment, Review, Stray
 
 

@@ -2,8 +2,7 @@
 
 from typing_extensions import Unpack
 
-from labyard.calls.base import Calls
-from labyard.connection import segment
+from labyard.calls.base import Calls, segment
 from labyard.fields import QuestionFields, ReservationChangeFields, ReservationFields, SpanFields
 from labyard.models import Availability, CalendarEntry, Limit, Preset, Reservation
 

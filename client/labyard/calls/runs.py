@@ -10,8 +10,7 @@ from typing import Literal, TypeVar
 
 from typing_extensions import Unpack
 
-from labyard.calls.base import Calls
-from labyard.connection import segment
+from labyard.calls.base import Calls, segment
 from labyard.errors import LabyardError, Unreachable
 from labyard.fields import Duration, EnvironmentFields, Time
 from labyard.models.runs import Passage, Run

@@ -4,8 +4,7 @@ from typing import Literal
 
 from typing_extensions import Unpack
 
-from labyard.calls.base import Calls
-from labyard.connection import segment
+from labyard.calls.base import Calls, segment
 from labyard.fields import SpanFields
 from labyard.models.usage import DemandReport, EnvironmentSeries, UsageReport
 

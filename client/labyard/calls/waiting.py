@@ -4,8 +4,7 @@ import math
 import time
 from collections.abc import Callable, Collection
 
-from labyard.calls.base import SECONDS_FOR_A_RESTART, Calls
-from labyard.connection import segment
+from labyard.calls.base import SECONDS_FOR_A_RESTART, Calls, segment
 from labyard.errors import DidNotStart, LabyardError, Refused, Unreachable
 from labyard.models import Environment
 

@@ -1,39 +1,12 @@
 """The `labyard` command."""
 
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from labyard.cli import (
-    account,
-    admin,
-    admin_lending,
-    admin_machines,
-    admin_overview,
-    admin_restoring,
-    admin_rules,
-    clusters,
-    completion,
-    datasets,
-    environments,
-    images,
-    machines,
-    notices,
-    opening,
-    reservations,
-    resizing,
-    room,
-    run,
-    runs,
-    sharing,
-    ssh,
-    ssh_config,
-    statuses,
-    tokens,
-    usage,
-    watching,
-)
+from labyard.cli import statuses
 from labyard.cli.help import MainGroup, examples
 from labyard.cli.output import say
 from labyard.errors import LabyardError
@@ -44,32 +17,50 @@ _EXAMPLES = examples(
 )
 _STATUSES = "\n".join(f"  {status:<4}{words}" for status, words in statuses.IN_WORDS.items())
 
-app = typer.Typer(
-    cls=MainGroup,
-    epilog=f"{_EXAMPLES}\n\nExit statuses:\n{_STATUSES}",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
-)
-for part in (
-    *(environments, resizing, watching, ssh, ssh_config, opening, sharing),
-    *(machines, room, usage, notices, account, completion),
-):
-    app.add_typer(part.app)
-app.add_typer(run.app)
-app.add_typer(runs.app, name="runs")
-app.add_typer(reservations.booking)
-app.add_typer(reservations.app, name="reservations")
-for part in (admin_overview, admin_machines, admin_rules, admin_restoring):
-    admin.app.add_typer(part.app)
-admin.app.add_typer(usage.for_admins)
-admin.app.add_typer(admin_lending.app, name="lending")
-app.add_typer(clusters.app, name="cluster")
-app.add_typer(datasets.app, name="datasets")
-app.add_typer(images.app, name="images")
-app.add_typer(tokens.app, name="tokens")
-app.add_typer(admin.app, name="admin")
+# The commands of each module, so that a call imports only its own.
+_COMMANDS = {
+    "environments": "create list show history boot-log stop start extend delete",
+    "resizing": "resize",
+    "watching": "wait top events",
+    "ssh": "ssh",
+    "ssh_config": "ssh-config",
+    "opening": "open",
+    "sharing": "share unshare",
+    "machines": "machines",
+    "room": "free availability calendar queue priority presets quota",
+    "usage": "usage chart",
+    "notices": "notices",
+    "account": "login logout whoami time-zone keys",
+    "completion": "completion",
+    "run": "run",
+    "reservations": "reserve reservations",
+    "runs": "runs",
+    "clusters": "cluster",
+    "datasets": "datasets",
+    "images": "images",
+    "tokens": "tokens",
+    "admin": "admin",
+}
+# Their commands come after that one word.
+_GROUPS = ("runs", "clusters", "datasets", "images", "tokens", "admin")
+
+
+def application(command: str = "") -> typer.Typer:
+    """With all commands, or with that one if there is such."""
+    app = typer.Typer(
+        cls=MainGroup,
+        callback=_options,
+        epilog=f"{_EXAMPLES}\n\nExit statuses:\n{_STATUSES}",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
+    )
+    needed = [module for module, names in _COMMANDS.items() if command in names.split()]
+    for module in needed or _COMMANDS:
+        part = import_module(f"labyard.cli.{module}").app
+        app.add_typer(part, name=_COMMANDS[module] if module in _GROUPS else None)
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -78,7 +69,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
@@ -91,8 +81,10 @@ def _options(
 
 
 def main() -> None:
+    # Else httpx imports click, rich and pygments, for a command of its own.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
-        app(prog_name="labyard")
+        application(*sys.argv[1:2])(prog_name="labyard")
     except (LabyardError, TimeoutError) as error:
         say(f"labyard: {error}")
         sys.exit(statuses.of(error))

@@ -2,7 +2,15 @@ from typing import Annotated
 
 import typer
 
-from labyard.cli import prompts
+from labyard.cli import (
+    admin_lending,
+    admin_machines,
+    admin_overview,
+    admin_restoring,
+    admin_rules,
+    prompts,
+    usage,
+)
 from labyard.cli.help import examples
 from labyard.cli.options import EnvironmentName, PersonName
 from labyard.cli.output import Json, moment, say, show_json, show_list, show_table, tell
@@ -131,3 +139,9 @@ def audit(
             for e in found
         )
         show_table([("ID", "WHEN", "WHO", "FROM", "WHAT", "OF", ""), *rows])
+
+
+for _part in (admin_overview, admin_machines, admin_rules, admin_restoring):
+    app.add_typer(_part.app)
+app.add_typer(usage.for_admins)
+app.add_typer(admin_lending.app, name="lending")

@@ -18,13 +18,13 @@ from labyard.cli.output import Json, say, show_json, show_list, show_table, show
 from labyard.client import Client
 from labyard.models import Reservation
 
-booking = typer.Typer()
-app = typer.Typer(help="Your bookings. Make one with: labyard reserve.", no_args_is_help=True)
+app = typer.Typer()
+_group = typer.Typer(help="Your bookings. Make one with: labyard reserve.", no_args_is_help=True)
 
 _WEEKS = "Weekly, for this many weeks."
 
 
-@booking.command(
+@app.command(
     epilog=examples(
         "reserve paper --gpus 4 --start 'tomorrow 9:00' --duration 2d",
         "reserve class --start 'tue 14:00' --end 16:00 --weeks 12 --group students",
@@ -44,7 +44,7 @@ def reserve(name: NewName, fields: Fields, as_json: Json = False) -> None:
         _show(client.reserve(name, **fields), as_json)
 
 
-@app.command("list")
+@_group.command("list")
 def list_them(everyone: Everyone = False, as_json: Json = False) -> None:
     """List yours and your groups', the next first."""
     with Client() as client:
@@ -63,14 +63,14 @@ def list_them(everyone: Everyone = False, as_json: Json = False) -> None:
     )
 
 
-@app.command()
+@_group.command()
 def show(name: ReservationName, owner: Owner = None, as_json: Json = False) -> None:
     """Show a reservation and all its times."""
     with Client() as client:
         _show(client.reservation(name, owner=owner), as_json)
 
 
-@app.command(epilog=examples("reservations change paper --gpus 2"))
+@_group.command(epilog=examples("reservations change paper --gpus 2"))
 @with_fields(**SPAN, weeks=_WEEKS, **SPEC)
 def change(
     name: ReservationName, fields: Fields, owner: Owner = None, as_json: Json = False
@@ -80,7 +80,7 @@ def change(
         _show(client.change_reservation(name, owner=owner, **fields), as_json)
 
 
-@app.command()
+@_group.command()
 def cancel(name: ReservationName, owner: Owner = None, reason: Reason = None) -> None:
     """Give it back. What runs in it runs on."""
     with Client() as client:
@@ -88,7 +88,7 @@ def cancel(name: ReservationName, owner: Owner = None, reason: Reason = None) ->
     say(f"{name} is cancelled.")
 
 
-@app.command()
+@_group.command()
 def feed(
     revoke: Annotated[bool, typer.Option("--revoke", help="Make no new one.")] = False,
     as_json: Json = False,
@@ -115,3 +115,6 @@ def _show(one: Reservation, as_json: bool) -> None:
     }
     times = (("time", f"{time.when}, on {time.machine}") for time in one.times)
     show_table([*((label, fact) for label, fact in facts.items() if fact), *times])
+
+
+app.add_typer(_group, name="reservations")

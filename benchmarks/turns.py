@@ -1,5 +1,6 @@
 """Measures sides in turn, so that what else the machine does falls on all alike."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
@@ -42,4 +43,4 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def p95(figures: Sequence[float]) -> float:
-    return sorted(figures)[int(0.95 * len(figures))]
+    return sorted(figures)[math.ceil(0.95 * len(figures)) - 1]

@@ -1,0 +1,139 @@
+"""Looks after the VMs that run, on the agent's rounds."""
+
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from backend.protocol.images import Saved, SaveOrder
+from backend.protocol.messages import StartOrder
+from backend.protocol.mounts import Mounted
+from backend.protocol.spec import Spec
+from backend.provisioners.disks import Disks
+from backend.provisioners.host import Host
+from backend.provisioners.interface import (
+    Depot,
+    Mounts,
+    ProvisionError,
+    Reading,
+    Work,
+)
+from backend.provisioners.libvirt import ending, running, shares
+from backend.provisioners.libvirt.bases import Bases
+from backend.provisioners.libvirt.channel import Channel
+from backend.provisioners.libvirt.depot import VmDepot
+from backend.provisioners.libvirt.disks import Disk
+from backend.provisioners.libvirt.engine import RUN_FOLDER, Engine, Happening, explained
+from backend.provisioners.libvirt.offer import Offer
+from backend.provisioners.libvirt.passthrough import Passthrough
+from backend.provisioners.libvirt.start_folder import StartFolder
+from backend.provisioners.mounts import Datasets, is_kerberized
+from backend.provisioners.walls.keeper import Walls
+from backend.provisioners.walls.rules import Guest
+
+_SERVER_GONE = "its file server on the machine has ended. Stop and start the environment"
+
+
+class VmCare:
+    def __init__(self, folder: Path, host: Host, walls: Walls, may_emulate: bool = False) -> None:
+        self._host, self._walls = host, walls
+        self._starts = RUN_FOLDER / f"labyard-{host.machine_id[:8]}"
+        self._engine = Engine(self._notice)
+        self._bases = Bases(folder / "vm-bases", host.settings)
+        self._disks = Disks(folder / "vm-disks", Disk)
+        self.depot: Depot = VmDepot(self._disks, self._bases)
+        self._slots = threading.RLock()
+        self._changed: Callable[[], None] = lambda: None
+        self._datasets: dict[str, Datasets] = {}
+        self._channels: dict[str, Channel] = {}
+        self.offer = Offer(self._engine, host, self._starts, may_emulate)
+        self.cards = Passthrough(host.settings.vm_cards, folder / "cards.json", self._lent_cards)
+
+    @explained()
+    def keep_walls(self) -> None:
+        if network := self.offer.network:
+            with self._slots:
+                self._walls.ensure(network.bridge(self._taken_slots()))
+
+    @explained()
+    def keep_mounts(self, order: StartOrder) -> Mounts:
+        folder, home = self._folder(order.id), self._disks[order.disk_id].home_of(order.owner)
+        running.qemu_of(folder)
+        servers = shares.servers_of(folder)
+        if shares.DATASETS in servers:
+            datasets = self._datasets_of(folder).keep(servers[shares.DATASETS].pid, order)
+        else:
+            datasets = tuple(
+                Mounted(name=one.name, writable=one.writable, problem=_SERVER_GONE)
+                for one in order.datasets
+            )
+        needs_a_ticket = any(is_kerberized(one.pid) for one in servers.values())
+        is_home_lost = home == "lab" and shares.HOME not in servers
+        return Mounts(home, datasets, needs_a_ticket, _SERVER_GONE if is_home_lost else "")
+
+    @explained()
+    def read(self, order: StartOrder) -> Reading:
+        return running.read(self._folder(order.id), self._channel(order.id), order.spec)
+
+    @explained()
+    def work(self, order: StartOrder) -> Work:
+        link = self._guest(order).link
+        return running.work(self._folder(order.id), self._channel(order.id), link)
+
+    @explained()
+    def fetch(self, spec: Spec) -> None:
+        if not self.offer.vms:
+            raise ProvisionError("No image is fetched ahead before the machine is ready.")
+        self._bases.provide(spec, lambda _: None)
+
+    def has_its_cards(self, order: StartOrder) -> bool:
+        return True  # Nothing on the machine can take them from a running VM.
+
+    def own_processes(self, pids: Sequence[int]) -> set[int]:
+        return set()  # A guest's are none of the machine's.
+
+    def tell(self, order: StartOrder, text: str) -> None:
+        running.qemu_of(self._folder(order.id))
+        self._channel(order.id).tell(text)
+
+    @explained()
+    def halt(self, order: StartOrder, reason: str) -> None:
+        (folder := self._folder(order.id)).note("halted", reason)
+        self._end(folder, self._host.stop_grace_seconds)
+
+    def save(self, order: StartOrder, save: SaveOrder) -> Saved:
+        raise ProvisionError("A VM cannot be saved as an image.")
+
+    @explained()
+    def clear_images(self) -> None:
+        self._bases.clear(self._disks.base_ids())
+
+    def _end(self, folder: StartFolder, seconds: int) -> str:
+        return ending.end(self._engine, folder, self._channel(folder.id), seconds)
+
+    def _notice(self, start_id: str, what: Happening) -> None:
+        self._folder(start_id).note("rebooted" if what == "rebooted" else "ending", what)
+        self._changed()
+
+    def _folder(self, start_id: str) -> StartFolder:
+        return StartFolder(self._starts / start_id)
+
+    def _folders(self) -> list[StartFolder]:
+        return [StartFolder(path) for path in self._starts.glob("?" * 32)]
+
+    def _guest(self, order: StartOrder) -> Guest:
+        if not ((labels := self._folder(order.id).labels) and self.offer.network):
+            raise ProvisionError("The environment is not running.")
+        return self.offer.network.guest(labels.slot)
+
+    def _taken_slots(self) -> set[int]:
+        return {labels.slot for folder in self._folders() if (labels := folder.labels)}
+
+    def _lent_cards(self) -> set[str]:
+        present = (folder.labels for folder in self._folders() if not folder.noted("ended"))
+        return {card for labels in present if labels for card in labels.cards}
+
+    def _datasets_of(self, folder: StartFolder) -> Datasets:
+        return self._datasets.setdefault(folder.id, Datasets(folder.path, self._host.mount_seconds))
+
+    def _channel(self, start_id: str) -> Channel:
+        return self._channels.setdefault(start_id, Channel(self._folder(start_id).channel))

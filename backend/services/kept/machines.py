@@ -1,0 +1,91 @@
+"""The machines as they are now. Only those with a new stamp are read again."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, select
+
+from backend.allocator import model
+from backend.services.kept import reading
+from backend.services.kept.reading import Basis, Brief
+from backend.services.lab import Lab
+from backend.services.machines import states
+from backend.store.database import Database
+from backend.store.tables import Machine
+
+_ALL = (
+    select(Machine.id, Machine.stamp, col(Machine.seen_at), Machine.free_disk_bytes)
+    .where(col(Machine.retired_at).is_(None))
+    .order_by(Machine.name)
+)
+_THESE = _ALL.where(col(Machine.id).in_(bindparam("ids")))
+
+_Moment = tuple[bool, int, datetime | None]
+"""Whether it is silent, what its file system has free, and the time if that matters."""
+
+
+@dataclass
+class _Entry:
+    stamp: str
+    basis: Basis
+    last: tuple[_Moment, model.Machine] | None = None
+    """It is given out again, with all that the allocator has worked out about it."""
+
+
+_entries: WeakKeyDictionary[Database, dict[str, _Entry]] = WeakKeyDictionary()
+
+
+def present(
+    lab: Lab, session: Session, ids: Collection[str] | None, lent_bytes: Mapping[str, int]
+) -> list[model.Machine]:
+    query, these = (_ALL, {}) if ids is None else (_THESE, {"ids": list(ids)})
+    rows, now = session.exec(query, params=these).all(), lab.now()
+    entries, found = _entries_for(lab, session, {row[0]: row[1] for row in rows}), []
+    for key, _, seen_at, free_bytes in rows:
+        last, basis = entries[key].last, entries[key].basis
+        if not basis.machine:
+            continue
+        is_silent = states.has_been_silent(seen_at, basis.longest_silence, now)
+        moment = is_silent, free_bytes + lent_bytes.get(key, 0), now if basis.stopping else None
+        if not last or last[0] != moment:
+            last = entries[key].last = moment, _at(basis.machine, basis.stopping, moment)
+        found.append(last[1])
+    return found
+
+
+def briefs(lab: Lab, session: Session) -> list[Brief]:
+    rows, now = session.exec(_ALL).all(), lab.now()
+    entries, found = _entries_for(lab, session, {row[0]: row[1] for row in rows}), []
+    for key, _, seen_at, _ in rows:
+        basis = entries[key].basis
+        is_silent = states.has_been_silent(seen_at, basis.longest_silence, now)
+        brief = basis.brief
+        found.append(replace(brief, state="offline", standing="offline") if is_silent else brief)
+    return found
+
+
+def _entries_for(lab: Lab, session: Session, stamps: dict[str, str]) -> dict[str, _Entry]:
+    """Other threads meanwhile store those of the states that they see."""
+    shared = _entries.setdefault(lab.database, {})
+    found = {x: one for x, stamp in stamps.items() if (one := shared.get(x)) and one.stamp == stamp}
+    if len(found) < len(stamps):
+        for key, basis in reading.bases(lab, session, stamps.keys() - found.keys()).items():
+            found[key] = shared[key] = _Entry(stamps[key], basis)
+    return found
+
+
+def _at(machine: model.Machine, stopping: Collection[str], moment: _Moment) -> model.Machine:
+    is_silent, unwritten_bytes, now = moment
+    is_offline = is_silent and machine.unavailable != reading.DRAINED
+    return replace(
+        machine,
+        unavailable=reading.UNAVAILABLE["offline"] if is_offline else machine.unavailable,
+        unwritten_bytes=unwritten_bytes,
+        free_disk_bytes=min(machine.free_disk_bytes, unwritten_bytes),
+        leases=tuple(
+            replace(one, stop_at=now) if one.id in stopping else one for one in machine.leases
+        ),
+    )

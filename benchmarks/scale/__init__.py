@@ -1,0 +1,1 @@
+"""The API and the pages of a large lab, beside one a tenth of its size. See docs/performance.md."""
