@@ -11,6 +11,7 @@ from datetime import timedelta
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
 from backend.services.actors import Actor
@@ -22,6 +23,11 @@ from backend.store.tables import Receipt
 _LIFETIME = timedelta(days=1)
 
 View = TypeVar("View", bound=BaseModel)
+
+_FORGET_THE_OLD = delete(Receipt).where(col(Receipt.expires_at) <= bindparam("now"))
+_THEIRS = select(Receipt).where(
+    col(Receipt.person_id) == bindparam("person"), col(Receipt.key) == bindparam("key")
+)
 
 
 @dataclass(frozen=True)
@@ -36,9 +42,9 @@ class Attempt:
     def earlier(self, session: Session, kind: type[View]) -> View | None:
         if self.key is None:
             return None
-        session.exec(delete(Receipt).where(col(Receipt.expires_at) <= self.lab.now()))
-        theirs = select(Receipt).where(Receipt.person_id == self.actor.id, Receipt.key == self.key)
-        if not (receipt := session.exec(theirs).first()):
+        session.connection().execute(_FORGET_THE_OLD, {"now": self.lab.now()})
+        given = {"person": self.actor.id, "key": self.key}
+        if not (receipt := session.exec(_THEIRS, params=given).first()):
             return None
         if receipt.request_digest != self._digest():
             raise Invalid(

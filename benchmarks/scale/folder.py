@@ -23,6 +23,7 @@ MACHINES_FILE = "machines.json"
 
 # For each machine.
 _ENVIRONMENTS, _DELETED_IN_A_YEAR = 5, 50
+_MACHINES_TO_A_RESERVATION = 5
 
 
 def make(folder: Path, machines: int) -> None:
@@ -30,6 +31,7 @@ def make(folder: Path, machines: int) -> None:
     with closing(lab.database):
         reports = made_up.furnish(lab, machines, _ENVIRONMENTS * machines, people=machines)
         _add_the_deleted(lab, list(reports))
+        _book(lab, list(reports)[::_MACHINES_TO_A_RESERVATION])
         made_up.live_a_year(lab, reports)
         local.add(lab, OPERATOR, local.NewPerson(name="admin", role="admin"))
     hello = {"lab_id": lab.id, "inventory": made_up.OFFER.model_dump(mode="json")}
@@ -38,6 +40,36 @@ def make(folder: Path, machines: int) -> None:
         for key, report in reports.items()
     }
     (folder / MACHINES_FILE).write_text(json.dumps({"hello": hello, "agents": agents}))
+
+
+def _book(lab: Lab, machine_ids: list[str]) -> None:
+    """A day of next week on each."""
+    since, until = (lab.now() + timedelta(days=days) for days in (6, 7))
+    spec = made_up.SPEC.model_copy(update={"gpus": 0})
+    with lab.database.write() as session:
+        people = session.exec(select(tables.Person.id).where(tables.Person.id != tables.NOBODY))
+        for machine_id, person_id in zip(machine_ids, people.all(), strict=False):
+            booked = tables.Reservation(
+                owner_id=person_id,
+                name="later",
+                spec=spec,
+                starts_at=since,
+                ends_at=until,
+                weeks=1,
+                time_zone="UTC",
+                created_at=lab.now(),
+            )
+            lease = tables.Lease(
+                machine_id=machine_id,
+                person_id=person_id,
+                cpu_millis=spec.cpu_millis,
+                memory_bytes=spec.memory_bytes,
+                starts_at=since,
+                guaranteed_until=until,
+                booked_at=lab.now(),
+                reservation_id=booked.id,
+            )
+            session.add_all([booked, lease])
 
 
 def _add_the_deleted(lab: Lab, machine_ids: list[str]) -> None:

@@ -1,6 +1,9 @@
-"""No page and no list asks the database more for having more rows."""
+"""The database is asked no more for more rows, and does not read through the past."""
+
+import re
 
 from fastapi.routing import iter_route_contexts
+from sqlalchemy import event
 
 from backend.cli.portal import application
 from tests.portal import all_pages, clustering
@@ -36,6 +39,39 @@ def test_no_pages_queries_grow_with_its_rows(directory, portal):
 
     assert len(few) > 100
     assert {key: (few[key], many[key]) for key in few if many[key] > few[key]} == {}
+
+
+def test_sqlite_reads_through_no_table_that_holds_the_past(directory, portal):
+    directory.add_person("p0")
+    directory.add_group("g0", "p0")
+    directory.add_person("ada")
+    stage = portal(sections={"datasets": {"roots": ["files:/export"]}, "database": None})
+    statements = {}
+
+    @event.listens_for(stage.lab.database.engine, "before_cursor_execute")
+    def note(_connection, _cursor, statement, values, _context, is_for_many):
+        if statement.startswith(("SELECT", "UPDATE", "DELETE")) and not is_for_many:
+            statements[statement] = values
+
+    add_one_of_each(stage, stage.signed_in("ada"), 0)
+    for who in ("ada", "admin"):
+        browser = stage.browser(who)
+        for path in all_pages.paths(stage, **NAMES):
+            browser.get(path)
+
+    with stage.lab.database.engine.connect() as connection:
+        partial = "SELECT name FROM sqlite_master WHERE type = 'index' AND sql LIKE '% WHERE %'"
+        # The last is read from its end, and only so far.
+        short = {*connection.exec_driver_sql(partial).scalars(), "ix_environment_created_at"}
+        scans = {
+            (step, " ".join(statement.partition("FROM")[2].split()))
+            for statement, values in list(statements.items())
+            for *_, step in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", values)
+            if re.match(r"SCAN (environment|disk|lease|start)(_\d)?\b", step)
+            if step.split()[-1] not in short
+        }
+    assert len(statements) > 100
+    assert scans == set()
 
 
 def lists(stage):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.allocator import model, promises
@@ -19,6 +20,14 @@ from backend.services.leases.wishes import Wish
 from backend.services.people import standing
 from backend.services.reservations.records import open_to
 from backend.store.tables import Environment, Lease, Person, Reservation
+
+_OPEN_TO = (
+    select(Lease, Reservation)
+    .join(Reservation, col(Reservation.id) == Lease.reservation_id)
+    .where(open_to(bindparam("person")), col(Lease.released_at).is_(None))
+    .where(col(Lease.guaranteed_until) > bindparam("now"))
+    .order_by(col(Lease.guaranteed_until), Lease.id)
+)
 
 
 def place(
@@ -101,13 +110,8 @@ def _open_to(
     """With each its name. That which is to start this environment comes first, a group's last."""
     if not standing.is_welcome(lab, person):
         return []
-    rows = session.exec(
-        select(Lease, Reservation)
-        .join(Reservation, col(Reservation.id) == Lease.reservation_id)
-        .where(open_to(person.id))
-        .where(col(Lease.released_at).is_(None), Lease.guaranteed_until > lab.now(), *conditions)
-        .order_by(col(Lease.guaranteed_until), Lease.id)
-    ).all()
+    given = {"person": person.id, "now": lab.now()}
+    rows = session.exec(_OPEN_TO.where(*conditions), params=given).all()
     own = environment.id if environment else ""
     return [
         (booked, reservation.name)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select, update
 
 from backend.allocator import model, queue
@@ -26,6 +27,14 @@ from backend.store.tables import Environment, Lease, QueueEntry
 MOST_OF_ONE_PERSON = 1000
 
 _HALF_LIVES_COUNTED = 6
+# A statement takes only so many values.
+_READ_AT_ONCE = 10_000
+
+_COUNTS = select(
+    func.count(func.distinct(QueueEntry.place)),
+    func.max(QueueEntry.number),
+    func.count().filter(col(Environment.owner_id) == bindparam("person")),
+).join(Environment)
 
 
 def join(lab: Lab, session: Session, wish: Wish, priority: int) -> None:
@@ -34,12 +43,9 @@ def join(lab: Lab, session: Session, wish: Wish, priority: int) -> None:
 
 def join_together(lab: Lab, session: Session, wishes: Sequence[Wish], priority: int) -> None:
     """Members of a cluster wait as one."""
-    theirs = select(func.count()).select_from(QueueEntry).join(Environment)
-    theirs = theirs.where(Environment.owner_id == wishes[0].owner.id)
-    if session.exec(theirs).one() + len(wishes) > MOST_OF_ONE_PERSON:
+    count, last, theirs = session.exec(_COUNTS, params={"person": wishes[0].owner.id}).one()
+    if theirs + len(wishes) > MOST_OF_ONE_PERSON:
         raise Conflict(f"You may have {MOST_OF_ONE_PERSON} requests in the queue.", "queue_full")
-    places = func.count(func.distinct(QueueEntry.place))
-    count, last = session.exec(select(places, func.max(QueueEntry.number))).one()
     batch = new_id()
     for number, wish in enumerate(wishes, (last or 0) + 1):
         assert wish.environment
@@ -70,10 +76,11 @@ def take_turns(lab: Lab, session: Session) -> None:
     if not (rows := session.exec(query).all()):
         return None
     entries, wishes = defaultdict(list), defaultdict(list)
-    known = Wishes(lab, session, select(QueueEntry.environment_id))
-    for entry, one in rows:
-        entries[key := entry.batch or one.id].append(entry)
-        wishes[key].append(known.of(one, from_seconds(entry.duration_seconds)))
+    for part in (rows[n : n + _READ_AT_ONCE] for n in range(0, len(rows), _READ_AT_ONCE)):
+        known = Wishes(lab, session, [one.id for _, one in part])
+        for entry, one in part:
+            entries[key := entry.batch or one.id].append(entry)
+            wishes[key].append(known.of(one, from_seconds(entry.duration_seconds)))
     fleet, quotas = capacity.fleet(lab, session, "none"), Quotas(lab, session)
     people = {first.owner.id: first.owner for first, *_ in wishes.values()}
     allowed = {key: quotas.of(person) for key, person in people.items()}

@@ -1,10 +1,11 @@
 """An environment that wants room, in the allocator's terms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.allocator.model import Request
@@ -14,6 +15,13 @@ from backend.services.lab import Lab
 from backend.services.machines import states
 from backend.services.moves.copies import copies_of, disks_of, is_enough
 from backend.store.tables import Disk, Environment, Lease, Machine, Person, Reservation
+
+_BOOKED_ON = (
+    select(col(Reservation.environment_id), Lease.machine_id)
+    .join(Lease, col(Lease.reservation_id) == Reservation.id)
+    .where(col(Reservation.environment_id).in_(bindparam("ids")), col(Lease.released_at).is_(None))
+    .order_by(col(Lease.starts_at).desc())
+)
 
 
 @dataclass(frozen=True)
@@ -47,8 +55,7 @@ def wish_for(
 class Wishes:
     """Reads what many environments have at once, so make a new one after a change."""
 
-    def __init__(self, lab: Lab, session: Session, environment_ids: Any) -> None:
-        """The ids are a list, or a query for them."""
+    def __init__(self, lab: Lab, session: Session, environment_ids: Sequence[str]) -> None:
         self._lab, self._session, self._ids = lab, session, environment_ids
         self._datasets = access.all_datasets(session)
         self._rights: dict[str, dict[str, bool]] = {}
@@ -118,8 +125,4 @@ class Wishes:
     @cached_property
     def _booked_on(self) -> dict[str | None, str]:
         """The machine of the first time that is booked for each."""
-        booked = select(Reservation.environment_id, Lease.machine_id)
-        booked = booked.join(Lease, col(Lease.reservation_id) == Reservation.id)
-        booked = booked.where(col(Reservation.environment_id).in_(self._ids))
-        booked = booked.where(col(Lease.released_at).is_(None))
-        return dict(self._session.exec(booked.order_by(col(Lease.starts_at).desc())).all())
+        return dict(self._session.exec(_BOOKED_ON, params={"ids": self._ids}).all())

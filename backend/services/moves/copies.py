@@ -7,9 +7,10 @@ other. So one that stands is never out of date.
 """
 
 import secrets
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.services import topics
@@ -19,25 +20,28 @@ from backend.store.tables import Disk, Environment, Start
 ORIGINAL = (col(Disk.copy_of).is_(None), col(Disk.delete_asked_at).is_(None))
 STANDING = (col(Disk.copy_of).is_not(None), col(Disk.delete_asked_at).is_(None))
 
+_ORDERED = select(Start.disk_id).where(
+    col(Start.environment_id).in_(bindparam("ids")), col(Start.is_held_back).is_(False)
+)
+_ORIGINALS = select(Disk).where(col(Disk.id).in_(_ORDERED), *ORIGINAL)
+_COPIES = select(Disk).where(col(Disk.environment_id).in_(bindparam("ids")), *STANDING)
+
 
 def disk_of(session: Session, environment: Environment) -> Disk | None:
     return disks_of(session, [environment.id]).get(environment.id)
 
 
-def disks_of(session: Session, environment_ids: Any) -> dict[str, Disk]:
+def disks_of(session: Session, environment_ids: Sequence[str]) -> dict[str, Disk]:
     """That of a first start which still waits is none yet."""
-    theirs = select(Start.disk_id).where(col(Start.environment_id).in_(environment_ids))
-    ordered = col(Disk.id).in_(theirs.where(col(Start.is_held_back).is_(False)))
-    return {one.environment_id: one for one in session.exec(select(Disk).where(ordered, *ORIGINAL))}
+    return {x.environment_id: x for x in session.exec(_ORIGINALS, params={"ids": environment_ids})}
 
 
 def copy_of(session: Session, environment: Environment) -> Disk | None:
     return copies_of(session, [environment.id]).get(environment.id)
 
 
-def copies_of(session: Session, environment_ids: Any) -> dict[str, Disk]:
-    theirs = select(Disk).where(col(Disk.environment_id).in_(environment_ids), *STANDING)
-    return {one.environment_id: one for one in session.exec(theirs)}
+def copies_of(session: Session, environment_ids: Sequence[str]) -> dict[str, Disk]:
+    return {x.environment_id: x for x in session.exec(_COPIES, params={"ids": environment_ids})}
 
 
 def is_enough(copy: Disk, with_scratch: bool) -> bool:

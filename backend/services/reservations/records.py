@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from sqlalchemy import BindParameter
 from sqlmodel import Session, col, or_, select
 
 from backend.protocol.names import folded
@@ -82,7 +83,7 @@ def having(session: Session, *conditions: Any) -> list[tuple[Booking, Lease]]:
     return [(with_id(session, lease.reservation_id), lease) for lease in leases.all()]
 
 
-def open_to(person_id: str) -> Any:
+def open_to(person_id: str | BindParameter[str]) -> Any:
     """Their own, and their groups'."""
     groups = select(Membership.folded_name).where(Membership.person_id == person_id)
     return or_(Reservation.owner_id == person_id, col(Reservation.group).in_(groups))

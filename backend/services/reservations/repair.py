@@ -15,12 +15,17 @@ from backend.protocol.times import show_span
 from backend.services import audit, capacity
 from backend.services.actors import THE_PORTAL
 from backend.services.environments import runs
+from backend.services.kept import reading
 from backend.services.lab import Lab
 from backend.services.machines import states
 from backend.services.moves import copies
 from backend.services.reservations import placing, records, release
 from backend.services.reservations.records import Booking
 from backend.store.tables import Disk, Environment, Lease, Machine, Reservation, Start
+
+_WITH_BOOKINGS = select(Lease.machine_id).where(
+    col(Lease.reservation_id).is_not(None), col(Lease.released_at).is_(None)
+)
 
 
 def mend(lab: Lab, session: Session, is_by_choice: bool = False) -> None:
@@ -50,22 +55,22 @@ def mend(lab: Lab, session: Session, is_by_choice: bool = False) -> None:
 
 def _reasons(lab: Lab, session: Session) -> tuple[dict[str, str], set[str]]:
     """By lease. And the leases of machines of which nothing can be said yet."""
-    machines = capacity.machines(lab, session)
+    machines = capacity.machines(lab, session, ids=set(session.exec(_WITH_BOOKINGS)))
     # A portal that has just started has heard from nobody, and an agent that has is not ready.
     is_early = lab.now() - lab.uptime.since < lab.settings.portal.offline_after
     passing = ("preparing", *(["offline"] if is_early else []))
-    rows = {row.id: row for row in session.exec(select(Machine))}
     unjudged = {
         lease.id
         for machine in machines
-        if machine.unavailable and rows[machine.id].drained is None
-        if states.state_of(lab, rows[machine.id]) in passing
+        if machine.unavailable not in (None, reading.DRAINED)
+        if states.state_of(lab, session.get_one(Machine, machine.id)) in passing
         for lease in machine.leases
     }
     found = {lease.id: why for _, lease, why in promises.broken(Fleet(machines, lab.now()))}
     if not is_early:
         found |= {
-            lease.id: f"{rows[disk.machine_id].name}, which has its environment's disk, is offline"
+            lease.id: f"{session.get_one(Machine, disk.machine_id).name}, which has its "
+            "environment's disk, is offline"
             for lease, disk, copy in _away_from_their_disks(session)
             if not (copy and copy.made_at) and not states.is_heard(lab, session, disk.machine_id)
         }
@@ -80,7 +85,11 @@ def _away_from_their_disks(session: Session) -> Iterator[tuple[Lease, Disk, Disk
         .join(Disk, col(Disk.environment_id) == Reservation.environment_id)
         .where(col(Lease.released_at).is_(None), Lease.machine_id != Disk.machine_id)
         .where(*copies.ORIGINAL)
-        .where(col(Disk.id).in_(select(Start.disk_id).where(col(Start.is_held_back).is_(False))))
+        .where(
+            select(Start.id)
+            .where(Start.disk_id == Disk.id, col(Start.is_held_back).is_(False))
+            .exists()
+        )
     ).all():
         copy = copies.copy_of(session, session.get_one(Environment, disk.environment_id))
         yield lease, disk, copy if copy and copy.machine_id == lease.machine_id else None

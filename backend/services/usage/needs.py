@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
+from sqlalchemy import bindparam
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, and_, col, or_, select
 
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 AMOUNTS = ("cpu_millis", "memory_bytes", "disk_bytes", "gpu_millis")
 
 _IS_OPEN = col(Need.ended_at).is_(None)
+_ITS_OPEN_ONES = select(Need).where(col(Need.environment_id) == bindparam("environment"), _IS_OPEN)
 _DAY = timedelta(days=1)
 # Of one person. A script that makes up names of cards must not fill the database.
 _MOST_KINDS_IN_A_DAY = 50
@@ -50,8 +52,7 @@ def noting_refusals(lab: Lab) -> Iterator[None]:
 def begin_wait(
     lab: Lab, session: Session, environment: Environment, fleet: Fleet, request: Request
 ) -> None:
-    earlier = select(Need).where(Need.environment_id == environment.id, _IS_OPEN)
-    for need in session.exec(earlier).all():
+    for need in session.exec(_ITS_OPEN_ONES, params={"environment": environment.id}).all():
         need.ended_at = lab.now()
     if found := shortage_of(fleet, request):
         need = _need(environment.owner_id, found, lab.now())
