@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks.beside import gateway, queueing, resting, starting
+from benchmarks.beside import command, gateway, queueing, resting, starting
 
 _ALL = {
     "start": starting.one,
@@ -10,6 +10,7 @@ _ALL = {
     "echo": gateway.echo,
     "queue": queueing.admit,
     "memory": resting.memory,
+    "command": command.respond,
 }
 
 parser = argparse.ArgumentParser(description="Labyard beside its peers. It needs root.")

@@ -17,6 +17,7 @@ from tests.lab.ground import Ground
 from tests.lab.lab import Lab
 from tests.lab.members import Member
 
+URL = "http://127.0.0.1:8000"
 CPUS = 64
 """What the machine offers. Its environments share the real cores."""
 
@@ -27,6 +28,7 @@ _NETWORK_NAMESPACE = 0x40000000
 class Person:
     name: str
     key: Path
+    token: str
     client: Client
 
     def start(self, name: str, **fields: Unpack[EnvironmentFields]) -> list[str]:
@@ -57,8 +59,8 @@ def bench(people: int = 1) -> Iterator[Bench]:
         found = []
         for member in (Member(lab, f"person{number}") for number in range(people)):
             member.client.close()
-            client = stack.enter_context(Client("http://127.0.0.1:8000", member.token))
-            found.append(Person(member.name, member.key, client))
+            client = stack.enter_context(Client(URL, member.token))
+            found.append(Person(member.name, member.key, member.token, client))
         # The lab's relays to the real loopback would be measured too.
         stack.enter_context(_in_the_network_of(lab.hub.host.pid))
         yield Bench(lab, found)
