@@ -15,6 +15,12 @@ class AccountCalls(Calls):
         """Raises NoTicket if this computer has none for the lab."""
         return Token.of(self._connection.post_with_ticket("/tokens", {"name": name}))
 
+    def new_token(self, username: str, password: str, name: str = "") -> str:
+        return str(self.sign_in(username, password, name).secret)
+
+    def new_token_by_ticket(self, name: str = "") -> str:
+        return str(self.sign_in_by_ticket(name).secret)
+
     def takes_tickets(self) -> bool:
         return self._connection.takes_tickets()
 
