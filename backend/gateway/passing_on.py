@@ -92,3 +92,8 @@ def on_x11_channels(onward: Any, end_for: Callable[[], Awaitable[object]]) -> No
         return onward.create_x11_channel(), end_for()
 
     onward._process_x11_open = opened
+
+
+def transport_of(connection: Any) -> asyncio.Transport | None:
+    found: asyncio.Transport | None = connection._transport
+    return found

@@ -5,12 +5,12 @@ reader costs the gateway one window of memory at most.
 """
 
 from collections.abc import Awaitable, Callable
-from typing import Any, ClassVar
-from weakref import WeakKeyDictionary, WeakSet
+from typing import Any
 
 import asyncssh
 
 from backend.gateway import passing_on
+from backend.gateway.sockets import Socket
 
 Opener = Callable[[Callable[[], "End"]], Awaitable[object]]
 """Opens a channel, with the session that the factory gives it."""
@@ -32,7 +32,7 @@ class End(asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
 
     def connection_made(self, chan: Any) -> None:
         self.channel = chan
-        self._socket = _Socket.of(chan.get_connection())
+        self._socket = Socket.of(chan.get_connection())
         self._socket.ends.add(self)
         if chan.get_connection().is_server():
             passing_on.on_close(chan, self._close_asked)
@@ -45,6 +45,7 @@ class End(asyncssh.SSHTCPSession[bytes], asyncssh.SSHUNIXSession[bytes]):
         other._catch_up(self)
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
+        self._socket.has_read(len(data))
         if not (other := self._other):
             self._early.append((data, datatype))
         elif other.channel.is_closing():
@@ -118,32 +119,3 @@ async def splice(asker: asyncssh.SSHClientConnection | None, open_far: Opener) -
     if asker and asker.is_closed():
         far.channel.close()
     return End(far)
-
-
-class _Socket:
-    """Tells when a connection's own buffer is full, which the library does not heed.
-
-    A window alone is no limit: PuTTY and WinSCP offer one of 2 GB.
-    """
-
-    _known: ClassVar["WeakKeyDictionary[object, _Socket]"] = WeakKeyDictionary()
-
-    def __init__(self) -> None:
-        self.is_full = False
-        self.ends: WeakSet[End] = WeakSet()
-
-    @classmethod
-    def of(cls, connection: Any) -> "_Socket":
-        if connection not in cls._known:
-            socket = cls._known[connection] = cls()
-            connection.pause_writing, connection.resume_writing = socket._fill, socket._drain
-        return cls._known[connection]
-
-    def _fill(self) -> None:
-        self.is_full = True
-
-    def _drain(self) -> None:
-        self.is_full = False
-        # Each gets a turn even if the first fills it again, so a copy does not freeze a shell.
-        for end in list(self.ends):
-            end.ask_for_more()
