@@ -1,6 +1,7 @@
 """All the rounds, and the part of a report that they make together."""
 
 from collections.abc import Callable
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ class Rounds:
     ) -> None:
         self.changed: Callable[[], None] = lambda: None
         self._walls, self._tickets = walls, tickets
-        self._vms, self._sender, self._underlay = vms, sender, underlay
+        self._vms, self._sender = vms, sender
         self._orders = Orders(lab_id="0" * 32)
         fetching = Fetching(provisioner)
         checks = Checks(settings.mount_timeout.total_seconds(), lambda: self._checks.hurry())
@@ -51,6 +52,9 @@ class Rounds:
 
         def changed() -> None:
             self.changed()
+
+        def network() -> tuple[tuple[IPv4Address, ...], Underlay | None]:
+            return own_addresses(), underlay()
 
         self.walls = Round(provisioner.keep_walls, None, 2, changed)
         self.cards = Round(lambda: vms.cards.learn(cards.look()), Cards(), 5, changed)
@@ -60,6 +64,8 @@ class Rounds:
         self.insides = Insides(
             provisioner, tickets, self.cards, folder, settings, inventory, changed
         )
+        # The kernel may take seconds to answer while many containers start. No report waits for it.
+        self._network = Round(network, network(), 5, changed)
         self._fetching = Round(lambda: fetching.advance(self._orders.to_fetch), None, 5)
         self._dock = Round[Dock | None](sender.keep_dock, None, 10, changed)
         self._images = Round[tuple[tuple[Saved, ...], tuple[str, ...]]](
@@ -67,6 +73,7 @@ class Rounds:
         )
         clearing = min(600, settings.keep_images.total_seconds() / 5)
         self._others = (
+            self._network,
             self._fetching,
             self._dock,
             Round(provisioner.clear_images, None, clearing),
@@ -90,9 +97,10 @@ class Rounds:
         self.insides.follow(orders)
 
     def findings(self) -> dict[str, Any]:
+        addresses, underlay = self._network.finding
         surroundings = Surroundings(
-            addresses=own_addresses(),
-            underlay=self._underlay(),
+            addresses=addresses,
+            underlay=underlay,
             checks=self._checks.finding,
             cards=self._vms.cards.complete(self.cards.finding),
             outside=self.insides.outside,

@@ -65,7 +65,7 @@ async def show_environment(
     """
     seen = if_none_match and if_none_match.removeprefix("W/").strip('"')
     wanted = until or ([] if seen else _AT_REST)
-    async with looks.during(wait, also_of_others=bool(owner)) as callers:
+    async with looks.during(wait, looks.is_of_others(owner)) as callers:
         async for actor in callers:
             found = await run_in_threadpool(view.show, lab, actor, name, owner)
             gist = following.gist(found)

@@ -12,6 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from backend.api.callers import Bearer, Caller
 from backend.services import following
 from backend.services.actors import Actor
+from backend.services.environments.records import is_oneself
 from backend.services.lab import Lab
 from backend.web.dependencies import TheLab
 
@@ -26,6 +27,9 @@ _MOST_SECONDS_BY_TICKET = 3600
 class Looks:
     def __init__(self, lab: Lab, actor: Actor, token: str | None) -> None:
         self._lab, self._actor, self._token = lab, actor, token
+
+    def is_of_others(self, owner: str | None) -> bool:
+        return not is_oneself(self._lab, self._actor, owner)
 
     def during(
         self, seconds: float, also_of_others: bool, *topics: str

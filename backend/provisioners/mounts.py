@@ -120,6 +120,8 @@ class Datasets:
 
 
 def is_kerberized(pid: int) -> bool:
+    if b"sec=krb5" not in Path(f"/proc/{pid}/mountinfo").read_bytes():
+        return False  # Without reading each line, since this is asked of all on every round.
     return any(one.startswith("sec=krb5") for mount in kernel.mounts(pid) for one in mount.options)
 
 

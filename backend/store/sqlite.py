@@ -15,6 +15,8 @@ from backend.store.engines import (
     writes,
 )
 
+_CONNECTIONS_KEPT = 16
+
 
 class Sqlite:
     def __init__(self, file: Path) -> None:
@@ -26,7 +28,9 @@ class Sqlite:
     def engine(self) -> Engine:
         self.file.touch(mode=0o600)
         url = URL.create("sqlite", database=str(self.file))
-        engine = new_engine(url, connect_args={"timeout": SECONDS_FOR_LOCK}, max_overflow=-1)
+        # A new connection must read the schema, and prepare each statement anew.
+        pool = {"pool_size": _CONNECTIONS_KEPT, "max_overflow": -1, "pool_use_lifo": True}
+        engine = new_engine(url, connect_args={"timeout": SECONDS_FOR_LOCK}, **pool)
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", _begin)
         return engine

@@ -2,8 +2,8 @@
 
 import ctypes
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 READ_ONLY, NO_SETUID, NO_DEVICES, NO_SYMLINKS = 0x1, 0x2, 0x4, 0x200000
 """For `detached_copy`."""
@@ -22,8 +22,7 @@ _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # The same on every arc
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(NamedTuple):
     id: int
     parent: int
     device: str

@@ -5,8 +5,8 @@ import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from backend.protocol import locations
 from backend.provisioners.mounting import kernel
@@ -23,8 +23,7 @@ class Absent(Exception):
     """Why the machine has no such home of a person's."""
 
 
-@dataclass(frozen=True)
-class Account:
+class Account(NamedTuple):
     uid: int
     gid: int
     gids: Sequence[int]

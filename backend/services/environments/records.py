@@ -122,13 +122,13 @@ class Record:
 
 def find(lab: Lab, session: Session, actor: Actor, name: str, owner: str | None = None) -> Record:
     """Another person's environment is not found, in the same words whether it exists or not."""
-    if not owner and (its := own(lab, session, actor, folded(name))):
+    if is_oneself(lab, actor, owner) and (its := own(lab, session, actor, folded(name))):
         return its
     found = visible(
         lab, session, actor, owned_by(lab, actor, owner), Environment.name == folded(name)
     )
     if not found:
-        if not owner or name_from(lab, owner) == actor.name:
+        if is_oneself(lab, actor, owner):
             raise NotFound(f"You have no environment named {quoted(name)}.")
         raise NotFound(f"You can see no environment of {quoted(owner)} named {quoted(name)}.")
     return found[0]
@@ -139,6 +139,10 @@ def again(lab: Lab, session: Session, actor: Actor, environment: Environment) ->
     if environment.owner_id == actor.id and (its := own(lab, session, actor, environment.name)):
         return its
     return visible(lab, session, actor, Environment.id == environment.id)[0]
+
+
+def is_oneself(lab: Lab, actor: Actor, owner: str | None) -> bool:
+    return not owner or name_from(lab, owner) == actor.name
 
 
 def owned_by(lab: Lab, actor: Actor, owner: str | None) -> Any:
