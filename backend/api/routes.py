@@ -33,9 +33,11 @@ router = APIRouter(
     # Generated clients name their methods by it.
     generate_unique_id_function=lambda route: route.name,
 )
+# Routes are tried in this order, and most requests are agents'.
 for part in (
+    agents,
     *(account, environments, resizing, jupyter, events, reservations, room, quotas, notices),
-    *(clusters, runs, datasets, images, machines, people, audit, usage, agents, lending, restoring),
+    *(clusters, runs, datasets, images, machines, people, audit, usage, lending, restoring),
 ):
     router.include_router(part.router)
 
