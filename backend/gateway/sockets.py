@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary, WeakSet, ref
 from backend.gateway import passing_on
 
 # The event loop would read up to 8M from one socket while all other shells wait.
-_BYTES_IN_A_TURN = 128 * 1024
+_BYTES_IN_A_TURN = 512 * 1024
 
 
 class _Writer(Protocol):

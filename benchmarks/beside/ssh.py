@@ -23,7 +23,8 @@ def line(key: Path, login: str, port: int, *flags: str) -> list[str]:
 
 
 def run(ssh: list[str], command: str) -> None:
-    subprocess.run([*ssh, command], stdin=subprocess.DEVNULL, check=True, timeout=300)
+    # Without a pipe to wait on, Python would look for its end only every 50 ms.
+    subprocess.run([*ssh, command], input=b"", stdout=subprocess.PIPE, check=True, timeout=300)
 
 
 def until_in(ssh: list[str]) -> None:
