@@ -45,15 +45,11 @@ def entries(
     now = lab.now()
     start, end = span.read(span.zone(actor.zone), now, now, _USUAL_LENGTH)
     with lab.database.read() as session:
-        ids = (
-            None
-            if on is None
-            else session.exec(select(Machine.id).where(col(Machine.name).in_(on))).all()
-        )
-        machines, names = (
-            capacity.machines(lab, session, "all", ids),
-            _names(lab, session, actor, ids),
-        )
+        ids = None
+        if on is not None:
+            ids = session.exec(select(Machine.id).where(col(Machine.name).in_(on))).all()
+        machines = capacity.machines(lab, session, "all", ids)
+        names = _names(lab, session, actor, ids)
     found = [
         _entry(actor, machine, lease, names.get(lease.id), now)
         for machine in machines
