@@ -28,10 +28,9 @@ def is_large_enough(spec: Spec, card: Card) -> bool:
 def is_suitable(spec: Spec, card: Card) -> bool:
     if spec.kind == "vm" and not card.for_vms:
         return False
-    # A program can use only one MIG instance.
-    return not (card.is_instance and spec.gpus > 1) and all(
-        check(spec, card) for check in (is_of_the_model, is_capable, is_large_enough)
-    )
+    if card.is_instance and spec.gpus > 1:
+        return False  # A program can use only one MIG instance.
+    return is_of_the_model(spec, card) and is_capable(spec, card) and is_large_enough(spec, card)
 
 
 def pick(spec: Spec, cards: Sequence[Card]) -> tuple[str, ...]:

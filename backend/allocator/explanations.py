@@ -1,6 +1,7 @@
 """Placements and refusals in the asker's words."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 
 from backend.allocator import filters
 from backend.allocator.fleet import Fleet
@@ -35,8 +36,8 @@ def why_here(request: Request, machine: Machine, room: Room, fitting: int) -> st
 
 def never_fits(fleet: Fleet, request: Request) -> bool:
     """Not even if every machine were up and empty. A lab without machines may yet get one."""
-    machines = [one for one in fleet.machines if request.can_be_on(one)]
-    return bool(machines) and all(_misfit(request, m, m.offered).shortfalls for m in machines)
+    machines, misfit = [one for one in fleet.machines if request.can_be_on(one)], _Judge(request)
+    return bool(machines) and all(misfit(one, one.offered).shortfalls for one in machines)
 
 
 def why_not(fleet: Fleet, request: Request) -> Refusal:
@@ -44,20 +45,22 @@ def why_not(fleet: Fleet, request: Request) -> Refusal:
     rows = [n for n, machine in enumerate(fleet.machines) if request.can_be_on(machine)]
     if not rows:
         return Refusal(False, "The lab has no machines yet. Ask an admin to add one.", {})
-    when_empty = [_misfit(request, m, m.offered) for m in (fleet.machines[n] for n in rows)]
-    if all(misfit.shortfalls for misfit in when_empty):
+    judge = _Judge(request)
+    when_empty = [judge(one, one.offered) for one in (fleet.machines[n] for n in rows)]
+    unfit = {one.machine.id for one in when_empty if one.shortfalls}
+    if len(unfit) == len(rows):
         return _why_never(request, when_empty)
     free = fleet.calendar(Leaving.BORROWERS).room(request.starts_at, request.ends_at)
     misfits, reasons = [], {}
     for row in rows:
         machine = fleet.machines[row]
-        misfit = _misfit(request, machine, fleet.room_on(row, free, request.spec.card_millis))
+        misfit = judge(machine, fleet.room_on(row, free, request.spec.card_millis))
         if unwell := filters.of_health(request, machine):
             misfit = Misfit(machine, (*unwell, *(() if machine.unavailable else misfit.shortfalls)))
         if misfit.shortfalls:
             misfits.append(misfit)
-            reasons[machine.name] = _reasons(misfit, "free") + _cause(request, misfit)
-    unfit = {one.machine.id for one in when_empty if one.shortfalls}
+            cause = "" if machine.id in unfit or machine.unavailable else _cause(request, machine)
+            reasons[machine.name] = _reasons(misfit, "free") + cause
     misfits.sort(key=lambda one: (one.machine.id in unfit, -_share_that_fits(one)))
     nearest = misfits[:_MACHINES_NAMED]
     named = "; ".join(f"{one.machine.name} {reasons[one.machine.name]}" for one in nearest)
@@ -74,11 +77,21 @@ def _is_tied(request: Request) -> bool:
     return bool(request.disk_on) and not request.may_move
 
 
-def _misfit(request: Request, machine: Machine, room: Room) -> Misfit:
-    hardware = filters.of_hardware(request.spec, machine)
-    found = hardware or filters.of_room(request, machine, room)
-    has_no_gpu = not hardware and request.spec.gpus and not machine.offered.cards
-    return Misfit(machine, tuple(found[:1] if has_no_gpu else found))
+class _Judge:
+    """Looks at the hardware of like machines only once."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._hardware: dict[Hashable, list[Shortfall]] = {}
+
+    def __call__(self, machine: Machine, room: Room) -> Misfit:
+        spec = self._request.spec
+        key = machine.likeness, machine.name == spec.hardware.machine
+        if (hardware := self._hardware.get(key)) is None:
+            hardware = self._hardware[key] = filters.of_hardware(spec, machine)
+        found = hardware or filters.of_room(self._request, machine, room)
+        has_no_gpu = not hardware and spec.gpus and not machine.offered.cards
+        return Misfit(machine, tuple(found[:1] if has_no_gpu else found))
 
 
 def _why_never(request: Request, misfits: Sequence[Misfit]) -> Refusal:
@@ -150,7 +163,8 @@ def _beyond_all(request: Request, shortfall: Shortfall) -> str | None:
 
 
 def _reasons(misfit: Misfit, state: str) -> str:
-    first, *rest = (_reason(misfit.machine, short, state) for short in misfit.shortfalls)
+    has_cards = bool(misfit.machine.offered.cards)
+    first, *rest = (_reason(short, has_cards, state) for short in misfit.shortfalls)
     if all(one.startswith("has ") and one.endswith(state) for one in (first, *rest)) and rest:
         *listed, last = (
             one.removeprefix("has ").removesuffix(f" {state}") for one in (first, *rest)
@@ -159,8 +173,9 @@ def _reasons(misfit: Misfit, state: str) -> str:
     return " and ".join([first, *rest])
 
 
-def _reason(machine: Machine, short: Shortfall, state: str) -> str:
-    gpus = f"has {show_gpus(short.free * 1000)} {state}" if machine.offered.cards else "has no GPU"
+@functools.lru_cache
+def _reason(short: Shortfall, has_cards: bool, state: str) -> str:
+    gpus = f"has {show_gpus(short.free * 1000)} {state}" if has_cards else "has no GPU"
     return {
         "state": short.name,
         "machine": "is not the one named",
@@ -184,15 +199,12 @@ def _reason(machine: Machine, short: Shortfall, state: str) -> str:
     }[short.what]
 
 
-def _cause(request: Request, misfit: Misfit) -> str:
+def _cause(request: Request, machine: Machine) -> str:
     """Room that looks free, and is not for all of the time asked."""
-    could_fit = not _misfit(request, misfit.machine, misfit.machine.offered).shortfalls
-    if not could_fit or misfit.machine.unavailable:
-        return ""
     end = max(request.ends_at, request.starts_at + request.ends_at.resolution)
     purposes = {
         lease.purpose
-        for lease in misfit.machine.leases
+        for lease in machine.leases
         if lease.starts_at < end and request.starts_at < lease.guaranteed_until
     }
     causes = [words for purpose, words in IN_THE_WAY.items() if purpose in purposes - {"start"}]

@@ -1,5 +1,7 @@
 """One small filter for each concern. Each says what is short, never just "no"."""
 
+from typing import Any
+
 from backend.allocator import cards
 from backend.allocator.model import Machine, Request, Room, Shortfall
 from backend.protocol.locations import is_within
@@ -84,12 +86,11 @@ def of_health(request: Request, machine: Machine) -> list[Shortfall]:
 
 def of_room(request: Request, machine: Machine, room: Room) -> list[Shortfall]:
     spec = request.spec
-    amounts = (
-        Shortfall("gpus", spec.gpus, sum(cards.is_suitable(spec, card) for card in room.cards)),
-        Shortfall("cpus", spec.cpu_millis, room.cpu_millis),
-        Shortfall("memory", spec.leased_memory_bytes, room.memory_bytes),
-        Shortfall(
-            "disk", 0 if request.has_disk_on(machine.id) else spec.disk_bytes, room.disk_bytes
-        ),
+    suitable = sum(cards.is_suitable(spec, card) for card in room.cards) if spec.gpus else 0
+    amounts: tuple[tuple[Any, int, int], ...] = (
+        ("gpus", spec.gpus, suitable),
+        ("cpus", spec.cpu_millis, room.cpu_millis),
+        ("memory", spec.leased_memory_bytes, room.memory_bytes),
+        ("disk", 0 if request.has_disk_on(machine.id) else spec.disk_bytes, room.disk_bytes),
     )
-    return [one for one in amounts if one.free < one.needed]
+    return [Shortfall(what, needed, free) for what, needed, free in amounts if free < needed]

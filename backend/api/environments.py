@@ -18,9 +18,10 @@ from backend.services.environments.prioritise import NewPriority, prioritise
 from backend.services.environments.request import NewEnvironment, NewStart
 from backend.services.environments.share import NewShare, share, unshare
 from backend.services.environments.start import start
+from backend.services.environments.states import State
 from backend.services.environments.stop import stop
 from backend.services.environments.telling import Why
-from backend.services.environments.view import EnvironmentView, State
+from backend.services.environments.view import EnvironmentView
 from backend.services.requests import Description
 from backend.web.dependencies import TheLab
 

@@ -7,6 +7,7 @@ from backend.api.lists import Items, ThePage
 from backend.services import enrolment
 from backend.services.environments import disks
 from backend.services.machines import maintenance, manage, retiring, summary, view
+from backend.services.overview import survey
 from backend.services.overview import view as overview
 from backend.web.dependencies import TheLab
 
@@ -26,7 +27,7 @@ def show_machine(machine: str, actor: Caller, lab: TheLab) -> view.MachineView:
 
 @router.get("/overview")
 def show_overview(actor: Caller, lab: TheLab) -> overview.Overview:
-    return overview.show(lab, actor)
+    return survey.overview(lab, actor)
 
 
 @router.get("/disks")

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from backend.pages import charts
 from backend.pages.rendering import page
+from backend.pages.tables import Looking
 from backend.pages.visitors import SignedIn
 from backend.services.errors import Invalid
 from backend.services.usage import demand, report, sheets
@@ -19,13 +20,14 @@ Report = TypeVar("Report")
 
 
 @router.get("/usage")
-def show_usage(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
+def show_usage(request: Request, visitor: SignedIn, lab: TheLab, looking: Looking) -> Response:
     asked = _fields(request, report.UsageQuestion)
     found, problem = _tried(
         lambda: report.usage(lab, visitor.actor, report.UsageQuestion.typed(asked))
     )
     drawn = charts.of_report(found) if found else []
-    return page(request, "usage.html", problem, asked, report=found, charts=drawn)
+    part = looking.of(found.rows if found else [], lambda one: [one.name])
+    return page(request, "usage.html", problem, asked, report=found, charts=drawn, part=part)
 
 
 @router.get("/usage.csv")

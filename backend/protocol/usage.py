@@ -28,9 +28,12 @@ class Activity(Message):
     """That time began with use, and not just with the watch."""
 
 
-class Inside(Message):
-    start_id: Id
+class Measured(Message):
     usage: Usage | None = None
+
+
+class Inside(Measured):
+    start_id: Id
     activity: Activity | None = None
     home: Literal["lab", "own"] | None = None
     datasets: tuple[Mounted, ...] = ()

@@ -13,14 +13,14 @@ from prometheus_client.core import GaugeMetricFamily
 from backend.identity import bearer
 from backend.services.actors import OPERATOR
 from backend.services.environments import briefs
-from backend.services.environments import view as environments
+from backend.services.environments.states import State
 from backend.services.errors import NotSignedIn
 from backend.services.health import OUTAGES
 from backend.services.lab import Lab
-from backend.services.machines.troubles import Topic
+from backend.services.machines.signs import Topic
 from backend.services.notices import outbox
-from backend.services.overview import view as overview
-from backend.services.overview.holds import Amounts
+from backend.services.overview import survey
+from backend.services.overview.view import Amounts
 
 # Anyone may ask, so asking often must cost nothing.
 _SECONDS_KEPT = 10
@@ -58,14 +58,14 @@ class Collector:
 
 
 def _figures(lab: Lab) -> Iterator[GaugeMetricFamily]:
-    whole, found = overview.show(lab, OPERATOR), briefs.of_everyone(lab, OPERATOR)
+    whole, found = survey.overview(lab, OPERATOR), briefs.of_everyone(lab, OPERATOR)
     states = {(one.name, word): one.state == word for one in whole.machines for word in _STATES}
     yield _gauge("machine_state", "1 for the state that it is in", states, "machine", "state")
     for what in Amounts.model_fields:
         for how, meaning in _MEANINGS.items():
             amounts = {(one.name,): getattr(getattr(one, how), what) for one in whole.machines}
             yield _gauge(f"machine_{how}_{what}", f"The amount {meaning}", amounts, "machine")
-    by_state = _counts((one.state for one in found), get_args(environments.State))
+    by_state = _counts((one.state for one in found), get_args(State))
     yield _gauge("environments", "By state", by_state, "state")
     counts = {
         "environments_borrowed": ("Running without a guarantee", sum(x.borrowed for x in found)),

@@ -19,6 +19,7 @@ def main() -> None:
     parser.add_argument("--machines", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="a folder for the labs, which take long to make")
+    parser.add_argument("--apart", action="store_true", help="a second portal serves the agents")
     arguments = parser.parse_args()
     if arguments.machines < 200:
         parser.error("--machines must be at least 200.")
@@ -31,7 +32,7 @@ def main() -> None:
                 folder.make(lab, size)
         for number in range(arguments.rounds):
             for size in reversed(sizes) if number % 2 else sizes:
-                rounds[size].append(_one_round(labs[size]))
+                rounds[size].append(_one_round(labs[size], arguments.apart))
     print(
         f"p95 in ms, median of {arguments.rounds} rounds, with {sizes[0]} and {sizes[1]} machines"
     )
@@ -41,15 +42,16 @@ def main() -> None:
         print(f"  {name:50}{median(large):6.0f}{median(small):6.0f}   ratio {spread(ratios)}")
 
 
-def _one_round(lab: Path) -> dict[str, float]:
+def _one_round(lab: Path, apart: bool) -> dict[str, float]:
     times = defaultdict(list)
-    with running(lab) as it:
+    with running(lab, apart) as it:
         # A first visit compiles each template and query.
         list(visits.timed(it.members[:1], visits.OF_MEMBERS))
         list(visits.timed([it.admin], visits.OF_ADMINS))
-        it.portal.cpu_percent()
+        for portal in it.portals:
+            portal.cpu_percent()
         time.sleep(_SECONDS_AT_REST)
-        at_rest = it.portal.cpu_percent()
+        at_rest = sum(one.cpu_percent() for one in it.portals)
         for together, who, requests in (
             (_ALL_OF_MEMBERS, it.members * 2, visits.OF_MEMBERS),
             (_ALL_OF_ADMINS, [it.admin] * len(it.members), visits.OF_ADMINS),
@@ -57,7 +59,7 @@ def _one_round(lab: Path) -> dict[str, float]:
             for name, milliseconds in visits.timed(who, requests):
                 times[together].append(milliseconds)
                 times[name].append(milliseconds)
-        memory = it.portal.memory_info().rss / 1e6
+        memory = max(one.memory_info().rss for one in it.portals) / 1e6
     return {name: p95(its) for name, its in times.items()} | {_AT_REST: at_rest, _MEMORY: memory}
 
 

@@ -25,21 +25,18 @@ _MEMBERS = 20
 
 @dataclass(frozen=True)
 class Running:
-    portal: psutil.Process
+    portals: list[psutil.Process]
     members: list[Visitor]
     admin: Visitor
 
 
 @contextmanager
-def running(folder: Path) -> Iterator[Running]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+def running(folder: Path, apart: bool = False) -> Iterator[Running]:
+    """With `apart`, the agents have a portal of their own."""
     with ExitStack() as stack:
-        flags = f"--data-dir={folder}", f"--port={port}", daemon.FLAG
-        log = stack.enter_context((folder / "portal.log").open("a"))
-        portal = stack.enter_context(_program("backend.cli", "portal", *flags, stderr=log.fileno()))
-        _wait_for(port)
-        arguments = str(folder / MACHINES_FILE), str(port)
+        portals = [stack.enter_context(_portal(folder)) for _ in range(1 + apart)]
+        (_, port), (_, agents_port) = portals[0], portals[-1]
+        arguments = str(folder / MACHINES_FILE), str(agents_port)
         agents = stack.enter_context(_program("benchmarks.scale.agents", *arguments))
         if not (agents.stdout and agents.stdout.readline()):
             raise RuntimeError("The agents could not join.")
@@ -47,10 +44,23 @@ def running(folder: Path) -> Iterator[Running]:
         with closing(lab.database):
             for number, name in enumerate([*(f"p{n}" for n in range(_MEMBERS)), "admin"]):
                 visitors.append(Visitor(stack.enter_context(_signed_in(lab, name, port)), number))
-        yield Running(psutil.Process(portal.pid), visitors[:-1], visitors[-1])
+        yield Running([one for one, _ in portals], visitors[:-1], visitors[-1])
         machines = visitors[-1].http.get("/api/v1/machines").json()["items"]
         if agents.poll() is not None or any(one["state"] != "online" for one in machines):
             raise RuntimeError("Not all machines have stayed online.")
+
+
+@contextmanager
+def _portal(folder: Path) -> Iterator[tuple[psutil.Process, int]]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    flags = f"--data-dir={folder}", f"--port={port}", daemon.FLAG
+    with (
+        (folder / "portal.log").open("a") as log,
+        _program("backend.cli", "portal", *flags, stderr=log.fileno()) as portal,
+    ):
+        _wait_for(port)
+        yield psutil.Process(portal.pid), port
 
 
 def _program(module: str, *arguments: str, stderr: int | None = None) -> subprocess.Popen[bytes]:

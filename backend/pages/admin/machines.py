@@ -11,7 +11,7 @@ from backend.services.environments import view as environments
 from backend.services.errors import Conflict, Invalid, NotFound, Problem
 from backend.services.lab import Lab
 from backend.services.machines import maintenance, manage, retiring, summary, view
-from backend.services.overview import view as overview
+from backend.services.overview import survey
 from backend.services.reservations import view as reservations
 from backend.web.dependencies import TheLab
 
@@ -72,22 +72,20 @@ def machine_page(
     problem: Problem | None = None,
     preview: maintenance.Preview | None = None,
 ) -> Response:
-    actor.must_be_admin("see the overview")
-    machine = view.show(lab, actor, name)
-    whole = overview.show(lab, actor, only=machine.name)
-    if not (use := next((one for one in whole.machines if one.name == machine.name), None)):
+    found, machine = survey.take(lab, actor, only=name), view.show(lab, actor, name)
+    if not (uses := found.machines(list(found.briefs.values()))):
         raise NotFound(f"{machine.name} is joining or leaving the lab just now.")
-    name, booked = machine.name, reservations.listing(lab, actor, everyone=True)
+    name = machine.name
     return page(
         request,
         "admin/machine.html",
         problem,
         typed,
         machine=machine,
-        use=use,
-        troubles=[one for one in whole.troubles if one.machine == name],
+        use=uses[0],
+        troubles=found.troubles,
         environments=environments.on_machine(lab, actor, name),
-        reservations=[one for one in booked if any(time.machine == name for time in one.times)],
+        reservations=reservations.on_machine(lab, actor, name),
         maintenance=[one for one in maintenance.listing(lab, actor) if one.machine == name],
         preview=preview,
     )

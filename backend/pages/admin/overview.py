@@ -1,4 +1,3 @@
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -11,11 +10,12 @@ from backend.services.environments import disks
 from backend.services.environments import view as environments
 from backend.services.environments.disks import DiskView
 from backend.services.notices import outbox
-from backend.services.overview import view
+from backend.services.overview import survey
 from backend.web.dependencies import TheLab
 
 router = APIRouter()
 
+_FIRST = 10
 _ORDERS: dict[str, Callable[[DiskView], Any]] = {
     "used": lambda one: -(one.used_bytes or 0),
     "size": lambda one: -one.size_bytes,
@@ -27,14 +27,21 @@ _ORDERS: dict[str, Callable[[DiskView], Any]] = {
 
 @router.get("")
 def show(request: Request, visitor: SignedIn, lab: TheLab, looking: Looking) -> Response:
-    whole = view.show(lab, actor := visitor.actor)
+    found = survey.take(lab, actor := visitor.actor)
+    (people, holders), (idle, idle_count) = found.people(_FIRST), found.idle(_FIRST)
     return page(
         request,
         "admin/overview.html",
-        lab=whole,
-        machines=looking.of(whole.machines, lambda one: [one.name]),
+        lab=found.whole(),
+        troubles=found.troubles,
+        machines=looking.of(found.briefs.values(), lambda one: [one.name]).shown(found.machines),
+        has_machines=bool(found.briefs),
+        people=people,
+        holders=holders,
+        idle=idle,
+        idle_count=idle_count,
         queue=environments.queued(lab, actor),
-        keepers=_by_owner(disks.listing(lab, actor)),
+        keepers=disks.by_owner(lab, actor)[:_FIRST],
         unsent=outbox.unsent(lab, actor),
     )
 
@@ -50,12 +57,3 @@ def list_disks(
     found = sorted(disks.listing(lab, visitor.actor), key=_ORDERS[order])
     part = looking.of(found, lambda x: (x.owner, x.name, x.machine, "gone" * x.owner_is_gone))
     return page(request, "admin/disks.html", part=part, order=order)
-
-
-def _by_owner(found: list[DiskView]) -> list[tuple[str, int, list[DiskView]]]:
-    """With the bytes in use, the most first."""
-    theirs = defaultdict(list)
-    for disk in found:
-        theirs[disk.owner].append(disk)
-    sums = [(name, sum(one.used_bytes or 0 for one in its), its) for name, its in theirs.items()]
-    return sorted(sums, key=lambda one: -one[1])

@@ -18,13 +18,14 @@ from backend.services.clusters.membership import number_of
 from backend.services.clusters.ordering import lowest_cpu_level
 from backend.services.clusters.records import Roll
 from backend.services.clusters.request import Layout
+from backend.services.environments import states
 from backend.services.environments import view as environments
 from backend.services.environments.records import Right, owned_by
 from backend.services.lab import Lab
 from backend.services.specs import view as specs
 from backend.store.tables import Cluster, Lease
 
-State = Literal[environments.State, "booked", "partial"]
+State = Literal[states.State, "booked", "partial"]
 
 
 class MemberView(environments.EnvironmentView):

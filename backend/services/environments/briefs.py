@@ -1,32 +1,34 @@
 """Many environments in a few words each, to count them or to pick a page of them."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy.orm import defer
 from sqlmodel import col, select
 
 from backend.services.actors import Actor
-from backend.services.environments import records, view
+from backend.services.environments import records
+from backend.services.environments.states import State, word_for
+from backend.services.kept import machines as kept
 from backend.services.lab import Lab
 from backend.services.machines import states
-from backend.store.tables import Environment, Machine, Person, Start
+from backend.store.tables import Environment, Lease, Machine, Person, QueueEntry, Start
 
-_UNREAD: list[Any] = [Environment.spec, Environment.host_key, Start.owner, Start.inside]
-_UNREAD += [Start.endpoint, Machine.inventory, Machine.surroundings]
+_COLUMNS: list[Any] = [Environment.id, Person.name, Environment.name, Machine.name, Machine.id]
+_COLUMNS += [Environment.delete_asked_at, QueueEntry.place, Start.quiet_seconds]
+_COLUMNS += [Start.wanted, Start.observed, Start.is_held_back, Start.ran_at, Start.ended_at]
 
 
-@dataclass(frozen=True, slots=True)
-class Named:
+class Named(NamedTuple):
     id: str
     owner: str
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class Brief(Named):
+class Brief(NamedTuple):
+    id: str
+    owner: str
+    name: str
     machine: str | None
-    state: view.State
+    state: State
     idle: bool
     borrowed: bool
     is_queued: bool
@@ -48,20 +50,18 @@ def names(lab: Lab, actor: Actor, owner: str | None = None, everyone: bool = Fal
 
 
 def of_everyone(lab: Lab, actor: Actor) -> list[Brief]:
+    is_over = col(Lease.guaranteed_until) <= lab.now()
     with lab.database.read() as session:
-        found = records.visible(lab, session, actor, options=[defer(one) for one in _UNREAD])
-        return [_brief(lab, one) for one in found]
+        heard = {one.id for one in kept.briefs(lab, session) if one.state != "offline"}
+        rows = records.columns(lab, session, actor, is_over, *_COLUMNS)
+    return [_brief(lab, row, heard) for row in rows]
 
 
-def _brief(lab: Lab, record: records.Record) -> Brief:
-    run = None if record.entry else record.run
-    return Brief(
-        id=record.environment.id,
-        owner=record.owner.name,
-        name=record.environment.name,
-        machine=record.machine.name if record.machine else None,
-        state=view.state_of(lab, record),
-        idle=bool(run and states.is_idle(lab, run.start.quiet_seconds)),
-        borrowed=bool(run and run.lease.guaranteed_until <= lab.now()),
-        is_queued=bool(record.entry),
-    )
+def _brief(lab: Lab, row: Any, heard: set[str]) -> Brief:
+    is_over, key, owner, name, machine, machine_id, deleting, place, quiet, *_ = row
+    last = row if machine_id else None
+    is_queued = place is not None
+    has_room = bool(last and not last.ended_at and not is_queued)
+    state = word_for(last, bool(deleting), is_queued, machine_id not in heard)
+    idle, borrowed = has_room and states.is_idle(lab, quiet), has_room and is_over
+    return Brief(key, owner, name, machine, state, idle, borrowed, is_queued)

@@ -1,29 +1,40 @@
 """The disks that machines keep, for whoever has to make room."""
 
+from collections import defaultdict
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
-from sqlmodel import col, select
+from sqlmodel import Session, col, select
 
+from backend.protocol.usage import Measured
 from backend.services.actors import Actor
 from backend.services.lab import Lab
 from backend.services.people import standing
+from backend.store.columns import read_as
 from backend.store.tables import NOBODY, Disk, Environment, Machine, Person, Start
 
-_COLUMNS: list[Any] = [Disk.id, Disk.size_bytes, Disk.copy_of, Disk.delete_asked_at]
-_COLUMNS += [Environment.name, Environment.created_at, Start.inside, Start.ended_at]
-_COLUMNS += [col(Person.name).label("owner"), col(Machine.name).label("machine")]
-_DISKS = (
-    select(*_COLUMNS)
-    .select_from(Disk)
-    .join(Machine, col(Machine.id) == Disk.machine_id)
+_COLUMNS: list[Any] = [
+    Disk.id,
+    Environment.owner_id,
+    Environment.name,
+    Machine.name,
+    Disk.size_bytes,
+]
+_COLUMNS += [read_as(Measured, Start.inside), Environment.created_at, Start.ended_at]
+_COLUMNS += [Disk.copy_of, Disk.delete_asked_at]
+_PRESENT = (
+    select(Disk)
     .join(Environment, col(Environment.id) == Disk.environment_id)
-    .join(Person, col(Person.id) == Environment.owner_id)
     .join(Start, col(Start.id) == Environment.start_id)
-    .where(col(Disk.deleted_at).is_(None), Person.id != NOBODY)
-    .order_by(Person.name, Environment.name, Disk.id)
+    .where(col(Disk.deleted_at).is_(None), Environment.owner_id != NOBODY)
 )
+_DISKS = _PRESENT.with_only_columns(*_COLUMNS).join(Machine, col(Machine.id) == Disk.machine_id)
+_FIGURES = _PRESENT.with_only_columns(
+    col(Environment.owner_id), read_as(Measured, Start.inside), col(Environment.created_at)
+).select_from(Disk)
+_OF_A_PERSON: list[Any] = [Person.id, Person.name, Person.source, Person.blocked, Person.barred]
+_PEOPLE = select(*_OF_A_PERSON)
 
 
 class DiskView(BaseModel):
@@ -43,24 +54,55 @@ class DiskView(BaseModel):
     owner_is_gone: bool
 
 
+class Keeper(NamedTuple):
+    name: str
+    is_gone: bool
+    disks: int
+    used_bytes: int
+    oldest: datetime
+
+
 def listing(lab: Lab, actor: Actor) -> list[DiskView]:
     actor.must_be_admin("list everyone's disks")
     with lab.database.read() as session:
-        people = session.exec(select(Person))
-        gone = {one.name for one in people if not standing.is_welcome(lab, one)}
-        return [
-            DiskView(
-                id=row.id,
-                owner=row.owner,
-                name=row.name,
-                machine=row.machine,
-                size_bytes=row.size_bytes,
-                used_bytes=row.inside and row.inside.usage and row.inside.usage.disk_bytes,
-                created_at=row.created_at,
-                stopped_at=row.ended_at,
-                is_a_copy=bool(row.copy_of),
-                is_being_deleted=bool(row.delete_asked_at),
-                owner_is_gone=row.owner in gone,
-            )
-            for row in session.exec(_DISKS)
-        ]
+        people, rows = _people(lab, session), session.connection().execute(_DISKS).all()
+    found = [
+        DiskView(
+            id=key,
+            owner=people[whose][0],
+            name=name,
+            machine=machine,
+            size_bytes=size,
+            used_bytes=_used(inside),
+            created_at=created_at,
+            stopped_at=ended_at,
+            is_a_copy=bool(copy_of),
+            is_being_deleted=bool(deleting),
+            owner_is_gone=people[whose][1],
+        )
+        for key, whose, name, machine, size, inside, created_at, ended_at, copy_of, deleting in rows
+    ]
+    return sorted(found, key=lambda one: (one.owner, one.name, one.id))
+
+
+def by_owner(lab: Lab, actor: Actor) -> list[Keeper]:
+    """Those who use the most first."""
+    actor.must_be_admin("list everyone's disks")
+    used, ages = defaultdict(list), defaultdict(list)
+    with lab.database.read() as session:
+        people = _people(lab, session)
+        for whose, inside, created_at in session.connection().execute(_FIGURES).all():
+            used[whose].append(_used(inside) or 0)
+            ages[whose].append(created_at)
+    found = (Keeper(*people[x], len(its), sum(its), min(ages[x])) for x, its in used.items())
+    return sorted(found, key=lambda one: (-one.used_bytes, one.name))
+
+
+def _used(inside: Measured | None) -> int | None:
+    return inside.usage.disk_bytes if inside and inside.usage else None
+
+
+def _people(lab: Lab, session: Session) -> dict[str, tuple[str, bool]]:
+    """Each one's name, and whether they are gone."""
+    rows: Any = session.exec(_PEOPLE)
+    return {one.id: (one.name, not standing.is_welcome(lab, one)) for one in rows}

@@ -170,12 +170,16 @@ def _managed_by(actor: Actor) -> Any:
     return col(Environment.owner_id).in_(members)
 
 
-def visible(
-    lab: Lab, session: Session, actor: Actor, *conditions: Any, options: Sequence[Any] = ()
-) -> list[Record]:
+def visible(lab: Lab, session: Session, actor: Actor, *conditions: Any) -> list[Record]:
     query = _joined().add_columns(_managed_by(actor) if actor.manages else false())
-    rows = session.exec(query.where(*conditions, *seen_by(lab, actor)).options(*options)).all()
+    rows = session.exec(query.where(*conditions, *seen_by(lab, actor))).all()
     return _records(lab, session, actor, rows)
+
+
+def columns(lab: Lab, session: Session, actor: Actor, *wanted: Any) -> Sequence[Any]:
+    """Only these of each that is visible, for thousands at once."""
+    query = _joined().with_only_columns(*wanted).where(*seen_by(lab, actor))
+    return session.connection().execute(query).all()
 
 
 def own(lab: Lab, session: Session, actor: Actor, name: str) -> Record | None:
@@ -212,6 +216,7 @@ def _joined() -> Any:
     drawn_on, source = aliased(Lease), aliased(Disk)
     return (
         select(*selected)
+        .select_from(Environment)
         .join(Person, col(Person.id) == Environment.owner_id)
         .outerjoin(Start, col(Start.id) == Environment.start_id)
         .outerjoin(Lease, col(Lease.id) == Start.lease_id)

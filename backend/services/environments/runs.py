@@ -5,9 +5,10 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from backend.protocol.messages import Observed, Wanted
+from backend.protocol.messages import Wanted
 from backend.services import topics
 from backend.services.commands import carried
+from backend.services.environments.states import is_stopping
 from backend.services.lab import Lab
 from backend.services.notices.post import earlier, post
 from backend.store.changes import announce
@@ -42,7 +43,7 @@ class Run:
 
     @property
     def is_stopping(self) -> bool:
-        return self.start.wanted is Wanted.STOPPED or self.start.observed is Observed.STOPPING
+        return is_stopping(self.start)
 
     @property
     def is_resizing(self) -> bool:

@@ -4,28 +4,23 @@ import json
 import shlex
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
 from urllib.parse import quote
 
 from pydantic import BaseModel
 from sqlmodel import col, select
 
 from backend.connect.keys import public_line
-from backend.protocol.messages import Observed
 from backend.services.actors import Actor
 from backend.services.clusters.membership import cluster_name_of
 from backend.services.environments import records
 from backend.services.environments.guarantee import GuaranteeView, guarantee_of, why_it_waits
 from backend.services.environments.inside import InsideView, inside_of
 from backend.services.environments.records import Record, Right
+from backend.services.environments.states import State, word_for
 from backend.services.lab import Lab
 from backend.services.machines import states
 from backend.services.specs import view as specs
 from backend.store.tables import Disk, Environment, Machine, Person, QueueEntry
-
-State = Literal[
-    "waiting", "starting", "running", "stopping", "stopped", "failed", "deleting", "unknown"
-]
 
 
 class SshAddress(BaseModel):
@@ -130,24 +125,9 @@ def view_of(lab: Lab, actor: Actor, record: Record) -> EnvironmentView:
 
 
 def state_of(lab: Lab, record: Record) -> State:
-    """What is wanted and what was observed, in one word."""
-    run = record.run
-    if record.environment.delete_asked_at:
-        return "deleting"
-    if record.entry or (run and run.start.is_held_back):
-        return "waiting"
-    if not run:
-        has_failed = record.last and record.last.start.observed is Observed.FAILED
-        return "failed" if has_failed else "stopped"
-    if _is_silent(lab, record):
-        return "unknown"
-    if run.is_stopping:
-        return "stopping"
-    if run.start.observed is Observed.RUNNING:
-        return "running"
-    # One that has run starts anew when a VM is rebooted from inside.
-    is_starting = run.start.observed is Observed.STARTING or not run.start.ran_at
-    return "starting" if is_starting else "unknown"
+    last = record.last.start if record.last else None
+    is_being_deleted = bool(record.environment.delete_asked_at)
+    return word_for(last, is_being_deleted, bool(record.entry), _is_silent(lab, record))
 
 
 def detail_of(lab: Lab, actor: Actor, record: Record) -> str:

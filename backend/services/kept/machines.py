@@ -1,6 +1,6 @@
 """The machines as they are now. Only those with a new stamp are read again."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from weakref import WeakKeyDictionary
@@ -41,30 +41,33 @@ _entries: WeakKeyDictionary[Database, dict[str, _Entry]] = WeakKeyDictionary()
 def present(
     lab: Lab, session: Session, ids: Collection[str] | None, lent_bytes: Mapping[str, int]
 ) -> list[model.Machine]:
-    query, these = (_ALL, {}) if ids is None else (_THESE, {"ids": list(ids)})
-    rows, now = session.exec(query, params=these).all(), lab.now()
-    entries, found = _entries_for(lab, session, {row[0]: row[1] for row in rows}), []
-    for key, _, seen_at, free_bytes in rows:
-        last, basis = entries[key].last, entries[key].basis
+    now, found = lab.now(), []
+    for key, entry, is_silent, free_bytes in _each(lab, session, ids, now):
+        last, basis = entry.last, entry.basis
         if not basis.machine:
             continue
-        is_silent = states.has_been_silent(seen_at, basis.longest_silence, now)
         moment = is_silent, free_bytes + lent_bytes.get(key, 0), now if basis.stopping else None
         if not last or last[0] != moment:
-            last = entries[key].last = moment, _at(basis.machine, basis.stopping, moment)
+            last = entry.last = moment, _at(basis.machine, basis.stopping, moment)
         found.append(last[1])
     return found
 
 
-def briefs(lab: Lab, session: Session) -> list[Brief]:
-    rows, now = session.exec(_ALL).all(), lab.now()
-    entries, found = _entries_for(lab, session, {row[0]: row[1] for row in rows}), []
-    for key, _, seen_at, _ in rows:
-        basis = entries[key].basis
-        is_silent = states.has_been_silent(seen_at, basis.longest_silence, now)
-        brief = basis.brief
-        found.append(replace(brief, state="offline", standing="offline") if is_silent else brief)
-    return found
+def briefs(lab: Lab, session: Session, ids: Collection[str] | None = None) -> list[Brief]:
+    found = ((x.basis.brief, silent) for _, x, silent, _ in _each(lab, session, ids, lab.now()))
+    return [replace(x, state="offline", standing="offline") if silent else x for x, silent in found]
+
+
+def _each(
+    lab: Lab, session: Session, ids: Collection[str] | None, now: datetime
+) -> Iterator[tuple[str, _Entry, bool, int]]:
+    """Its id and entry, whether it is silent, and what its file system has free."""
+    query, these = (_ALL, {}) if ids is None else (_THESE, {"ids": list(ids)})
+    rows = session.exec(query, params=these).all()
+    entries = _entries_for(lab, session, {row[0]: row[1] for row in rows})
+    for key, _, seen_at, free_bytes in rows:
+        longest = entries[key].basis.longest_silence
+        yield key, entries[key], states.has_been_silent(seen_at, longest, now), free_bytes
 
 
 def _entries_for(lab: Lab, session: Session, stamps: dict[str, str]) -> dict[str, _Entry]:

@@ -15,7 +15,8 @@ from backend.protocol.messages import Inventory, Surroundings, Wanted
 from backend.protocol.mounts import Check
 from backend.protocol.vms import Accelerator, Vms
 from backend.services.lab import Lab
-from backend.services.machines import states
+from backend.services.machines import signs, states
+from backend.services.machines.signs import Sign
 from backend.services.restoring import findings
 from backend.store.tables import NOBODY, Dataset, Disk, Environment, HeldBack, Lease, Machine, Start
 
@@ -55,18 +56,23 @@ _DATASETS = select(Dataset.id, Dataset.name)
 
 @dataclass(frozen=True)
 class Brief:
-    """What lists of machines are searched by, and what forms offer."""
+    """What lists of machines are searched by, what forms offer, and what the overview adds up."""
 
+    id: str
     name: str
     state: states.MachineState
     standing: states.Standing
     has_told_its_offer: bool
+    is_on_hold: bool
+    cpu_millis: int
+    memory_bytes: int
     gpus: int
     card_models: tuple[str, ...]
     labels: tuple[str, ...]
     shares_cards: bool
     vms: Accelerator | None
     checks: tuple[Check, ...]
+    signs: tuple[Sign, ...]
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -116,17 +122,23 @@ def leases(lab: Lab, session: Session, *conditions: Any) -> Iterator[model.Lease
 
 def _brief(row: Machine, machine: model.Machine | None) -> Brief:
     found = row.surroundings or Surroundings()
+    offered = machine.offered if machine else model.Room(0, 0, 0)
     return Brief(
+        id=row.id,
         name=row.name,
         state=states.when_heard(row),
         standing=states.standing(states.when_heard(row), row.drained, row.is_retiring),
         has_told_its_offer=machine is not None,
-        gpus=len(machine.offered.cards) if machine else 0,
+        is_on_hold=row.is_on_hold,
+        cpu_millis=offered.cpu_millis,
+        memory_bytes=offered.memory_bytes,
+        gpus=len(offered.cards),
         card_models=tuple(dict.fromkeys(card.model for card in found.cards.found)),
         labels=tuple(row.labels),
         shares_cards=row.shares_cards,
         vms=found.vms.accelerator if found.vms else None,
         checks=found.checks,
+        signs=tuple(signs.in_these(found)),
     )
 
 

@@ -17,7 +17,7 @@ from backend.services import capacity
 from backend.services.actors import Actor
 from backend.services.kept.reading import Brief
 from backend.services.lab import Lab
-from backend.services.machines import states
+from backend.services.machines import signs, states
 from backend.services.machines.records import named, present
 from backend.services.machines.troubles import Troubles
 from backend.services.restoring.hold import ON_HOLD
@@ -140,6 +140,7 @@ def _view(
     vms, held = around.vms or Vms(), machine.held_back or HeldBack()
     hidden: dict[str, object] = {} if actor.is_admin else {"outsiders": ()}
     detail = f"{ON_HOLD} {machine.detail}".strip() if machine.is_on_hold else machine.detail
+    warnings = troubles.on(machine, signs.in_these(around)) if actor.is_admin else []
     return MachineView(
         name=machine.name,
         state=state,
@@ -168,7 +169,7 @@ def _view(
         cards=[card.model_copy(update=hidden) for card in around.cards.found],
         outside_cpus=around.outside.cpu_millis / 1000,
         outside_memory_bytes=around.outside.memory_bytes,
-        warnings=[one.text for one in troubles.on(machine)] if actor.is_admin else [],
+        warnings=[one.text for one in warnings],
         processor=Processor(
             architecture=found.architecture,
             vendor=found.cpu_vendor,

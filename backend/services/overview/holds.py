@@ -1,25 +1,40 @@
 """Who holds room now, and what they make of it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col, or_, select
 
-from backend.protocol.cards import Card
+from backend.protocol.message import Message
 from backend.protocol.spec import WHOLE_CARD
-from backend.protocol.usage import Usage
+from backend.protocol.usage import Measured, Usage
 from backend.services.lab import Lab
 from backend.services.machines import states
+from backend.services.reservations import records as reservations
 from backend.services.reservations.records import Booking
-from backend.store.tables import NOBODY, Environment, Lease, Person, Start
+from backend.store.columns import read_as
+from backend.store.tables import NOBODY, Environment, Lease, Machine, Person, Start
 
-_COLUMNS: list[Any] = [col(Person.name).label("owner"), Environment.name, Start.machine_id]
-_COLUMNS += [Start.is_held_back, Start.inside, Start.quiet_seconds, Lease.person_id, Lease.draws_on]
-_COLUMNS += [Lease.cpu_millis, Lease.memory_bytes, Lease.cards, Lease.card_millis]
-_COLUMNS += [Lease.guaranteed_until]
+
+class _Card(Message):
+    uuid: str
+    use_percent: int | None = None
+
+
+class _Cards(Message):
+    found: tuple[_Card, ...] = ()
+
+
+class _Surroundings(Message):
+    cards: _Cards = _Cards()
+
+
+_SURROUNDINGS = select(read_as(_Surroundings, Machine.surroundings))
+_COLUMNS: list[Any] = [Person.name, Environment.name, Start.machine_id, Lease.cpu_millis]
+_COLUMNS += [Lease.memory_bytes, Lease.cards, Lease.card_millis, read_as(Measured, Start.inside)]
+_COLUMNS += [Start.quiet_seconds, Lease.person_id, Lease.draws_on]
 _STARTS = (
     select(*_COLUMNS)
     .select_from(Start)
@@ -27,8 +42,9 @@ _STARTS = (
     .join(Person, col(Person.id) == Environment.owner_id)
     .join(Lease, col(Lease.id) == Start.lease_id)
     .where(col(Start.ended_at).is_(None))
-    .order_by(col(Start.created_at), Start.id)
+    .where(or_(col(Start.is_held_back).is_(False), Lease.person_id == NOBODY))
 )
+_UNKNOWN = Usage()
 
 
 class Hold(NamedTuple):
@@ -37,99 +53,79 @@ class Hold(NamedTuple):
     owner: str
     name: str
     machine_id: str
-    is_reservation: bool
     cpu_millis: int
     memory_bytes: int
     cards: dict[str, int]
     """Thousandths, by UUID."""
-    usage: Usage | None
-    """None without figures."""
     idle_seconds: int | None
     is_guaranteed: bool
+    used_cpu_millis: int = 0
+    used_memory_bytes: int = 0
+    used_gpus: float = 0
+    """A card counts by how busy it is, and is split among those who share it."""
+    is_reservation: bool = False
 
-
-class Amounts(BaseModel):
-    cpus: float
-    memory_bytes: int
-    gpus: float
+    @property
+    def gpu_millis(self) -> int:
+        return sum(self.cards.values())
 
 
 def present(
-    lab: Lab, session: Session, bookings: list[Booking], heard: set[str], *of_starts: Any
+    lab: Lab, session: Session, heard: Collection[str], on: Collection[str] | None
 ) -> tuple[list[Hold], list[Hold]]:
-    """People's, and what is lent."""
-    now, found, lent, drawing = lab.now(), [], [], defaultdict(list)
-    for row in session.exec(_STARTS.where(*of_starts)):
-        if row.person_id == NOBODY:
-            lent.append(_of_start(lab, row, now, is_heard=False))
-        elif not row.is_held_back:
-            found.append(_of_start(lab, row, now, row.machine_id in heard))
-            drawing[row.draws_on].append(row)
+    """People's, and what is lent. Only the figures of machines that are `heard` count."""
+    found: list[Hold] = []
+    lent: list[Hold] = []
+    now, percents, drawing = lab.now(), _percents(session, on), defaultdict(list)
+    query = _STARTS.add_columns(col(Lease.guaranteed_until) > now)
+    there = [] if on is None else [col(Start.machine_id).in_(on)]
+    for row in session.connection().execute(query.where(*there)).all():
+        owner, name, machine_id, cpu, memory, uuids, millis, inside, quiet, *rest = row
+        person_id, draws_on, is_guaranteed = rest
+        is_heard = machine_id in heard
+        usage = (is_heard and inside and inside.usage) or _UNKNOWN
+        busy = 0 if usage is _UNKNOWN else sum(percents.get(one, 0) for one in uuids)
+        hold = Hold(
+            *(owner, name, machine_id, cpu, memory),
+            cards=dict.fromkeys(uuids, millis),
+            idle_seconds=quiet if is_heard and states.is_idle(lab, quiet) else None,
+            is_guaranteed=is_guaranteed,
+            used_cpu_millis=usage.cpu_millis,
+            used_memory_bytes=usage.memory_bytes,
+            used_gpus=busy / 100 * millis / WHOLE_CARD,
+        )
+        (lent if person_id == NOBODY else found).append(hold)
+        drawing[draws_on].append(hold)
+    is_open = reservations.with_a_lease(col(Lease.starts_at) <= now)
     found += [
-        _of_reservation(lab, booking, lease, drawing[lease.id])
-        for booking in bookings
+        _of_reservation(booking, lease, drawing[lease.id], now)
+        for booking in reservations.present(session, is_open)
         for lease in booking.leases
         if lease.starts_at <= now < lease.guaranteed_until and not lease.note
     ]
     return [one for one in found if one.cpu_millis or one.memory_bytes or one.cards], lent
 
 
-def leased(holds: Iterable[Hold]) -> Amounts:
-    holds = list(holds)
-    return Amounts(
-        cpus=sum(one.cpu_millis for one in holds) / 1000,
-        memory_bytes=sum(one.memory_bytes for one in holds),
-        gpus=sum(sum(one.cards.values()) for one in holds) / WHOLE_CARD,
-    )
+def _percents(session: Session, on: Collection[str] | None) -> dict[str, int]:
+    """How busy each card is."""
+    which = col(Machine.retired_at).is_(None) if on is None else col(Machine.id).in_(on)
+    found = session.exec(_SURROUNDINGS.where(which))
+    return {card.uuid: card.use_percent or 0 for one in found if one for card in one.cards.found}
 
 
-def used(holds: Iterable[Hold], cards: dict[str, Card]) -> Amounts:
-    """A card counts by how busy it is, and is split among those who share it."""
-    holds = [one for one in holds if one.usage and not one.is_reservation]
-
-    def busy(hold: Hold) -> Iterator[float]:
-        for uuid, millis in hold.cards.items():
-            if card := cards.get(uuid):
-                yield (card.use_percent or 0) / 100 * millis / WHOLE_CARD
-
-    figures = [one.usage for one in holds if one.usage]
-    return Amounts(
-        cpus=sum(one.cpu_millis for one in figures) / 1000,
-        memory_bytes=sum(one.memory_bytes for one in figures),
-        gpus=round(sum(sum(busy(one)) for one in holds), 3),
-    )
-
-
-def _of_start(lab: Lab, row: Any, now: datetime, is_heard: bool) -> Hold:
-    is_idle = is_heard and states.is_idle(lab, row.quiet_seconds)
-    return Hold(
-        owner=row.owner,
-        name=row.name,
-        machine_id=row.machine_id,
-        is_reservation=False,
-        cpu_millis=row.cpu_millis,
-        memory_bytes=row.memory_bytes,
-        cards=dict.fromkeys(row.cards, row.card_millis),
-        usage=row.inside.usage if row.inside and is_heard else None,
-        idle_seconds=row.quiet_seconds if is_idle else None,
-        is_guaranteed=row.guaranteed_until > now,
-    )
-
-
-def _of_reservation(lab: Lab, booking: Booking, lease: Lease, drawing: list[Any]) -> Hold:
+def _of_reservation(booking: Booking, lease: Lease, drawing: list[Hold], now: datetime) -> Hold:
     cards = {
-        uuid: lease.card_millis - sum(one.card_millis for one in drawing if uuid in one.cards)
+        uuid: lease.card_millis - sum(one.cards.get(uuid, 0) for one in drawing)
         for uuid in lease.cards
     }
     return Hold(
         owner=booking.owner.name,
         name=booking.name,
         machine_id=lease.machine_id,
-        is_reservation=True,
         cpu_millis=max(0, lease.cpu_millis - sum(one.cpu_millis for one in drawing)),
         memory_bytes=max(0, lease.memory_bytes - sum(one.memory_bytes for one in drawing)),
         cards={uuid: millis for uuid, millis in cards.items() if millis > 0},
-        usage=None,
-        idle_seconds=None if drawing else int((lab.now() - lease.starts_at).total_seconds()),
+        idle_seconds=None if drawing else int((now - lease.starts_at).total_seconds()),
         is_guaranteed=True,
+        is_reservation=True,
     )

@@ -18,6 +18,8 @@ from backend.services.notices.post import post
 from backend.store.changes import announce
 from backend.store.tables import Lease, Membership, Person, Reservation
 
+_IS_BOOKED = (col(Lease.released_at).is_(None), col(Lease.reservation_id).is_not(None))
+
 
 @dataclass(frozen=True)
 class Booking:
@@ -76,11 +78,14 @@ def with_id(session: Session, reservation_id: str | None) -> Booking:
 
 def having(session: Session, *conditions: Any) -> list[tuple[Booking, Lease]]:
     """Each lease of a reservation that meets these."""
-    is_booked = (col(Lease.released_at).is_(None), col(Lease.reservation_id).is_not(None))
     leases = session.exec(
-        select(Lease).where(*is_booked, *conditions).order_by(col(Lease.starts_at))
+        select(Lease).where(*_IS_BOOKED, *conditions).order_by(col(Lease.starts_at))
     )
     return [(with_id(session, lease.reservation_id), lease) for lease in leases.all()]
+
+
+def with_a_lease(condition: Any) -> Any:
+    return col(Reservation.id).in_(select(Lease.reservation_id).where(*_IS_BOOKED, condition))
 
 
 def open_to(person_id: str | BindParameter[str]) -> Any:

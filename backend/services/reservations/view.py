@@ -58,6 +58,14 @@ def listing(lab: Lab, actor: Actor, everyone: bool = False) -> list[ReservationV
         return views(lab, session, actor, found)
 
 
+def on_machine(lab: Lab, actor: Actor, name: str) -> list[ReservationView]:
+    there = records.with_a_lease(
+        col(Lease.machine_id).in_(select(Machine.id).where(Machine.name == name))
+    )
+    with lab.database.read() as session:
+        return views(lab, session, actor, records.visible(session, actor, there))
+
+
 def views(
     lab: Lab, session: Session, actor: Actor, bookings: Sequence[Booking]
 ) -> list[ReservationView]:
