@@ -35,7 +35,7 @@ _NEWEST_SPECS = (
 _CLOSURES = select(Maintenance).where(col(Maintenance.ends_at) > bindparam("now"))
 _IS_PLANNED = col(QueueEntry.machine_id).is_not(None)
 _OF_A_PLAN: list[Any] = [QueueEntry.machine_id, QueueEntry.cards, Environment.spec]
-_OF_A_PLAN += [col(QueueEntry.starts_at).label("start"), col(QueueEntry.ends_at).label("end")]
+_OF_A_PLAN += [QueueEntry.starts_at, QueueEntry.ends_at]
 _PLANS = select(*_OF_A_PLAN).join(Environment).where(_IS_PLANNED).order_by(col(QueueEntry.place))
 # All members of a batch have the same place.
 _FIRST_PLACE = select(func.min(QueueEntry.place)).where(_IS_PLANNED).correlate(None)
@@ -102,10 +102,13 @@ def lease_on(machine: model.Machine, lease_id: str) -> model.Lease:
 
 
 def _plans(session: Session, plans: Plans) -> Iterator[tuple[str, model.Lease]]:
-    for row in () if plans == "none" else session.exec(_HEAD if plans == "head" else _PLANS):
-        amounts, span = (row.spec.cpu_millis, row.spec.leased_memory_bytes), (row.start, row.end)
-        cards = tuple(row.cards), row.spec.card_millis
-        yield row.machine_id, model.Lease(*amounts, *span, False, *cards, purpose="plan")
+    rows = () if plans == "none" else session.exec(_HEAD if plans == "head" else _PLANS).all()
+    for machine_id, uuids, spec, start, end in rows:
+        amounts, cards = (
+            (spec.cpu_millis, spec.leased_memory_bytes),
+            (tuple(uuids), spec.card_millis),
+        )
+        yield machine_id, model.Lease(*amounts, start, end, False, *cards, purpose="plan")
 
 
 def _closure(machine: model.Machine, maintenance: Maintenance) -> model.Lease:

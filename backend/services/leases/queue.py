@@ -133,10 +133,17 @@ def _draws(lab: Lab, session: Session, waiting: queue.Waiting, wishes: list[Wish
 def _plan(entry: QueueEntry, place: int, plan: model.Placement | None) -> bool:
     """Return whether its owner would see a difference."""
     before = entry.place, entry.starts_at
-    entry.place, entry.machine_id = place, plan.machine.id if plan else None
-    entry.cards = list(plan.lease.cards) if plan else []
-    entry.starts_at = plan.lease.starts_at if plan else None
-    entry.ends_at = plan.lease.guaranteed_until if plan else None
+    values = {
+        "place": place,
+        "machine_id": plan.machine.id if plan else None,
+        "cards": list(plan.lease.cards) if plan else [],
+        "starts_at": plan.lease.starts_at if plan else None,
+        "ends_at": plan.lease.guaranteed_until if plan else None,
+    }
+    # Most stay as they are, and a row that is set at all is compared again when it is written.
+    for name, value in values.items():
+        if getattr(entry, name) != value:
+            setattr(entry, name, value)
     return before != (entry.place, entry.starts_at)
 
 
