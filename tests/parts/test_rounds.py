@@ -3,11 +3,14 @@
 import os
 import subprocess
 import sys
+from ipaddress import IPv4Address
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
+from agent.rounds import all as all_rounds
 from agent.rounds import checks, outside
 from agent.rounds.cards import CardWatch
 from agent.rounds.storage import StorageWatch
@@ -170,3 +173,14 @@ def test_a_stop_for_room_that_fails_is_tried_again_and_falls_on_nobody_else():
     orders = [growing(one) for one in meters]
     until(lambda: watch.look(orders, meters) and len(halted) > 2)
     assert set(halted) == {"hog"}
+
+
+def test_a_report_asks_the_kernel_nothing_about_the_network(tmp_path, monkeypatch):
+    """While many containers start, it may take longer to answer than a machine may be silent."""
+    addresses, underlay = Mock(return_value=(IPv4Address("192.0.2.7"),)), Mock(return_value=None)
+    monkeypatch.setattr(all_rounds, "own_addresses", addresses)
+    vms = Mock(offer=Mock(vms=None), cards=Mock(complete=lambda found: found, lacks=tuple))
+    parts = Mock(), Mock(), Mock(), Mock(), vms, Mock()
+    rounds = all_rounds.Rounds(*parts, tmp_path, MachineSettings(), Mock(), underlay)
+    addresses.side_effect = underlay.side_effect = TimeoutError
+    assert rounds.findings()["surroundings"].addresses == (IPv4Address("192.0.2.7"),)

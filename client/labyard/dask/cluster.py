@@ -1,14 +1,10 @@
 import asyncio
 import math
-import threading
 import time
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 from dask.utils import parse_timedelta
-from distributed import Client as DaskClient
-from distributed import Future
 from distributed.core import Status
 from distributed.deploy.cluster import Cluster
 from distributed.objects import SchedulerInfo
@@ -19,16 +15,15 @@ from labyard.client import Client
 from labyard.dask import commands
 from labyard.dask.adaptive import AdaptingJobs, bounds
 from labyard.dask.head import Head
-from labyard.dask.journal import Journal, log
+from labyard.dask.journal import Journal
 from labyard.dask.pool import Pool
 from labyard.dask.shape import Shape
-from labyard.dask.tenancy import OVER, Tenancy
-from labyard.errors import DidNotStart, LabyardError, Refused, Unreachable
+from labyard.dask.tenancy import Tenancy
+from labyard.dask.tending import Tending
+from labyard.errors import DidNotStart, LabyardError
 from labyard.fields import Duration, Size
 
-_SECONDS_BETWEEN_ROUNDS = 1
 _MOST_JOBS = 255
-_UNFINISHED = ("pending", "lost")
 
 
 class LabyardCluster(Cluster):
@@ -74,7 +69,7 @@ class LabyardCluster(Cluster):
             **{"layout": layout, "duration": duration, "keep_alive": keep_alive or "0s", **asking},
             **commands.of_the_scheduler(shape, scheduler_options or {}, check_versions),
         }
-        self._journal, self._last_words = Journal(), ""
+        self._journal = Journal()
         self._tenancy = Tenancy(lab, name, self._journal)
         self._head = Head(self._tenancy, self._journal)
         self._pool = Pool(self._tenancy, self._journal, shape, asking, check_versions)
@@ -82,7 +77,7 @@ class LabyardCluster(Cluster):
         self._starting: asyncio.Future[None] | None = None
         self._tending: asyncio.Future[None] | None = None
         self._closing: asyncio.Future[None] | None = None
-        self._woken = asyncio.Event()
+        self._rounds = Tending(self, self._tenancy, self._head, self._pool, self._journal)
         loop = loop or (IOLoop.current() if asynchronous else None)
         super().__init__(asynchronous=asynchronous, loop=loop, name=self._tenancy.name)
         if not asynchronous:
@@ -201,56 +196,9 @@ class LabyardCluster(Cluster):
         self._tending = asyncio.ensure_future(self._tend())
 
     async def _tend(self) -> None:
-        while not self._last_words:
-            if self.status != Status.running:  # Dask and wait_for can both swallow a cancellation.
-                return
-            self._woken.clear()
-            try:
-                await self._round()
-                self._journal.tell_while("portal", "")
-            except Unreachable as error:
-                self._journal.tell_while("portal", f"{error}. The workers that there are work on.")
-            except Refused as refusal:
-                if refusal.status in (401, 403):
-                    self._last_words = f"{self.name} cannot go on. {refusal}"
-                else:
-                    self._journal.tell_while("portal", str(refusal))
-            except OSError as error:  # The next round sees what has become of the scheduler.
-                self._journal.note(f"The scheduler did not answer: {error}")
-            except Exception:
-                if not threading.main_thread().is_alive():  # This process is ending.
-                    return
-                log.exception("A round of %s failed", self.name)
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), _SECONDS_BETWEEN_ROUNDS)
-        self._journal.tell(self._last_words)
-        await self._fail_the_futures(self._last_words)
-        self._closing = self._closing or asyncio.ensure_future(self._give_all_back())
-
-    async def _round(self) -> None:
-        head, pool = self._head, self._pool
-        members = await asyncio.to_thread(self._tenancy.members)
-        own = members.pop(head.run, None)
-        if not own or own.state in OVER:
-            self._last_words = await head.last_words(own)
-            return
-        if not (info := await head.identity()):
-            self._last_words = head.why_it_is_lost(own)
-            return
-        self.scheduler_info = SchedulerInfo(info)
-        await pool.round(head.scheduler, head.host, members, info["workers"])
-        if pool.is_stuck and not pool.jobs and pool.aim[1]:
-            await self._fail_the_futures(pool.fault)
-
-    async def _fail_the_futures(self, words: str) -> None:
-        """Else whoever waits for a result would wait for ever."""
-        for client in list(DaskClient._instances):
-            if client.cluster is self and client.status == "running":
-                keys = [
-                    key for key, one in list(client.futures.items()) if one.status in _UNFINISHED
-                ]
-                if futures := [Future[object](key, client) for key in keys]:
-                    await client.cancel(futures, asynchronous=True, reason="labyard", msg=words)
+        await self._rounds.run()
+        if self._rounds.last_words:
+            self._closing = self._closing or asyncio.ensure_future(self._give_all_back())
 
     async def _wait_for_workers(self, n_workers: int = 0, timeout: float | None = None) -> None:
         """Only those of the present shape count, and the others must have gone."""
@@ -297,15 +245,17 @@ class LabyardCluster(Cluster):
         def change() -> NoOpAwaitable:
             self._pool.aim = aim
             self._pool.try_again()
-            self._woken.set()
+            self._rounds.wake()
             return NoOpAwaitable()
 
         # On the cluster's own loop. Asynchronous callers may await it, and need not.
         return change() if self.asynchronous else self.sync(change)
 
     def _must_be_open(self) -> None:
-        if self._last_words or self.status in (Status.closing, Status.closed):
-            raise LabyardError(self._last_words or f"{self.name} is closed. Make a new cluster.")
+        if self._rounds.last_words or self.status in (Status.closing, Status.closed):
+            raise LabyardError(
+                self._rounds.last_words or f"{self.name} is closed. Make a new cluster."
+            )
 
 
 def _aim(shape: Shape, **amounts: Any) -> tuple[Shape, int]:
