@@ -22,7 +22,10 @@ from backend.provisioners.libvirt import default_image
 from backend.provisioners.walls.keeper import Walls
 from backend.settings import MachineSettings
 
-_IN_NO_LAB = "This machine is in no lab. First run: labyard-agent enrol"
+_IN_NO_LAB = (
+    "This machine is in no lab, going by {}. First run: labyard-agent enrol. "
+    "For the agent of labyard-server up, give --state-dir with agent/ in its data folder."
+)
 
 
 class AgentError(Exception):
@@ -56,7 +59,10 @@ def main() -> None:
     building.add_argument("file", type=Path, help="the qcow2 file to write")
     for command in (joining, running, renewing, checking):
         command.add_argument(
-            "--config", type=Path, default=Path("/etc/labyard", settings.FILE_NAME)
+            "--config",
+            type=Path,
+            default=Path("/etc/labyard", settings.FILE_NAME),
+            help="its settings (%(default)s)",
         )
         command.add_argument(
             "--state-dir",
@@ -103,16 +109,16 @@ def _enrol(arguments: argparse.Namespace) -> None:
 
 
 def _renew(arguments: argparse.Namespace) -> None:
-    folder, machine = _state_folder(arguments), settings.load(arguments.config).machine
+    folder, machine = arguments.state_dir.resolve(), settings.load(arguments.config).machine
     if (member := membership.load(folder)) is None:
-        raise AgentError(_IN_NO_LAB)
+        raise AgentError(_IN_NO_LAB.format(folder))
     with closing(_portal(folder, machine, member.portal)) as portal:
         membership.renew(folder, member, portal.renew)
     print(f"{member.machine_name} has a new credential, and the one before is refused.")
 
 
 def _doctor(arguments: argparse.Namespace) -> None:
-    folder, machine = _state_folder(arguments), settings.load(arguments.config).machine
+    folder, machine = arguments.state_dir.resolve(), settings.load(arguments.config).machine
     (report := Report()).ok("settings", "They are valid.")
     if member := membership.load(folder):
         for url in dict.fromkeys([member.portal, *machine.portals]):
@@ -120,7 +126,7 @@ def _doctor(arguments: argparse.Namespace) -> None:
             with closing(Portal([url], credentials, machine.ca_file)) as portal:
                 doctor.check_portal(report, portal, url, member.lab_id)
     else:
-        report.fail("portal", _IN_NO_LAB)
+        report.fail("portal", _IN_NO_LAB.format(folder))
     doctor.check_system(report, folder, machine)
     doctor.check_docker(report)
     doctor.check_cards(report)
@@ -157,7 +163,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if member is None and arguments.portal and arguments.token_file:
         member = _join(folder, machine, arguments.portal, arguments.token_file.read_text())
     if member is None:
-        raise AgentError(_IN_NO_LAB)
+        raise AgentError(_IN_NO_LAB.format(folder))
 
     url = (arguments.portal or member.portal).rstrip("/")
     portal = _portal(folder, machine, url)

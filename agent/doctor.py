@@ -51,7 +51,8 @@ def check_system(report: Report, folder: Path, settings: MachineSettings) -> Non
     for program, package in _PACKAGES.items():
         if not shutil.which(program, path=PATH):
             report.fail("programs", f"{program} is missing. Run: apt install {package}")
-    if (free := shutil.disk_usage(folder).free) < settings.least_free_disk:
+    there = next(one for one in (folder, *folder.parents) if one.exists())
+    if (free := shutil.disk_usage(there).free) < settings.least_free_disk:
         report.fail(
             "disk",
             f"Only {show_size(free)} is free in {folder}, so environments that write are stopped. "

@@ -18,6 +18,8 @@ app = typer.Typer(
     help="Runs a Labyard lab.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 120},
     pretty_exceptions_enable=False,
 )
 

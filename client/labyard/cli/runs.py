@@ -46,7 +46,7 @@ def list_them(
         state=_state,
         status=_status,
         time=_time,
-        command=lambda one: shlex.join(one.command or [])[:_LONGEST_COMMAND_LISTED],
+        command=_command,
     )
 
 
@@ -212,3 +212,8 @@ def _time(run: Run) -> str:
 def _length(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def _command(run: Run) -> str:
+    line = shlex.join(run.command or [])
+    return line if len(line) <= _LONGEST_COMMAND_LISTED else f"{line[:_LONGEST_COMMAND_LISTED]}…"
