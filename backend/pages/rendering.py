@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from backend.pages import words
 from backend.protocol.quantities import show_cpus, show_duration, show_size
-from backend.protocol.times import show_time
+from backend.protocol.times import next_minute, show_time
 from backend.services.environments.view import EnvironmentView
 from backend.services.errors import Conflict, Invalid, NotSignedIn, Problem, Unavailable
 
@@ -66,6 +66,7 @@ _templates.filters.update(
     cpus=lambda cpus: show_cpus(round(cpus * 1000)),
     duration=show_duration,
     time=_time,
+    next_minute=next_minute,
     path=path_of,
     number=words.number,
     counted=words.counted,

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shlex
 import socket
 import sys
@@ -157,3 +158,11 @@ def test_changes_print_their_result_as_json(stage, ada, run):
         ("unblock ada", "state", "active"),
     ):
         assert run(f"admin {line} --json", stage.admin)[field] == value
+
+
+def test_an_expected_start_is_rounded_up_wherever_it_is_shown(stage, run):
+    stage.advance(seconds=20)
+    run("create train --gpus 1 --duration 90m --no-wait")
+    assert ":31" in run("create next --gpus 1 --queue --no-wait")
+    assert ":31" in run("queue")
+    assert re.search("Starts by <time [^>]+>[^<]*:31<", stage.browser("ada").get("/").text)

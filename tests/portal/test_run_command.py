@@ -54,3 +54,8 @@ def test_the_client_follows_the_pages_of_runs(stage, agent, ada):
         assert [one.id for one in client.runs()] == ["3", "2", "1"]
         assert client.cancel_run(first).state == "cancelled"
         assert [one.id for one in client.runs(ended=True)] == ["1"]
+
+
+def test_a_command_that_is_cut_in_the_list_says_so(run):
+    run(f"run -d -- echo {'x' * 99}")
+    assert run("runs list").endswith(f"echo {'x' * 55}…")

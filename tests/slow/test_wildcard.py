@@ -1,14 +1,13 @@
 """Under a wildcard domain with TLS, where Chromium takes apps and the portal for one site."""
 
-from urllib.parse import urlsplit
-
 import pytest
 from playwright.sync_api import expect
 
 from tests.lab.certificates import Authority
 from tests.lab.chromium import fill_in_sign_in, new_page
 from tests.lab.directory import PASSWORD
-from tests.lab.tls_proxy import tls_proxy
+from tests.lab.nginx import nginx
+from tests.lab.talking import free_port
 from tests.portal.stage import Stage
 from tests.portal.visiting import running
 
@@ -33,25 +32,24 @@ TRIES = """async ([other, portal]) => {
 
 def test_one_app_gets_at_neither_another_app_nor_the_terminal(tmp_path):
     certificate = Authority(tmp_path / "tls").certificate_for("DNS:portal.lab.test")
-    with tls_proxy(certificate) as proxy:
-        portal = f"https://portal.lab.test:{proxy.server_address[1]}"
-        with (
-            Stage(tmp_path, portal={"public_url": portal, "apps_domain": "apps.lab.test"}) as stage,
-            new_page(portal, ignore_https_errors=True) as page,
-        ):
-            proxy.portal = ("127.0.0.1", urlsplit(stage.url).port)
-            agent, ada = stage.machine(), stage.person("ada", password=PASSWORD)
-            victim, nosy = (running(stage, agent, ada, name).app for name in ("x", "nosy"))
-            page.goto(f"{portal}/environments/x/app?port={victim.port}")
-            fill_in_sign_in(page, "ada")
-            expect(page.locator("#heard")).to_have_text("hello")
-            other, seen = page.url, len(victim.requests)
+    portal = f"https://portal.lab.test:{(port := free_port())}"
+    with (
+        Stage(tmp_path, portal={"public_url": portal, "apps_domain": "apps.lab.test"}) as stage,
+        nginx(tmp_path, port, certificate, stage.url),
+        new_page(portal, ignore_https_errors=True) as page,
+    ):
+        agent, ada = stage.machine(), stage.person("ada", password=PASSWORD)
+        victim, nosy = (running(stage, agent, ada, name).app for name in ("x", "nosy"))
+        page.goto(f"{portal}/environments/x/app?port={victim.port}")
+        fill_in_sign_in(page, "ada")
+        expect(page.locator("#heard")).to_have_text("hello")
+        other, seen = page.url, len(victim.requests)
 
-            page.goto(f"{portal}/environments/nosy/app?port={nosy.port}")
-            expect(page.locator("#heard")).to_have_text("hello")
-            assert page.evaluate(TRIES, [other, portal]) == [True, False, False]
-            assert len(victim.requests) == seen
+        page.goto(f"{portal}/environments/nosy/app?port={nosy.port}")
+        expect(page.locator("#heard")).to_have_text("hello")
+        assert page.evaluate(TRIES, [other, portal]) == [True, False, False]
+        assert len(victim.requests) == seen
 
-            page.goto(other)
-            expect(page.locator("#heard")).to_have_text("hello")
-            assert not [got for _, got in victim.requests + nosy.requests if got["Cookie"]]
+        page.goto(other)
+        expect(page.locator("#heard")).to_have_text("hello")
+        assert not [got for _, got in victim.requests + nosy.requests if got["Cookie"]]

@@ -46,8 +46,10 @@ def set_machine(
             name, labels=labels, shares_cards=share_cards, forget_missing_cards=forget_missing_cards
         )
     cards = "shares of its cards" if machine.shares_cards else "whole cards"
-    labels = ", ".join(machine.labels) or "none"
-    tell(machine, as_json, f"{machine.name} gives out {cards}. Its labels: {labels}.")
+    of_cards = f" gives out {cards}. Its" if machine.cards or share_cards is not None else "'s"
+    tell(
+        machine, as_json, f"{machine.name}{of_cards} labels: {', '.join(machine.labels) or 'none'}."
+    )
 
 
 @app.command(epilog=examples("admin hold-back gpu3 --cpus 4 --memory 16G"))

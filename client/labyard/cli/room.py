@@ -1,5 +1,6 @@
 """What can be had, and when."""
 
+from datetime import timedelta
 from typing import NoReturn
 
 import typer
@@ -22,6 +23,8 @@ from labyard.client import Client
 from labyard.models import Machine
 
 app = typer.Typer()
+
+_TO_ROUND_UP = timedelta(minutes=1, microseconds=-1)
 
 
 @app.command(
@@ -89,7 +92,7 @@ def queue(as_json: Json = False) -> None:
         place=lambda one: one.queue_place,
         name=lambda one: f"{one.owner}/{one.name}",
         priority=lambda one: str(one.priority),
-        expected=lambda one: one.expected_start and moment(one.expected_start),
+        expected=lambda one: one.expected_start and moment(one.expected_start + _TO_ROUND_UP),
         size=lambda one: one.size,
     )
 

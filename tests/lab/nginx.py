@@ -1,0 +1,40 @@
+"""A real nginx with the example of docs/browser.md, on a port of loopback."""
+
+import re
+import socket
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.lab.waiting import until
+
+_PAGE = Path(__file__).parents[2] / "docs" / "browser.md"
+
+
+@contextmanager
+def nginx(folder, port, certificate, portal_url):
+    [server] = re.findall(r"```nginx\n(.*?)```", _PAGE.read_text(), re.DOTALL)
+    ours = {
+        "listen 443": f"listen 127.0.0.1:{port}",
+        "/etc/ssl/lab.pem": certificate[0],
+        "/etc/ssl/lab.key": certificate[1],
+        "http://127.0.0.1:8000": portal_url,
+    }
+    for written, used in ours.items():
+        assert written in server
+        server = server.replace(written, str(used))
+    config = folder / "nginx.conf"
+    config.write_text(
+        f"daemon off; pid {folder}/nginx.pid; events {{}} http {{ access_log off; {server} }}"
+    )
+    with subprocess.Popen(["nginx", "-e", "stderr", "-c", config]) as process:
+        try:
+            until(lambda: _listens(port))
+            yield
+        finally:
+            process.terminate()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
