@@ -165,4 +165,6 @@ def test_an_expected_start_is_rounded_up_wherever_it_is_shown(stage, run):
     run("create train --gpus 1 --duration 90m --no-wait")
     assert ":31" in run("create next --gpus 1 --queue --no-wait")
     assert ":31" in run("queue")
-    assert re.search("Starts by <time [^>]+>[^<]*:31<", stage.browser("ada").get("/").text)
+    for path in ("/admin", "/environments"):
+        shown = re.findall(r">today (\d\d:3\d)<", stage.browser("admin").get(path).text)
+        assert shown == ["01:31"], path
