@@ -51,6 +51,14 @@ class Fuzzed(Stage):
             self.browser().get("/openapi.json").raise_for_status().json()
         )
 
+    def take_the_machine_back(self):
+        """Calls before may have retired it, or shut its agent out."""
+        token = self.admin.post("/enrolments", json={"machine": "m1"}).json()["token"]
+        credential = self.nobody.post("/agent/enrol", json={"token": token}).json()["credential"]
+        self.agents[0].http.headers["Authorization"] = f"Bearer {credential}"
+        self.agents[0].hello()
+        self.admin.patch("/machines/m1", json={"drained": False}).raise_for_status()
+
     def stock(self):
         """Puts back what calls before have taken away."""
         booking = {"start": "2 May", "duration": "1h", "weeks": 2}

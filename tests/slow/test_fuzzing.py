@@ -12,6 +12,7 @@ def test_schemathesis_finds_no_fault_and_no_reply_outside_the_schema(tmp_path):
     never_succeeded = set()
     with Fuzzed(tmp_path) as stage:
         for operation in stage.operations():
+            stage.take_the_machine_back()
             stage.advance(minutes=20)
             stage.settle()
             stage.stock()
