@@ -104,11 +104,11 @@ def lease_on(machine: model.Machine, lease_id: str) -> model.Lease:
 def _plans(session: Session, plans: Plans) -> Iterator[tuple[str, model.Lease]]:
     rows = () if plans == "none" else session.exec(_HEAD if plans == "head" else _PLANS).all()
     for machine_id, uuids, spec, start, end in rows:
-        amounts, cards = (
-            (spec.cpu_millis, spec.leased_memory_bytes),
-            (tuple(uuids), spec.card_millis),
+        amounts, cards = (spec.cpu_millis, spec.leased_memory_bytes), tuple(uuids)
+        yield (
+            machine_id,
+            model.Lease(*amounts, start, end, False, cards, spec.card_millis, purpose="plan"),
         )
-        yield machine_id, model.Lease(*amounts, start, end, False, *cards, purpose="plan")
 
 
 def _closure(machine: model.Machine, maintenance: Maintenance) -> model.Lease:

@@ -9,7 +9,7 @@ from sqlmodel import Session, col, or_, select
 
 from backend.protocol.message import Message
 from backend.protocol.spec import WHOLE_CARD
-from backend.protocol.usage import Measured, Usage
+from backend.protocol.usage import Measured
 from backend.services.lab import Lab
 from backend.services.machines import states
 from backend.services.reservations import records as reservations
@@ -44,7 +44,6 @@ _STARTS = (
     .where(col(Start.ended_at).is_(None))
     .where(or_(col(Start.is_held_back).is_(False), Lease.person_id == NOBODY))
 )
-_UNKNOWN = Usage()
 
 
 class Hold(NamedTuple):
@@ -83,15 +82,15 @@ def present(
         owner, name, machine_id, cpu, memory, uuids, millis, inside, quiet, *rest = row
         person_id, draws_on, is_guaranteed = rest
         is_heard = machine_id in heard
-        usage = (is_heard and inside and inside.usage) or _UNKNOWN
-        busy = 0 if usage is _UNKNOWN else sum(percents.get(one, 0) for one in uuids)
+        usage = inside.usage if inside and is_heard else None
+        busy = sum(percents.get(one, 0) for one in uuids) if usage else 0
         hold = Hold(
             *(owner, name, machine_id, cpu, memory),
             cards=dict.fromkeys(uuids, millis),
             idle_seconds=quiet if is_heard and states.is_idle(lab, quiet) else None,
             is_guaranteed=is_guaranteed,
-            used_cpu_millis=usage.cpu_millis,
-            used_memory_bytes=usage.memory_bytes,
+            used_cpu_millis=usage.cpu_millis if usage else 0,
+            used_memory_bytes=usage.memory_bytes if usage else 0,
             used_gpus=busy / 100 * millis / WHOLE_CARD,
         )
         (lent if person_id == NOBODY else found).append(hold)

@@ -35,9 +35,8 @@ class Tending:
     async def run(self) -> None:
         """Until the cluster is closed, or has its last words."""
         while not self.last_words:
-            if (
-                self._cluster.status != Status.running
-            ):  # Dask and wait_for can both swallow a cancellation.
+            # Dask and wait_for can both swallow a cancellation.
+            if self._cluster.status != Status.running:
                 return
             self._woken.clear()
             try:
