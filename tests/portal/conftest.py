@@ -53,6 +53,7 @@ def kind_of_database(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(databases, "under_test", kind)
         yield request.param
+    assert not Stage.in_use, "A module's stage must ask for this fixture, or it serves both kinds."
     kind.clear()
 
 

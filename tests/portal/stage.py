@@ -7,6 +7,7 @@ import ssl
 import threading
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
+from typing import ClassVar
 
 import httpx
 from pydantic_core import to_json
@@ -41,6 +42,8 @@ def stamp(time):
 
 
 class Stage(ExitStack):
+    in_use: ClassVar = set()
+
     def __init__(self, folder, keeps_time=False, now="0:00", **settings):
         super().__init__()
         self.folder = folder
@@ -63,6 +66,11 @@ class Stage(ExitStack):
         with suppress(Conflict):  # In a folder that has been a stage before.
             local.add(self.lab, OPERATOR, local.NewPerson(name="admin", role="admin"))
         self.admin = self._with_a_token("admin")
+
+    def __enter__(self):
+        self.in_use.add(self)
+        self.callback(self.in_use.discard, self)
+        return self
 
     def advance(self, **length):
         self.now += timedelta(**length)

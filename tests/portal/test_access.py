@@ -31,7 +31,7 @@ def send(http, request):
 
 
 @pytest.fixture(scope="module")
-def first_scene(host, certificate, tmp_path_factory):
+def first_scene(host, certificate, tmp_path_factory, kind_of_database):
     directory = Directory(Slapd(host, "rfc2307bis", certificate))
     for name, group in (("ada", "vision"), ("grace", "leads")):
         directory.add_person(name)

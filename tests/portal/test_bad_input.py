@@ -60,7 +60,7 @@ BAD = [
 
 
 @pytest.fixture(scope="module")
-def stage(tmp_path_factory):
+def stage(tmp_path_factory, kind_of_database):
     with Stage(tmp_path_factory.mktemp("lab")) as stage:
         stage.machine()
         stage.admin.post("/environments", json={"name": "taken"}).raise_for_status()

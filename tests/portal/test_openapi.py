@@ -6,7 +6,7 @@ from tests.portal.fuzzing import Fuzzed
 
 
 @pytest.fixture(scope="module")
-def stage(tmp_path_factory):
+def stage(tmp_path_factory, kind_of_database):
     with Fuzzed(tmp_path_factory.mktemp("lab")) as stage:
         yield stage
 

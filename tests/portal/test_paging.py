@@ -14,7 +14,7 @@ NAMES = ("b", "a-1", "c", "a")
 
 
 @pytest.fixture(scope="module")
-def stage(tmp_path_factory):
+def stage(tmp_path_factory, kind_of_database):
     """With several of everything, made at one moment and out of order."""
     settings = {
         "datasets": {"roots": ["/data"]},
