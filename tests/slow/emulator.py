@@ -28,16 +28,8 @@ class Emulator:
         snapshot = "off" if keep_changes else "on"
         command = [
             *["qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none"],
-            *[
-                "-accel",
-                "tcg,thread=multi",
-                "-cpu",
-                "qemu64,+rdrand,+svm,+npt",
-                "-smp",
-                2,
-                "-m",
-                "3G",
-            ],
+            *["-accel", "tcg,thread=multi", "-cpu", "qemu64,+rdrand,+svm,+npt"],
+            *["-smp", 2, "-m", "3G"],
             *["-kernel", image / "kernel", "-initrd", image / "initrd"],
             *["-append", _KERNEL_OPTIONS, "-serial", "stdio"],
             *["-drive", f"file={image}/disk,format=raw,if=virtio,cache=unsafe,snapshot={snapshot}"],

@@ -33,6 +33,17 @@ lxcfs /var/lib/lxcfs >/var/log/lxcfs.log 2>&1 &
 modprobe --all nfsv4 rpcsec_gss_krb5
 mount -t rpc_pipefs sunrpc /run/rpc_pipefs
 """
+# Whenever an emulated CPU restores its FPU, QEMU rewrites flags of the first CPU without a lock
+# (cpu_clear_ignne), and those of virtualisation are among them. A VM that runs there soon crashes,
+# or takes the guest with it. So libvirt, and the agent that picks the cores, get only the second.
+_ON_THE_SECOND_CPU = """
+set -e
+echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/second
+echo 1 >/sys/fs/cgroup/second/cpuset.cpus
+echo $$ >/sys/fs/cgroup/second/cgroup.procs
+libvirtd -d
+"""
 
 
 class Guest:
@@ -40,7 +51,6 @@ class Guest:
         """`settings` continues the agent's file, whose last table is [machine]."""
         image, names, kdc = guest_image(), lab.hub.names(), lab.office.kdc
         self.name = name
-        self._portal = lab.hub.inner_url
         self.host = host = Host(lab.ground, name)
         self.address = lab.hub.plug_in(host, number)
         host.run("sh", "-ec", _WIRING)
@@ -59,7 +69,12 @@ class Guest:
         self.run("rpc.gssd -f -v >/var/log/gssd.log 2>&1 &")
         self.write("/etc/labyard/labyard.toml", _SETTINGS + settings)
         self.write("/etc/labyard/token", lab.admin.add_machine(name).token, mode=0o600)
-        self.start_agent()
+        # It enrols by itself, since each start of Python takes many seconds here.
+        self._starting_the_agent = (
+            f"{_AGENT} run --portal={lab.hub.inner_url} --token-file=/etc/labyard/token"
+            " >>/var/log/agent.log 2>&1 & echo $! >/run/agent.pid"
+        )
+        self.run(self._starting_the_agent)
 
         def is_online():
             assert self._agent_runs(), f"The agent ended:\n{self.log()}"
@@ -71,7 +86,10 @@ class Guest:
         """With KVM, on the emulated processor's own virtualisation."""
         self.write("/etc/libvirt/qemu.conf", QEMU_CONF)
         self.run("modprobe --all tun kvm_amd && chgrp kvm /dev/kvm && chmod 660 /dev/kvm")
-        self.run("rm -rf /etc/libvirt/qemu/networks && virtlogd -d && libvirtd -d")
+        self.run("rm -rf /etc/libvirt/qemu/networks && virtlogd -d")
+        self.run("kill $(cat /run/agent.pid)")
+        until(lambda: not self._agent_runs(), seconds=120)
+        self.run(_ON_THE_SECOND_CPU + self._starting_the_agent)
 
     def run(self, command, check=True, stdin="", timeout=240):
         """As root, in `sh`. What it leaves running must have its output redirected."""
@@ -84,11 +102,6 @@ class Guest:
 
     def log(self):
         return self.run("cat /var/log/agent.log").stdout
-
-    def start_agent(self):
-        # It enrols by itself, since each start of Python takes many seconds here.
-        command = f"{_AGENT} run --portal={self._portal} --token-file=/etc/labyard/token"
-        self.run(f"{command} >>/var/log/agent.log 2>&1 & echo $! >/run/agent.pid")
 
     def _agent_runs(self):
         return self.run("kill -0 $(cat /run/agent.pid)", check=False).returncode == 0
