@@ -18,5 +18,5 @@ def test_schemathesis_finds_no_fault_and_no_reply_outside_the_schema(tmp_path):
             stage.stock()
             if min(stage.fuzz(operation, examples=150)) >= 300:
                 never_succeeded.add(operation.label)
-    # A few need a directory, or someone who has left.
+    # A few need a directory, someone who has left, or an environment that answers.
     assert len(never_succeeded) < 10, never_succeeded
