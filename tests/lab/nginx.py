@@ -1,4 +1,4 @@
-"""A real nginx with the example of docs/browser.md, on a port of loopback."""
+"""A real nginx with the examples of the docs, on a port of loopback."""
 
 import re
 import socket
@@ -8,18 +8,21 @@ from pathlib import Path
 
 from tests.lab.waiting import until
 
-_PAGE = Path(__file__).parents[2] / "docs" / "browser.md"
+_DOCS = Path(__file__).parents[2] / "docs"
 
 
 @contextmanager
-def nginx(folder, port, certificate, portal_url):
-    [server] = re.findall(r"```nginx\n(.*?)```", _PAGE.read_text(), re.DOTALL)
+def nginx(folder, port, certificate, portal_url, agents_url=None):
+    server = _example("browser.md")
     ours = {
         "listen 443": f"listen 127.0.0.1:{port}",
         "/etc/ssl/lab.pem": certificate[0],
         "/etc/ssl/lab.key": certificate[1],
         "http://127.0.0.1:8000": portal_url,
     }
+    if agents_url:
+        server = server.rpartition("}")[0] + _example("performance.md") + "}"
+        ours["http://127.0.0.1:8001"] = agents_url
     for written, used in ours.items():
         assert written in server
         server = server.replace(written, str(used))
@@ -33,6 +36,11 @@ def nginx(folder, port, certificate, portal_url):
             yield
         finally:
             process.terminate()
+
+
+def _example(page):
+    [text] = re.findall(r"```nginx\n(.*?)```", (_DOCS / page).read_text(), re.DOTALL)
+    return text
 
 
 def _listens(port):
