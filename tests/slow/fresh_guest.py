@@ -43,7 +43,9 @@ class FreshGuest:
         return done
 
     def until(self, command, seconds=900):
-        self.process.until(lambda: self.run(command, check=False).returncode == 0, seconds)
+        """It rests between tries, as the agent takes their load off what the machine offers."""
+        once = f"({command}) || (sleep 20; false)"
+        self.process.until(lambda: self.run(once, check=False).returncode == 0, seconds)
 
     def play(self, clone, groups, **variables):
         """Return how many tasks changed something."""

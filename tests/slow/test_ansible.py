@@ -64,8 +64,8 @@ def get_a_shell(guest):
     guest.run("ssh-keygen -qt ed25519 -N '' -f .ssh/id_ed25519")
     guest.until(f"{LABYARD} machines | grep online", 1800)
     guest.run(f"{LABYARD} keys add")
-    # Emulated, the portal's own start takes the CPUs for a while.
-    guest.until(f"{LABYARD} create first --cpus 0.5")
+    # Emulated, the installation has kept the CPUs so busy that none is free for some minutes.
+    guest.run(f"{LABYARD} create first --cpus 0.5 --queue --timeout 20m", timeout=1500)
     assert guest.run("ssh -oBatchMode=yes admin@lab 'whoami; hostname'").stdout == "admin\nfirst\n"
 
     owners = guest.run("ps -eo user,args | grep -E '[l]abyard-server (portal|gateway)'").stdout
