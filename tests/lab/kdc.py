@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from tests.lab.directory import PASSWORD
-from tests.lab.slapd import free_ports
+from tests.lab.ports import free_port
 
 REALM, OTHER_REALM = "LAB.TEST", "OTHER.TEST"
 
@@ -42,7 +42,7 @@ class Kdc:
     def __init__(self, host, address="127.0.0.1", port=None):
         self._host = host
         self._folder = folder = Path(tempfile.mkdtemp(prefix="kdc", dir=host.folder))
-        self._address = f"{address}:{port or free_ports(1)[0]}"
+        self._address = f"{address}:{port or free_port()}"
         (folder / "kdc.conf").write_text(
             f"[kdcdefaults]\nkdc_listen = {self._address}\nkdc_tcp_listen = {self._address}\n"
             f"[logging]\nkdc = FILE:{folder}/log\n[realms]"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psycopg
 
-from tests.lab.slapd import free_ports
+from tests.lab.ports import free_port
 
 PASSWORD = "the database's secret"
 # It refuses to be root. Only root may enter the lab's folder, so it is shown its own elsewhere.
@@ -17,7 +17,7 @@ _AS_NOBODY = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", 
 class Postgres:
     def __init__(self, host, relay=lambda port: port):
         """`relay` gives the port on our own loopback that leads to one of the host's."""
-        self._host, self._address, [self._port] = host, "127.0.0.1", free_ports(1)
+        self._host, self._address, self._port = host, "127.0.0.1", free_port()
         self._our_port = relay(self._port)
         self._programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb")).parent
         self._numbers, self._folder = itertools.count(), f"/run/postgres-{self._port}"

@@ -1,12 +1,13 @@
 """A real OpenLDAP server with TLS, on a test host."""
 
-import socket
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
 import ldap
+
+from tests.lab.ports import free_port
 
 BASE = "dc=lab,dc=test"
 ROOT_DN = f"cn=root,{BASE}"
@@ -49,7 +50,7 @@ class Slapd:
         self._host = host
         self._folder = folder = Path(tempfile.mkdtemp(prefix="slapd", dir=host.folder))
         self.kind = kind
-        plain, secure = ports or free_ports(2)
+        plain, secure = ports or (free_port(), free_port())
         self.url, self.secure_url = f"ldap://{address}:{plain}", f"ldaps://{address}:{secure}"
         self._urls = [self.url, *([self.secure_url] if certificate else [])]
         self._socket = f"ldapi://{quote(str(folder / 'ldapi'), safe='')}"
@@ -123,14 +124,6 @@ class Slapd:
                 return True
         except ldap.SERVER_DOWN:
             return False
-
-
-def free_ports(count):
-    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in listeners]
-    for listener in listeners:
-        listener.close()
-    return ports
 
 
 def _raw(value):

@@ -79,11 +79,6 @@ class Session(subprocess.Popen):
         return self.stdout.readline().strip()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def dial(where):
     """A port on loopback, or a Unix socket."""
     if isinstance(where, int):

@@ -3,7 +3,8 @@
 import subprocess
 
 from tests.lab.members import run
-from tests.lab.talking import OnATerminal, Session, dial, free_port
+from tests.lab.ports import free_port
+from tests.lab.talking import OnATerminal, Session, dial
 
 
 def test_the_first_login_asks_what_is_needed_and_ends_in_a_shell(ada):

@@ -8,7 +8,7 @@ import pytest
 
 from agent import membership
 from agent.portal import Portal, PortalError
-from tests.lab.slapd import free_ports
+from tests.lab.ports import free_port
 from tests.lab.tls_proxy import tls_proxy
 from tests.portal.asking import ask, create, ok, refused
 from tests.portal.stage import Stage
@@ -33,7 +33,7 @@ def is_served(portal):
 
 
 def test_it_turns_to_another_portal_and_names_all_when_none_answers(stage, client, tmp_path):
-    nowhere = f"http://127.0.0.1:{free_ports(1)[0]}"
+    nowhere = f"http://127.0.0.1:{free_port()}"
     with Stage(tmp_path) as second:
         portal = client(nowhere, second.url, stage.url)
         assert is_served(portal)

@@ -14,7 +14,7 @@ from backend.services.errors import TooManyTries
 from backend.web.heads import LARGEST_HEAD
 from labyard import Client
 from tests.lab.members import new_key, run
-from tests.lab.slapd import free_ports
+from tests.lab.ports import free_port
 from tests.lab.waiting import until
 from tests.portal.asking import ok, refused
 from tests.portal.stage import Stage
@@ -82,7 +82,7 @@ _JSON = {"Content-Type": "application/json"}
 
 
 def test_the_gateway_limits_an_address_before_sign_in_and_a_person_after_it(tmp_path):
-    [port], public_key = free_ports(1), new_key(key := tmp_path / "key")
+    port, public_key = free_port(), new_key(key := tmp_path / "key")
     options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes"]
     ssh = ["ssh", "-F", "/dev/null", *(f"-o{one}" for one in options), f"-p{port}", f"-i{key}"]
 

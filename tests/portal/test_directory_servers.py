@@ -7,7 +7,8 @@ import pytest
 
 from tests.lab.certificates import Authority
 from tests.lab.directory import PASSWORD
-from tests.lab.slapd import BASE, READERS, SECRET, free_ports
+from tests.lab.ports import free_port
+from tests.lab.slapd import BASE, READERS, SECRET
 from tests.lab.waiting import until
 
 WAYS = ["ldaps", "start_tls"]
@@ -66,7 +67,7 @@ def test_the_next_server_is_asked_when_one_is_gone_or_silent(
 ):
     silent = new_directory()
     directory.add_person("ada")
-    urls = [f"ldap://127.0.0.1:{free_ports(1)[0]}"]
+    urls = [f"ldap://127.0.0.1:{free_port()}"]
     urls += [with_tls(one, way)["url"] for one in (silent, directory)]
     with silent.slapd.frozen():
         stage = portal(url=urls, start_tls=way == "start_tls", ca_file=authority.file, timeout="1s")

@@ -7,7 +7,8 @@ from typer.testing import CliRunner
 
 from backend.cli.main import app
 from tests.lab.directory import PASSWORD
-from tests.lab.slapd import BASE, READERS, SECRET, free_ports
+from tests.lab.ports import free_port
+from tests.lab.slapd import BASE, READERS, SECRET
 from tests.portal import databases
 from tests.portal.stage import KEY
 
@@ -52,7 +53,7 @@ def test_it_names_the_step_that_fails(doctor, directory, portal):
         [line] = [line for line in doctor(*arguments, **keys).splitlines() if "FAIL" in line]
         return line
 
-    gone, ada = f"ldap://127.0.0.1:{free_ports(1)[0]}", ("--person", "ada")
+    gone, ada = f"ldap://127.0.0.1:{free_port()}", ("--person", "ada")
     directory.add_group("others")
     assert f"server {gone} does not answer" in failure(*ada, url=[gone, directory.slapd.url])
     assert "its certificate" in failure(url=directory.slapd.secure_url)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.lab.certificates import Authority
 from tests.lab.nginx import nginx
-from tests.lab.talking import free_port
+from tests.lab.ports import free_port
 from tests.portal.asking import create, look, ok
 from tests.portal.stage import Stage
 

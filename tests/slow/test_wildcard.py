@@ -7,7 +7,7 @@ from tests.lab.certificates import Authority
 from tests.lab.chromium import fill_in_sign_in, new_page
 from tests.lab.directory import PASSWORD
 from tests.lab.nginx import nginx
-from tests.lab.talking import free_port
+from tests.lab.ports import free_port
 from tests.portal.stage import Stage
 from tests.portal.visiting import running
 

@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from tests.lab.members import run
-from tests.lab.talking import Session, dial, exchange, free_port
+from tests.lab.ports import free_port
+from tests.lab.talking import Session, dial, exchange
 from tests.lab.waiting import until
 from tests.on_lab.openssh.inside import PORT, SOCKET
 
