@@ -19,6 +19,7 @@ from backend.services.lab import Lab
 from backend.settings import Settings
 from benchmarks.scale.folder import MACHINES_FILE
 from benchmarks.scale.visits import Visitor
+from tests.lab.ports import free_port
 
 _MEMBERS = 20
 
@@ -52,8 +53,7 @@ def running(folder: Path, apart: bool = False) -> Iterator[Running]:
 
 @contextmanager
 def _portal(folder: Path) -> Iterator[tuple[psutil.Process, int]]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     flags = f"--data-dir={folder}", f"--port={port}", daemon.FLAG
     with (
         (folder / "portal.log").open("a") as log,

@@ -4,7 +4,6 @@ import email
 import email.policy
 import hmac
 import json
-import socket
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -15,6 +14,7 @@ from aiosmtpd.smtp import AuthResult
 
 from backend.services.notices import outbox
 from backend.store.tables import Way
+from tests.lab.ports import free_port
 from tests.lab.waiting import until
 from tests.portal.asking import create, look, ok, refused, reserve, told
 from tests.portal.stage import Stage, stamp
@@ -25,8 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data is deprecated
 
 class MailServer:
     def __init__(self, certificate):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._tls.load_cert_chain(*certificate)
         self.mails, self.refuses, self._running = [], set(), None
