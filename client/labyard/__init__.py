@@ -1,50 +1,81 @@
 """The Python client for a Labyard lab."""
 
-from labyard.calls.clusters import ClusterFields
-from labyard.calls.runs import RunFields
-from labyard.client import Client
-from labyard.errors import DidNotStart, LabyardError, NoTicket, NotSignedIn, Refused, Unreachable
-from labyard.fields import EnvironmentFields, ReservationFields, SizeFields, SpecFields, StartFields
-from labyard.models import (
-    AuditEntry,
-    Availability,
-    BookedTime,
-    CalendarEntry,
-    Card,
-    Cluster,
-    Dataset,
-    Enrolment,
-    Environment,
-    Event,
-    Gone,
-    Image,
-    Jupyter,
-    Key,
-    Limit,
-    Machine,
-    MachineCard,
-    Maintenance,
-    Member,
-    Mounted,
-    Notice,
-    Outsider,
-    Person,
-    Preset,
-    Processor,
-    Quota,
-    Reservation,
-    Share,
-    Smaller,
-    Spec,
-    SshAddress,
-    Sync,
-    Token,
-    Unsent,
-    Usage,
-)
-from labyard.models.runs import Passage, Run
-from labyard.models.usage import DemandReport, EnvironmentSeries, UsageReport
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from labyard.version import __version__
+
+if TYPE_CHECKING:
+    from labyard.calls.clusters import ClusterFields
+    from labyard.calls.runs import RunFields
+    from labyard.client import Client
+    from labyard.errors import (
+        DidNotStart,
+        LabyardError,
+        NoTicket,
+        NotSignedIn,
+        Refused,
+        Unreachable,
+    )
+    from labyard.fields import (
+        EnvironmentFields,
+        ReservationFields,
+        SizeFields,
+        SpecFields,
+        StartFields,
+    )
+    from labyard.models import (
+        AuditEntry,
+        Availability,
+        BookedTime,
+        CalendarEntry,
+        Card,
+        Cluster,
+        Dataset,
+        Enrolment,
+        Environment,
+        Event,
+        Gone,
+        Image,
+        Jupyter,
+        Key,
+        Limit,
+        Machine,
+        MachineCard,
+        Maintenance,
+        Member,
+        Mounted,
+        Notice,
+        Outsider,
+        Person,
+        Preset,
+        Processor,
+        Quota,
+        Reservation,
+        Share,
+        Smaller,
+        Spec,
+        SshAddress,
+        Sync,
+        Token,
+        Unsent,
+        Usage,
+    )
+    from labyard.models.runs import Passage, Run
+    from labyard.models.usage import DemandReport, EnvironmentSeries, UsageReport
+else:
+    # Each is imported when it is first used, since `labyard --help` needs none.
+    _HOMES = "errors fields models models.runs models.usage client calls.clusters calls.runs"
+
+    def __getattr__(name: str) -> object:
+        for home in _HOMES.split() if name in __all__ else ():
+            if hasattr(module := import_module(f"labyard.{home}"), name):
+                return getattr(module, name)
+        raise AttributeError(f"module 'labyard' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "AuditEntry",

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from labyard.cli import statuses
+from labyard.cli.contents import MODULES, WORDS
 from labyard.cli.help import MainGroup, examples
-from labyard.cli.output import say
+from labyard.cli.plain_values import pass_plain_values
 from labyard.errors import LabyardError
 from labyard.version import __version__
 
@@ -17,36 +18,11 @@ _EXAMPLES = examples(
 )
 _STATUSES = "\n".join(f"  {status:<4}{words}" for status, words in statuses.IN_WORDS.items())
 
-# The commands of each module, so that a call imports only its own.
-_COMMANDS = {
-    "environments": "create list show history boot-log stop start extend delete",
-    "resizing": "resize",
-    "watching": "wait top events",
-    "ssh": "ssh",
-    "ssh_config": "ssh-config",
-    "opening": "open",
-    "sharing": "share unshare",
-    "machines": "machines",
-    "room": "free availability calendar queue priority presets quota",
-    "usage": "usage chart",
-    "notices": "notices",
-    "account": "login logout whoami time-zone keys",
-    "completion": "completion",
-    "run": "run",
-    "reservations": "reserve reservations",
-    "runs": "runs",
-    "clusters": "cluster",
-    "datasets": "datasets",
-    "images": "images",
-    "tokens": "tokens",
-    "admin": "admin",
-}
-# Their commands come after that one word.
-_GROUPS = ("runs", "clusters", "datasets", "images", "tokens", "admin")
+_WITHOUT_A_COMMAND = ("--help", "-h", "--version")
 
 
-def application(command: str = "") -> typer.Typer:
-    """With all commands, or with that one if there is such."""
+def application(first_word: str = "") -> typer.Typer:
+    """With the commands that a call which begins so may need."""
     app = typer.Typer(
         cls=MainGroup,
         callback=_options,
@@ -56,10 +32,9 @@ def application(command: str = "") -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
     )
-    needed = [module for module, names in _COMMANDS.items() if command in names.split()]
-    for module in needed or _COMMANDS:
-        part = import_module(f"labyard.cli.{module}").app
-        app.add_typer(part, name=_COMMANDS[module] if module in _GROUPS else None)
+    needed = [MODULES[first_word]] if first_word in MODULES else dict.fromkeys(MODULES.values())
+    for module in [] if first_word in _WITHOUT_A_COMMAND else needed:
+        app.add_typer(import_module(f"labyard.cli.{module}").app, name=WORDS.get(module))
     return app
 
 
@@ -83,8 +58,11 @@ def _options(
 def main() -> None:
     # Else httpx imports click, rich and pygments, for a command of its own.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    pass_plain_values()
     try:
         application(*sys.argv[1:2])(prog_name="labyard")
     except (LabyardError, TimeoutError) as error:
+        from labyard.cli.output import say
+
         say(f"labyard: {error}")
         sys.exit(statuses.of(error))

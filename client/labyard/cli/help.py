@@ -7,16 +7,9 @@ from typing import Any
 
 from typer.core import TyperArgument, TyperGroup
 
+from labyard.cli import contents
+
 # Each heading, and the commands under it in their order. One that none names comes last.
-_MAIN = {
-    "Environments": "create list show stop start extend resize delete wait",
-    "Looking at one": "top chart history boot-log",
-    "Getting in": "ssh ssh-config open share unshare",
-    "Room and time": "free reserve reservations availability calendar queue priority quota usage",
-    "Larger work": "run runs cluster",
-    "The lab": "machines presets images datasets notices events admin",
-    "Your account": "login logout whoami keys tokens time-zone completion",
-}
 _ADMIN = {
     "What goes on": "overview disks override",
     "Machines": "add-machine set-machine hold-back drain resume retire",
@@ -25,7 +18,6 @@ _ADMIN = {
     "Rules": "quotas set-quota remove-quota set-preset remove-preset",
     "Records": "audit demand outbox",
 }
-_SECTIONS = {"labyard": _MAIN, "admin": _ADMIN}
 
 _Rows = dict[str, list[tuple[str, str]]]
 
@@ -51,16 +43,21 @@ def _write_page(command: Any, ctx: Any, page: Any) -> None:
         page.write_text(paragraph)
         page.write_paragraph()
     command.format_usage(ctx, page)
-    for title, rows in (_commands(command, ctx) | _parameters(command, ctx)).items():
+    for title, rows in (_commands(command) | _parameters(command, ctx)).items():
         with page.section(title):
             page.write_dl(rows)
     if command.epilog:
         page.write(f"\n{command.epilog}\n")
 
 
-def _commands(group: Any, ctx: Any) -> _Rows:
+def _commands(group: Any) -> _Rows:
+    if isinstance(group, MainGroup):
+        return {
+            title: [(name, line) for name, (_, line) in listed.items()]
+            for title, listed in contents.SECTIONS.items()
+        }
     commands, rows = getattr(group, "commands", {}), defaultdict(list)
-    sections = _SECTIONS.get(group.name if ctx.parent else "labyard", {})
+    sections = _ADMIN if group.name == "admin" else {}
     titles = {name: title for title, names in sections.items() for name in names.split()}
     for name in dict.fromkeys([*titles, *commands]):
         if name in commands and not commands[name].hidden:

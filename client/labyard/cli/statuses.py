@@ -1,7 +1,11 @@
 """The command's exit statuses. Scripts rely on them."""
 
+from typing import TYPE_CHECKING
+
 from labyard.errors import NotSignedIn, Refused, Unreachable
-from labyard.models.runs import Run
+
+if TYPE_CHECKING:
+    from labyard.models.runs import Run
 
 FAILED, WRONG_USE, NO_ROOM, NOT_SIGNED_IN, UNREACHABLE = 1, 2, 3, 4, 5
 # As timeout(1) and shells have them.
@@ -27,7 +31,7 @@ _BY_CODE = {
 _BY_KIND = {NotSignedIn: NOT_SIGNED_IN, Unreachable: UNREACHABLE, TimeoutError: TIMED_OUT}
 
 
-def of_run(run: Run) -> int:
+def of_run(run: "Run") -> int:
     """Never 0 for one that was stopped, however politely it left."""
     return 0 if run.state == "succeeded" else run.exit_status or WITHOUT_ITS_OWN
 

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 
 from labyard.models.environments import Environment
@@ -6,7 +6,6 @@ from labyard.models.reply import Reply
 from labyard.models.room import Spec
 
 
-@dataclass(frozen=True)
 class Member(Environment):
     address: str
     """On its cluster's network, for as long as it exists."""
@@ -14,7 +13,6 @@ class Member(Environment):
     """The id of the run that it was made for."""
 
 
-@dataclass(frozen=True)
 class Cluster(Reply):
     name: str
     owner: str

@@ -1,24 +1,21 @@
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 
 from labyard.models.machines import Card
 from labyard.models.reply import Part, Reply
 
 
-@dataclass(frozen=True)
 class Share(Reply):
     person: str
     until: datetime
 
 
-@dataclass(frozen=True)
 class Usage(Reply):
     cpus: float
     memory_bytes: int
     disk_bytes: int
 
 
-@dataclass(frozen=True)
 class SshAddress(Reply):
     user: str
     host: str
@@ -29,7 +26,6 @@ class SshAddress(Reply):
     vscode_url: str
 
 
-@dataclass(frozen=True, eq=False)
 class Mounted(Part):
     """A dataset in an environment."""
 
@@ -38,7 +34,6 @@ class Mounted(Part):
     problem: str
 
 
-@dataclass(frozen=True)
 class Environment(Reply):
     name: str
     owner: str
@@ -96,13 +91,11 @@ class Environment(Reply):
         return SshAddress.of(self.raw["ssh"]) if self.raw["ssh"] else None
 
 
-@dataclass(frozen=True)
 class Jupyter(Reply):
     port: int
     path: str
 
 
-@dataclass(frozen=True)
 class PastEvent(Reply):
     at: datetime
     what: str

@@ -1,12 +1,10 @@
 """Idle room that is lent."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from labyard.models.reply import Reply
 
 
-@dataclass(frozen=True)
 class Setback(Reply):
     machine: str
     failures: int
@@ -14,7 +12,6 @@ class Setback(Reply):
     retry_at: datetime
 
 
-@dataclass(frozen=True)
 class Template(Reply):
     name: str
     size: str
@@ -34,7 +31,6 @@ class Template(Reply):
     setbacks: list[Setback]
 
 
-@dataclass(frozen=True)
 class Loan(Reply):
     name: str
     machine: str
@@ -44,7 +40,6 @@ class Loan(Reply):
     ended_at: datetime | None
 
 
-@dataclass(frozen=True)
 class LentLog(Reply):
     environment: str
     text: str

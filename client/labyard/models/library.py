@@ -1,11 +1,8 @@
 """Datasets and images."""
 
-from dataclasses import dataclass
-
 from labyard.models.reply import Reply
 
 
-@dataclass(frozen=True)
 class Dataset(Reply):
     name: str
     description: str
@@ -18,7 +15,6 @@ class Dataset(Reply):
     writers: list[str] | None
 
 
-@dataclass(frozen=True)
 class Image(Reply):
     name: str
     description: str

@@ -1,6 +1,5 @@
 """Notices and events."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from labyard.models.environments import Environment
@@ -8,7 +7,6 @@ from labyard.models.reply import Reply
 from labyard.models.room import Reservation
 
 
-@dataclass(frozen=True)
 class Notice(Reply):
     id: int
     topic: str
@@ -18,7 +16,6 @@ class Notice(Reply):
     read_at: datetime | None
 
 
-@dataclass(frozen=True)
 class Unsent(Reply):
     person: str
     way: str
@@ -28,7 +25,6 @@ class Unsent(Reply):
     due_at: datetime | None
 
 
-@dataclass(frozen=True)
 class Gone(Reply):
     """Deleted, over, or no longer the caller's to see."""
 
@@ -36,7 +32,6 @@ class Gone(Reply):
     name: str
 
 
-@dataclass(frozen=True)
 class Event(Reply):
     kind: str
     """One of environment, reservation, environment_gone, reservation_gone, notice and ready."""

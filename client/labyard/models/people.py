@@ -1,12 +1,10 @@
 """People, and what lets them in."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from labyard.models.reply import Reply
 
 
-@dataclass(frozen=True)
 class Person(Reply):
     name: str
     uid: int
@@ -20,7 +18,6 @@ class Person(Reply):
     has_own_time_zone: bool
 
 
-@dataclass(frozen=True)
 class Token(Reply):
     id: str
     name: str
@@ -33,7 +30,6 @@ class Token(Reply):
         return self.raw.get("token")
 
 
-@dataclass(frozen=True)
 class Key(Reply):
     id: str
     fingerprint: str
@@ -41,13 +37,11 @@ class Key(Reply):
     source: str
 
 
-@dataclass(frozen=True)
 class Sync(Reply):
     checked: int
     unclear: list[str]
 
 
-@dataclass(frozen=True)
 class AuditEntry(Reply):
     id: int
     at: datetime
@@ -59,7 +53,6 @@ class AuditEntry(Reply):
     address: str
 
 
-@dataclass(frozen=True)
 class Group(Reply):
     name: str
     members: list[str]

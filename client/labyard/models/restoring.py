@@ -1,12 +1,10 @@
 """A lab that was restored from a backup."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from labyard.models.reply import Reply
 
 
-@dataclass(frozen=True)
 class Difference(Reply):
     machine: str
     environment: str
@@ -14,7 +12,6 @@ class Difference(Reply):
     text: str
 
 
-@dataclass(frozen=True)
 class Review(Reply):
     backed_up_at: datetime | None
     reported: list[str]
@@ -22,7 +19,6 @@ class Review(Reply):
     differences: list[Difference]
 
 
-@dataclass(frozen=True)
 class Stray(Reply):
     disk: str
     machine: str

@@ -1,12 +1,10 @@
 """Reservations, and what can be had."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from labyard.models.reply import Part, Reply
 
 
-@dataclass(frozen=True)
 class BookedTime(Reply):
     start: datetime
     end: datetime
@@ -17,7 +15,6 @@ class BookedTime(Reply):
     detail: str
 
 
-@dataclass(frozen=True)
 class Reservation(BookedTime):
     """With the facts of the next of its times."""
 
@@ -37,7 +34,6 @@ class Reservation(BookedTime):
         return [BookedTime.of(one) for one in self.raw["times"]]
 
 
-@dataclass(frozen=True)
 class Spec(Reply):
     kind: str
     image: str | None
@@ -50,7 +46,6 @@ class Spec(Reply):
     needs: list[str]
 
 
-@dataclass(frozen=True, eq=False)
 class Smaller(Part):
     """As `create` takes them."""
 
@@ -60,7 +55,6 @@ class Smaller(Part):
     gpus: int
 
 
-@dataclass(frozen=True)
 class Availability(Reply):
     fits: bool
     detail: str
@@ -74,7 +68,6 @@ class Availability(Reply):
     borrowed: bool
 
 
-@dataclass(frozen=True)
 class CalendarEntry(Reply):
     machine: str
     what: str
@@ -85,7 +78,6 @@ class CalendarEntry(Reply):
     name: str | None
 
 
-@dataclass(frozen=True)
 class Preset(Reply):
     name: str
     description: str
@@ -93,7 +85,6 @@ class Preset(Reply):
     needs: list[str]
 
 
-@dataclass(frozen=True)
 class Limit(Reply):
     whose: str
     limit: str
@@ -104,7 +95,6 @@ class Limit(Reply):
     until: datetime | None
 
 
-@dataclass(frozen=True)
 class Quota(Reply):
     id: str
     whose: str

@@ -1,10 +1,9 @@
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 
 from labyard.models.reply import Reply
 
 
-@dataclass(frozen=True)
 class Run(Reply):
     """A run, an array, or one task of an array."""
 
@@ -40,7 +39,6 @@ class Run(Reply):
     ended_at: datetime | None
 
 
-@dataclass(frozen=True)
 class Passage(Reply):
     """Of a run's log."""
 
