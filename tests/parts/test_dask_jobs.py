@@ -1,13 +1,17 @@
-"""What a Dask job makes of the portal's word on its member."""
+"""What is made of the portal's and the scheduler's word on a Dask job."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
 from labyard.dask.job import Job
+from labyard.dask.journal import Journal
+from labyard.dask.pool import Pool
 
-WORKERS = {"tcp://10.0.0.2:1": {"host": "10.0.0.2"}}
+WORKERS = {"tcp://10.0.0.2:1": {"host": "10.0.0.2", "metrics": {}}}
 
 
 def member(state, stops_in=None):
@@ -25,3 +29,22 @@ def test_a_job_hands_over_unless_it_knew_its_end_from_the_start(before, hands_ov
     job.sees(member(*before), {})
     job.sees(member("running", 60), WORKERS)
     assert job.is_about_to_be_displaced is hands_over
+
+
+@pytest.mark.parametrize(("keys", "goes"), [([], True), (["result"], False)])
+def test_an_old_job_waits_for_a_new_one_though_no_heartbeat_has_told_of_its_result(keys, goes):
+    old = Job("1", SimpleNamespace(processes=1), member("running"))
+    new = Job("2", SimpleNamespace(processes=2), member("starting"))
+    new.member.address = "10.0.0.3"
+    pool = Pool(None, Journal(), new.shape, {}, checks=True)
+    pool.aim, pool.jobs = (new.shape, 1), [old, new]
+    scheduler = AsyncMock()
+    scheduler.processing.return_value = {}
+    scheduler.has_what.return_value = dict.fromkeys(WORKERS, keys)
+
+    async def is_retired():
+        await pool.round(scheduler, "", {"1": old.member, "2": new.member}, WORKERS)
+        await pool.close()
+        return old.is_retiring
+
+    assert asyncio.run(is_retired()) is goes

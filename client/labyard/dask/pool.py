@@ -158,12 +158,14 @@ class Pool:
             job.has_joined or job.member.state == "waiting" for job in staying
         )
         tasks = await scheduler.processing() if any(job.workers for job in outgoing) else {}
-        return [
-            job
-            for job in outgoing
-            if (can_take and job.is_about_to_be_displaced)
-            or (not any(map(tasks.get, job.workers)) and (can_take or not job.holds_results))
-        ]
+        idle = [job for job in outgoing if not any(map(tasks.get, job.workers))]
+        if can_take:
+            return [job for job in outgoing if job in idle or job.is_about_to_be_displaced]
+        # A job's own count is only as new as its last heartbeat.
+        seem_empty = [job for job in idle if not job.holds_results]
+        addresses = [address for job in seem_empty for address in job.workers]
+        keys = await scheduler.has_what(workers=addresses) if addresses else {}
+        return [job for job in seem_empty if not any(map(keys.get, job.workers))]
 
     async def _retire(self, scheduler: Any, jobs: list[Job]) -> None:
         """All at once, so that no result moves to a worker that leaves next."""
