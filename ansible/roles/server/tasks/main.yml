@@ -45,7 +45,8 @@
       ansible.builtin.slurp:
         src: /etc/labyard/database/{{ item }}
       loop: [password, server.pem]
-      delegate_to: "{{ groups.database | first }}"
+      # Ansible works this out even for a task that it skips.
+      delegate_to: "{{ groups.database | default([]) | first | default(inventory_hostname) }}"
       register: server_database_secrets
       no_log: true
 
