@@ -17,7 +17,8 @@ __all__ = ["repository"]
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
 
-GROUPS = ["database", "portals", "gateways", "machines", "terminals"]
+IN_SQLITE = ["portals", "gateways", "machines", "terminals"]
+GROUPS = ["database", *IN_SQLITE]
 VARIABLES = {
     "labyard_host": "lab.test",
     "labyard_vms": True,
@@ -45,11 +46,12 @@ def test_ansible_lint_is_clean(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_it_gives_a_shell_then_changes_nothing_and_upgrades_under_that_shell(repository):
+def test_it_gives_a_shell_moves_to_postgresql_changes_nothing_and_upgrades(repository):
     with Ground() as ground:
         guest = FreshGuest(ground)
-        assert guest.play(repository, GROUPS, **VARIABLES) > 0
+        assert guest.play(repository, IN_SQLITE, **VARIABLES) > 0
         get_a_shell(guest)
+        move_to_postgresql(guest, repository)
         assert guest.play(repository, GROUPS, **VARIABLES) == 0
         upgrade_under_a_shell(guest, repository)
 
@@ -71,10 +73,17 @@ def get_a_shell(guest):
     owners = guest.run("ps -eo user,args | grep -E '[l]abyard-server (portal|gateway)'").stdout
     assert [line.split()[0] for line in owners.splitlines()] == ["labyard"] * 2
     assert "FAIL" not in guest.run("sudo labyard-agent doctor").stdout
-    guest.run("sudo systemctl start labyard-backup")
-    assert "ok    backup" in guest.run("sudo labyard-server doctor").stdout
     assert guest.run("cat /sys/fs/cgroup/user.slice/memory.max").stdout.strip().isdigit()
+
+
+def move_to_postgresql(guest, repository):
+    guest.run("sudo test -e /var/lib/labyard/labyard.db")
+    guest.run("ssh admin@lab 'echo kept >file'")
+    assert guest.play(repository, GROUPS, **VARIABLES) > 0
     guest.run("sudo test ! -e /var/lib/labyard/labyard.db")
+    guest.until("ssh -oBatchMode=yes admin@lab cat file | grep -x kept")
+    guest.run("systemctl is-active labyard-backup.timer && sudo systemctl start labyard-backup")
+    assert "ok    backup" in guest.run("sudo labyard-server doctor").stdout
 
 
 def upgrade_under_a_shell(guest, repository):
