@@ -18,8 +18,6 @@ _EXAMPLES = examples(
 )
 _STATUSES = "\n".join(f"  {status:<4}{words}" for status, words in statuses.IN_WORDS.items())
 
-_WITHOUT_A_COMMAND = ("--help", "-h", "--version")
-
 
 def application(first_word: str = "") -> typer.Typer:
     """With the commands that a call which begins so may need."""
@@ -32,8 +30,10 @@ def application(first_word: str = "") -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
     )
+    if first_word in ("--help", "-h", "--version"):
+        return app
     needed = [MODULES[first_word]] if first_word in MODULES else dict.fromkeys(MODULES.values())
-    for module in [] if first_word in _WITHOUT_A_COMMAND else needed:
+    for module in needed:
         app.add_typer(import_module(f"labyard.cli.{module}").app, name=WORDS.get(module))
     return app
 
