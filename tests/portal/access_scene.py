@@ -81,7 +81,7 @@ class Scene:
             ada.post(f"/runs/{run}/cancel").raise_for_status()
         return run
 
-    def prepare(self, who, route):
+    def prepare(self, route, who=None):
         """So that the route has something to do, whoever came before."""
         ada, admin = self.callers["owner"], self.stage.admin
         if "/reservations/" in route:
@@ -111,7 +111,6 @@ class Scene:
             self.stage.admin.post("/people/ada/block").raise_for_status()
 
     def request(self, who, route, with_form_token=True):
-        self.prepare(who, route)
         method, template = route.split()
         path, body = template.format(**self.things), RULES[route][1]
         body = body(self) if callable(body) else body

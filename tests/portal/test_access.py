@@ -64,22 +64,25 @@ def test_a_route_lets_in_exactly_those_who_may(scene, route):
     may = RULES[route][0]
     if route.startswith("GET /api/") and "owner" in may:
         may = may | {"reader"}
-    for who in sorted(ANYONE - may):
-        request = scene.request(who, route)
-        before = scene.stage.dump()
-        assert not send(*request)[0], who
-        assert scene.stage.dump() == before, who
+    scene.prepare(route)
+    refused = {who: scene.request(who, route) for who in sorted(ANYONE - may)}
+    before = scene.stage.dump()
+    assert [who for who, request in refused.items() if send(*request)[0]] == []
+    assert scene.stage.dump() == before
 
     if route.startswith("POST") and "/api/" not in route and may != ANYONE:
         assert not send(*scene.request("owner", route, with_form_token=False))[0]
 
     for who in sorted(may):
+        if not route.startswith("GET"):
+            scene.prepare(route, who)
         request = scene.request(who, route)
-        [before] = scene.stage.audit(limit=1)
+        is_audited = not route.startswith("GET") and route not in NOT_AUDITED
+        before = scene.stage.audit(limit=1)[0] if is_audited else None
         let_in, text = send(*request)
         assert let_in, who
         assert who not in ("nobody", "stranger", "blocked") or "hushed" not in text
-        if not route.startswith("GET") and route not in NOT_AUDITED:
+        if is_audited:
             [entry] = scene.stage.audit(limit=1)
             assert (entry["id"] > before["id"], entry["address"]) == (True, "127.0.0.1"), who
             assert may == ANYONE or entry["actor"] == (NAMES | {"machine": "an agent"})[who]
