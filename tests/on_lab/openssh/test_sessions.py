@@ -33,6 +33,8 @@ def test_a_terminal_has_its_size_follows_a_resize_and_passes_ctrl_c(ada):
         )
         terminal.shows("42x")
         terminal.resize(50, 132)
+        # A signal that comes just before ssh waits goes unseen until something else wakes it.
+        terminal.type(" ")
         terminal.shows("50 132")
         terminal.type("\x03")
         terminal.answer("$ ", "exit")
