@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from labyard import Client
 from tests.lab.cache import CHECKOUT
@@ -23,6 +24,7 @@ def hosts_network():
     return re.sub(r"expires \w+", "", "\n".join(listings))
 
 
+@pytest.mark.slow
 def test_a_lab_leaves_the_hosts_network_alone_and_nothing_behind_when_it_is_killed():
     before = hosts_network()
     command = [sys.executable, "-m", "tests.lab", "--machines", "small"]

@@ -19,6 +19,7 @@ def spare(lab):
     machine.host.power_off()
 
 
+@pytest.mark.slow
 def test_an_admins_week(lab, ada, new_member, spare, shared):
     with new_page(lab.hub.url, color_scheme="dark") as page:
         sign_in(page, lab, new_member("grace", role="admin"))

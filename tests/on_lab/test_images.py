@@ -22,6 +22,7 @@ def test_an_image_with_only_busybox_and_musl_has_ssh_its_variables_and_root(lab,
     assert "only the owner" in ada.ssh("x", "sudo -u other sudo id").stderr
 
 
+@pytest.mark.slow
 def test_a_saved_image_is_private_and_starts_on_another_machine(lab, new_member, bob, shared):
     ada = new_member("ada", uid=1553201122)
     (shared / "readme").write_text("a dataset")

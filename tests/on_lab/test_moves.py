@@ -57,6 +57,7 @@ def test_what_root_installed_survives_a_move_that_is_cut_off_on_both_sides(lab, 
     assert old.dockerd.containers() == []
 
 
+@pytest.mark.slow
 def test_a_move_that_cannot_be_made_fails_and_one_without_scratch_brings_its_image(lab, ada):
     old, new = lab.machines["small"], lab.machines["large"]
     import_small_image(old, "here-alone:1")

@@ -13,6 +13,7 @@ from tests.on_lab.test_images import import_small_image
 SAVES_ON_SIGTERM = "trap 'echo saved >/scratch/work; exit' TERM; while :; do sleep 0.2; done"
 
 
+@pytest.mark.slow
 def test_a_reservation_displaces_a_borrower_and_its_environment_answers_at_its_start(lab, ada, bob):
     large = lab.machines["large"]
     import_small_image(large, "lesson:1")
