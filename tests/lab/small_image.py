@@ -22,8 +22,8 @@ def import_small_image(machine, name):
     with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
 
         def add(path, text=b"", **facts):
-            member = tarfile.TarInfo(path).replace(mode=0o755)
-            member.size = len(text)
+            member = tarfile.TarInfo(path)
+            member.mode, member.size = 0o755, len(text)
             for fact, value in facts.items():
                 setattr(member, fact, value)
             tar.addfile(member, io.BytesIO(text))

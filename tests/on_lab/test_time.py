@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.lab.members import Shell
+from tests.lab.small_image import import_small_image
 from tests.lab.waiting import until
-from tests.on_lab.test_images import import_small_image
 
 SAVES_ON_SIGTERM = "trap 'echo saved >/scratch/work; exit' TERM; while :; do sleep 0.2; done"
 
