@@ -15,7 +15,7 @@ from tests.slow.fresh_guest import FreshGuest
 
 __all__ = ["repository"]
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3 * 3600)]
 
 IN_SQLITE = ["portals", "gateways", "machines", "terminals"]
 GROUPS = ["database", *IN_SQLITE]
