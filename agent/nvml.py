@@ -18,6 +18,7 @@ _NOT_THERE_TO_ASK = (
     pynvml.NVML_ERROR_NO_PERMISSION,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     pynvml.NVML_ERROR_INVALID_ARGUMENT,
+    pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
 )
 
 
@@ -61,7 +62,7 @@ def _card_and_instances(handle: object) -> list[dict[str, Any]]:
 
 
 def _facts(handle: object) -> dict[str, Any]:
-    memory = _maybe(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    memory = _memory(handle)
     use = _maybe(pynvml.nvmlDeviceGetUtilizationRates, handle)
     drawing = {
         one.pid for one in _maybe(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or ()
@@ -77,6 +78,12 @@ def _facts(handle: object) -> dict[str, Any]:
             for one in _maybe(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()
         ],
     }
+
+
+def _memory(handle: object) -> Any:
+    """The first version, which is all that old drivers have, counts what they reserve as used."""
+    ask = pynvml.nvmlDeviceGetMemoryInfo
+    return _maybe(ask, handle, pynvml.nvmlMemory_v2) or _maybe(ask, handle)
 
 
 def _pci_address(handle: object) -> str | None:

@@ -72,6 +72,17 @@ def test_cards_are_listed_with_their_instances_and_their_health(look):
     assert [one.uuid for one in found if one.problem] == [c.uuid, d.uuid]
 
 
+def test_what_the_driver_keeps_for_itself_is_not_in_use(look):
+    [idle] = look(card("GPU-a", reserved_mib=500)).found
+    assert (idle.memory_bytes, idle.used_memory_bytes) == (23034 << 20, 0)
+
+
+@pytest.mark.parametrize("error", ["FUNCTION_NOT_FOUND", "ARGUMENT_VERSION_MISMATCH"])
+def test_a_driver_that_cannot_tell_what_it_keeps_still_offers_its_cards(look, error):
+    [idle] = look(card("GPU-a", reserved_mib=500), memory_v2=f"NVML_ERROR_{error}").found
+    assert (idle.memory_bytes, idle.used_memory_bytes, idle.problem) == (23034 << 20, 500 << 20, "")
+
+
 def test_a_driver_of_another_version_is_a_problem_and_not_an_empty_machine(look):
     assert (
         "version mismatch" in look(card("GPU-a"), init="NVML_ERROR_LIB_RM_VERSION_MISMATCH").problem

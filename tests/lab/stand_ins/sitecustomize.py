@@ -24,6 +24,14 @@ def stand_in(pynvml, machine):
         rows = (row for row in card.get("processes", ()) if kind in row["kinds"])
         return [SimpleNamespace(pid=row["pid"], usedGpuMemory=row["mib"] << 20) for row in rows]
 
+    def memory(card, version=None):
+        total, reserved = card["mib"] << 20, card.get("reserved_mib", 0) << 20
+        used = sum(one["mib"] for one in card.get("processes", ())) << 20
+        if not version:
+            return pynvml.c_nvmlMemory_t(total=total, used=used + reserved)
+        told(machine.get("memory_v2", True))
+        return pynvml.c_nvmlMemory_v2_t(total=total, used=used, reserved=reserved)
+
     def instance(card, index):
         return told([*card["instances"], *["NVML_ERROR_NOT_FOUND"] * 7][index])
 
@@ -36,9 +44,7 @@ def stand_in(pynvml, machine):
         "nvmlDeviceGetMinorNumber": lambda card: machine["cards"].index(card),
         "nvmlDeviceGetPciInfo": lambda card: pynvml.nvmlPciInfo_t(bus=told(card.get("bus"))),
         "nvmlDeviceGetCudaComputeCapability": lambda card: (8, 6),
-        "nvmlDeviceGetMemoryInfo": lambda card: pynvml.c_nvmlMemory_t(
-            total=card["mib"] << 20, used=sum(one["mib"] for one in card.get("processes", ())) << 20
-        ),
+        "nvmlDeviceGetMemoryInfo": memory,
         "nvmlDeviceGetUtilizationRates": lambda card: pynvml.c_nvmlUtilization_t(
             gpu=told(card.get("busy"))
         ),
