@@ -1,6 +1,7 @@
 """Templates, and the page that shows a refusal."""
 
 import re
+import secrets
 from collections.abc import Callable
 from datetime import datetime
 from http import HTTPStatus
@@ -75,7 +76,7 @@ _templates.filters.update(
     card_name=words.card_name,
     capital=words.capital,
 )
-_templates.globals.update(address=address, here_with=_here_with)
+_templates.globals.update(address=address, here_with=_here_with, new_form_key=secrets.token_hex)
 
 
 def render(template: str, **values: object) -> str:

@@ -27,6 +27,7 @@ from backend.pages import (
 from backend.pages.admin import routes as admin
 from backend.pages.apps import routes as apps
 from backend.pages.rendering import FRONTEND
+from backend.pages.repeated_forms import RepeatedForms
 
 
 def add_to(app: FastAPI) -> None:
@@ -36,4 +37,5 @@ def add_to(app: FastAPI) -> None:
         *(account, keys, tokens, runs, usage, admin),
     ):
         app.include_router(part.router, include_in_schema=False)
+    app.add_middleware(RepeatedForms)
     app.mount("/static", StaticFiles(directory=FRONTEND / "static"))

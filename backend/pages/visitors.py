@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 from fastapi import Depends, Request, Response
 from fastapi.requests import HTTPConnection
 
+from backend.pages import repeated_forms
 from backend.services import browsers
-from backend.services.actors import Actor
+from backend.services.actors import Actor, Origin
 from backend.services.errors import Forbidden
 from backend.services.lab import Lab
 from backend.services.notices import inbox
@@ -56,7 +57,7 @@ def is_from_here(socket: HTTPConnection, lab: Lab) -> bool:
     return socket.headers.get("origin") in (as_called, lab.settings.portal.url)
 
 
-def visitor_of(request: Request, lab: TheLab, origin: TheOrigin) -> Visitor:
+def visitor_of(request: Request, lab: Lab, origin: Origin) -> Visitor:
     cookie = cookie_of(request, lab)
     actor = browsers.holder(lab, cookie, origin)
     visitor = request.state.visitor = Visitor(actor, cookie, inbox.unread_count(lab, actor))
@@ -86,7 +87,7 @@ def _is_https(request: HTTPConnection, lab: Lab) -> bool:
     return is_secure or lab.settings.portal.url.startswith("https:")
 
 
-async def _form_from_here(request: Request, lab: TheLab) -> dict[str, str]:
+async def _fields_from_here(request: Request, lab: Lab) -> dict[str, str]:
     # Browsers send Sec-Fetch-Site only over HTTPS and to loopback. Origin stands in elsewhere.
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     ours = (request.headers.get("host"), urlsplit(lab.settings.portal.url).netloc)
@@ -96,13 +97,32 @@ async def _form_from_here(request: Request, lab: TheLab) -> dict[str, str]:
         raise Forbidden(_FORGED, "forged_form")
     async with request.form(max_files=0, max_fields=200) as form:
         # Boxes of one name are a list.
-        fields = {name: ",".join(map(str, form.getlist(name))) for name in form}
+        return {name: ",".join(map(str, form.getlist(name))) for name in form}
+
+
+async def _form_from_here(request: Request, lab: TheLab) -> dict[str, str]:
+    fields = await _fields_from_here(request, lab)
     request.state.form_id = fields.pop("form_id", "")
+    fields.pop("form_key", None)
     return fields
 
 
+async def _origin_with_form(request: Request, lab: TheLab, origin: TheOrigin) -> Origin:
+    """Runs before the sign-in is checked, since the first press may have ended that sign-in."""
+    if request.method != "POST":
+        return origin
+    fields = await _fields_from_here(request, lab)
+    return replace(origin, form=repeated_forms.identify(request, cookie_of(request, lab), fields))
+
+
+def _visitor(
+    request: Request, lab: TheLab, origin: Annotated[Origin, Depends(_origin_with_form)]
+) -> Visitor:
+    return visitor_of(request, lab, origin)
+
+
 async def _admitted(
-    visitor: Annotated[Visitor, Depends(visitor_of)], lab: TheLab
+    visitor: Annotated[Visitor, Depends(_visitor)], lab: TheLab
 ) -> AsyncIterator[Visitor]:
     with lab.allowances.request_of(visitor.actor.id):
         yield visitor

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from sqlmodel import Session
 
+from backend.services import form_receipts
 from backend.services.actors import Actor
 from backend.services.lab import Lab
 from backend.services.people import standing
@@ -20,4 +21,5 @@ def change(lab: Lab, actor: Actor) -> Iterator[Session]:
         # The session remembers it for as long as this name does.
         if person := actor.id and session.get_one(Person, actor.id):
             standing.must_be_welcome(lab, person)
+        form_receipts.record(lab, session, actor)
         yield session

@@ -15,9 +15,19 @@ _UTC = ZoneInfo("UTC")
 
 
 @dataclass(frozen=True)
+class FormRequest:
+    """One HTTP request that sends a form."""
+
+    digest: str
+    """The same for all requests that come from one press of a button."""
+    request_id: str
+
+
+@dataclass(frozen=True)
 class Origin:
     way: Way
     address: str = ""
+    form: FormRequest | None = None
 
     @classmethod
     def of(cls, way: Way, address: str | None) -> "Origin":

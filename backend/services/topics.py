@@ -9,6 +9,8 @@ ALL_ORDERS = "orders"
 ROOM = "room"
 """The free room or the state of any machine."""
 OUTBOX = "outbox"
+FORM_RESPONSES = "form-responses"
+"""The response to a form has been saved, for requests that repeat it."""
 
 
 def orders(machine_id: str) -> str:

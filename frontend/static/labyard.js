@@ -60,10 +60,18 @@ function keepLive(live) {
     else location.assign(url);
   }
 
+  // While a form is being sent the page stays as it is, so a second click repeats the same form.
+  let frozenUntil = 0;
+  addEventListener("submit", ({ target }) => {
+    if (!target.getAttribute("target")) frozenUntil = performance.now() + 30_000;
+  });
+  addEventListener("pageshow", ({ persisted }) => persisted && (frozenUntil = 0));
+
   live.addEventListener("htmx:beforeSwap", ({ detail }) => {
     const page = new DOMParser().parseFromString(detail.serverResponse, "text/html");
     const fresh = page.getElementById("live");
     detail.shouldSwap = detail.isError = false;
+    if (performance.now() < frozenUntil) return;
     if (fresh) {
       bringUpToDate(live, fresh);
       document.getElementById("unread").textContent = page.getElementById("unread").textContent;

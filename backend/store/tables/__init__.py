@@ -22,7 +22,7 @@ from backend.store.tables.people import (
     Source,
     SshKey,
 )
-from backend.store.tables.receipts import Receipt
+from backend.store.tables.receipts import FormReceipt, Receipt
 from backend.store.tables.rules import Limits, Preset, Quota
 from backend.store.tables.usage import Need, Sample, Tally
 
@@ -44,6 +44,7 @@ __all__ = [
     "Environment",
     "Fact",
     "Finding",
+    "FormReceipt",
     "Guess",
     "HeldBack",
     "HeldTicket",

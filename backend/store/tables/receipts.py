@@ -1,4 +1,4 @@
-"""What a creation with an Idempotency-Key was answered."""
+"""Records of requests that have taken effect, so that a repeat does not act again."""
 
 from datetime import datetime
 
@@ -6,10 +6,12 @@ from sqlalchemy import UniqueConstraint
 from sqlmodel import Field
 
 from backend.store.columns import id_of, own_id
-from backend.store.tables.base import Table
+from backend.store.tables.base import Table, index_where
 
 
 class Receipt(Table, table=True):
+    """Of a creation with an Idempotency-Key."""
+
     __table_args__ = (UniqueConstraint("person_id", "key"),)
 
     id: str = own_id()
@@ -19,3 +21,20 @@ class Receipt(Table, table=True):
     answer: str
     """As JSON."""
     expires_at: datetime = Field(index=True)
+
+
+class FormReceipt(Table, table=True):
+    """Of one press of a button on a page."""
+
+    __tablename__ = "form_receipt"
+    __table_args__ = (
+        index_where("ix_form_receipt_with_response", "response IS NOT NULL", "created_at"),
+    )
+
+    digest: str = Field(primary_key=True)
+    request_id: str
+    """Of the request that made the change."""
+    person_id: str = id_of("person")
+    created_at: datetime = Field(index=True)
+    response: str | None = None
+    """Encrypted with a key that is stored nowhere. Empty if the request ended in a fault."""

@@ -1,0 +1,67 @@
+"""Reads a page's forms, and sends them as a browser without JavaScript would."""
+
+from dataclasses import dataclass, field
+from html.parser import HTMLParser
+
+
+@dataclass
+class HtmlForm:
+    action: str
+    controls: list[dict] = field(default_factory=list)
+    """The attributes of each input and text area."""
+    buttons: dict[str, dict] = field(default_factory=dict)
+    """Their attributes, by their label."""
+
+    @property
+    def values(self):
+        """What the form sends if nothing is touched, by name."""
+        sent = {}
+        for control in self.controls:
+            if control.get("type") not in ("checkbox", "radio") or "checked" in control:
+                sent.setdefault(control["name"], []).append(control.get("value") or "")
+        return {name: values[0] if len(values) == 1 else values for name, values in sent.items()}
+
+    def press(self, browser, label=None, **typed):
+        """Without a label it presses the first button, as the Enter key does."""
+        button = self.buttons[label or next(iter(self.buttons))]
+        pressed = {button["name"]: button.get("value", "")} if "name" in button else {}
+        return browser.post(self.action, data=self.values | typed | pressed)
+
+
+class _Reader(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.forms, self._form, self._button, self._label = [], None, None, ""
+
+    def handle_starttag(self, tag, attrs):
+        attributes = dict(attrs)
+        if tag == "form" and attributes.get("method") == "post":
+            self._form = HtmlForm(attributes["action"])
+            self.forms.append(self._form)
+        elif self._form and tag in ("input", "textarea"):
+            self._form.controls.append(attributes)
+        elif self._form and tag == "button":
+            self._button, self._label = attributes, ""
+        assert not (self._form and tag == "select"), "This reader does not know <select> yet."
+
+    def handle_data(self, data):
+        self._label += data
+
+    def handle_endtag(self, tag):
+        if tag == "form":
+            self._form = None
+        elif self._form and tag == "button":
+            self._form.buttons[" ".join(self._label.split())] = self._button
+
+
+def forms_in(page):
+    reader = _Reader()
+    reader.feed(page.text)
+    return reader.forms
+
+
+def form_with(page, label):
+    """The first form that has a button with this label."""
+    found = [form for form in forms_in(page) if label in form.buttons]
+    assert found, f"No {label} among {[list(form.buttons) for form in forms_in(page)]}"
+    return found[0]
