@@ -89,7 +89,15 @@ def shrink_cluster(
 
 @router.delete("/{name}", status_code=202)
 def delete_cluster(
-    name: str, actor: Caller, lab: TheLab, owner: str | None = None, reason: Description = ""
+    name: str,
+    actor: Caller,
+    lab: TheLab,
+    owner: str | None = None,
+    reason: Description = "",
+    purge: bool = False,
 ) -> ClusterView:
-    """If it is someone else's, they are told, with the `reason`."""
-    return ending.delete(lab, actor, name, owner, reason)
+    """Its members go to the trash, unless `purge` is set.
+
+    If it is someone else's, they are told, with the `reason`.
+    """
+    return ending.delete(lab, actor, name, owner, reason, purge)

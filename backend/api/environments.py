@@ -10,7 +10,7 @@ from backend.api.repeats import IdempotencyKey
 from backend.services import following
 from backend.services.environments import boot_log, briefs, events, view
 from backend.services.environments.create import create
-from backend.services.environments.delete import delete
+from backend.services.environments.delete import DeletedView, delete
 from backend.services.environments.extend import Extension, extend
 from backend.services.environments.hand_over import HandOver, hand_over
 from backend.services.environments.override import Override, override
@@ -130,10 +130,18 @@ def set_priority(
 
 @router.delete("/{name}", status_code=202)
 def delete_environment(
-    name: str, actor: Caller, lab: TheLab, owner: str | None = None, reason: Description = ""
-) -> EnvironmentView:
-    """If it is someone else's, they are told, with the `reason`."""
-    return delete(lab, actor, name, owner, reason)
+    name: str,
+    actor: Caller,
+    lab: TheLab,
+    owner: str | None = None,
+    reason: Description = "",
+    purge: Annotated[bool, Query(description="For good, and not to the trash.")] = False,
+    cancel_reservations: Annotated[
+        bool, Query(description="Also cancels the reservations that were to start it.")
+    ] = False,
+) -> DeletedView:
+    """It stops, and goes to the trash. If it is someone else's, they are told the `reason`."""
+    return delete(lab, actor, name, owner, reason, purge, cancel_reservations)
 
 
 @router.post("/{name}/shares", status_code=201)

@@ -34,6 +34,6 @@ async def adopt_stray(
 
 
 @router.delete("/strays/{disk}", status_code=204)
-def discard_stray(disk: str, actor: Caller, lab: TheLab) -> None:
-    """Its files are deleted."""
-    strays.discard(lab, actor, disk)
+def discard_stray(disk: str, actor: Caller, lab: TheLab, purge: bool = False) -> None:
+    """It goes to its owner's trash. With `purge` its files are removed for good."""
+    strays.discard(lab, actor, disk, purge)

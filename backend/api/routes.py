@@ -22,6 +22,7 @@ from backend.api import (
     restoring,
     room,
     runs,
+    trash,
     usage,
 )
 
@@ -38,6 +39,7 @@ for part in (
     agents,
     *(account, environments, resizing, jupyter, events, reservations, room, quotas, notices),
     *(clusters, runs, datasets, images, machines, people, audit, usage, lending, restoring),
+    trash,
 ):
     router.include_router(part.router)
 

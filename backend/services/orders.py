@@ -22,6 +22,9 @@ from backend.services.reservations import opening
 from backend.services.restoring import findings
 from backend.store.tables import Dataset, Disk, Environment, Lease, Machine, Person, Start
 
+# An agent has a thread for each, and an emptied trash may hold thousands.
+_MOST_DELETIONS_AT_ONCE = 64
+
 _STARTS = (
     select(Start, Environment, Disk, col(Lease.cards))
     .join(Environment, col(Environment.id) == Start.environment_id)
@@ -80,7 +83,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
         orders = Orders(
             lab_id=lab.id,
             starts=starts,
-            disks_to_delete=tuple(sorted(to_delete)),
+            disks_to_delete=tuple(sorted(to_delete)[:_MOST_DELETIONS_AT_ONCE]),
             shipments=tuple(shipments),
             copies=tuple(copies),
             sources=tuple(_source(lab, dataset) for dataset in datasets),

@@ -120,6 +120,7 @@ def _record_start(
         elif disk.made_at is None and start.ran_at is None:
             # It never came to be, so it must not hold room or tie the next start to this machine.
             disk.delete_asked_at = disk.delete_asked_at or now
+        finish_deletion(session, session.get_one(Environment, start.environment_id), now)
         endings.with_its_start(lab, session, start)
         if start.next_spec:
             restarting.start_again(lab, session, start, start.next_spec)

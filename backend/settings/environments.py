@@ -45,6 +45,7 @@ class EnvironmentSettings(Section):
     cpus_per_gpu: amounts.CpuMillis = 4000
     memory_per_gpu: amounts.Memory = 16 * GIB
     delete_stopped_after: Annotated[amounts.Duration, at_least(14 * 86400)] | None = None
+    trash_retention: amounts.Duration = timedelta(days=7)
     root: bool = True
     home: HomeRule = "found"
 

@@ -29,6 +29,10 @@ def another_size(scene):
     return {"cpus": scene.callers["owner"].get("/environments/hushed").json()["cpus"] + 1}
 
 
+def new_name(scene):
+    return {"name": f"back-{len(scene.callers['owner'].get('/environments').json()['items'])}"}
+
+
 # Who may, and a body with which they succeed. The things that paths name are ada's.
 RULES = {
     "GET /healthz": (ANYONE, None),
@@ -53,6 +57,10 @@ RULES = {
     "POST /api/v1/environments/{name}/start": (STOPPERS, None),
     "POST /api/v1/environments/{name}/stop": (STOPPERS, None),
     "DELETE /api/v1/environments/{name}": (DELETERS, None),
+    "GET /api/v1/trash": (PEOPLE, None),
+    "POST /api/v1/trash/empty": (DELETERS, None),
+    "POST /api/v1/trash/{name}/undelete": (DELETERS, new_name),
+    "DELETE /api/v1/trash/{name}": (DELETERS, None),
     "POST /api/v1/environments/{name}/shares": (OWNER, SHARE),
     "DELETE /api/v1/environments/{name}/shares/{colleague}": (VIEWERS, None),
     "POST /api/v1/environments/{name}/hand-over": (ADMIN, {"person": "bob"}),

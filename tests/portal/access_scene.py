@@ -63,6 +63,15 @@ class Scene:
         self.agent.report(disks=[disk], listing={"disks": [found]}).raise_for_status()
         return disk
 
+    def fill_trash(self):
+        ada = self.callers["owner"]
+        ada.post("/environments", json={"name": "hushed-old", "disk": "64M"}).raise_for_status()
+        start = self.agent.start_of("hushed-old")
+        self.agent.saw(start, "running")
+        ada.delete("/environments/hushed-old").raise_for_status()
+        self.agent.saw(start, "stopped")
+        self.things["name"] = "hushed-old"
+
     def app_label(self):
         link = onward(self.browsers["owner"].get("/environments/hushed/app?port=1"))
         return link.partition("//")[2].partition(".")[0]
@@ -86,6 +95,8 @@ class Scene:
         ada, admin = self.callers["owner"], self.stage.admin
         if "/reservations/" in route:
             self.book()
+        if "/trash" in route:
+            self.fill_trash()
         if "/clusters" in route and not ada.get("/clusters").json()["items"]:
             each = {"cpus": 0.5, "memory": "64M", "keep_alive": "1h"}
             ada.post("/clusters", json={"name": "hushed", "size": 3, **each})

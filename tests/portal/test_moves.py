@@ -99,9 +99,9 @@ def test_declining_scratch_is_kept_and_told_to_the_old_machine(stage, old, new, 
     assert look(ada, "x")["move_scratch"] is False
 
 
-def test_a_deletion_in_the_middle_takes_both_copies(stage, old, new, ada):
+def test_a_purge_in_the_middle_takes_both_copies(stage, old, new, ada):
     ok(start(ada, cpus=8))
-    ok(ada.delete("/environments/x"))
+    ok(ada.delete("/environments/x?purge=true"))
     assert new.orders()["copies"] == old.orders()["shipments"] == []
     new.obey()
     new.obey()

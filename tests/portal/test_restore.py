@@ -93,7 +93,7 @@ def test_nothing_changes_until_it_is_accepted_and_then_the_machine_is_believed(s
     do(stage, ada, "stop", "restarted")
     do(stage, ada, "start", "restarted", cpus=2)
     do(stage, ada, "resize", "resized", cpus=3)
-    ok(ada.delete("/environments/deleted"))
+    ok(ada.delete("/environments/deleted?purge=true"))
     create(ada, "new", gpus=1, cpus=4)
     stage.settle()
     alive, disks = dict(m1.alive), set(m1.disks)
@@ -183,7 +183,7 @@ def test_a_stray_keeps_its_room_until_it_ends_and_its_disk_until_it_is_discarded
     assert ok(story.adopt("thesis", person="ada", name="theirs"))["state"] == "stopped"
     assert key.splitlines()[3] not in story.stage.dump()
     scratch = story.strays()["scratch"]["disk"]
-    ok(admin.delete(f"/strays/{scratch}"))
+    ok(admin.delete(f"/strays/{scratch}?purge=true"))
     do(story.stage, ada, "start", "theirs")
     assert (m1.running(), len(m1.disks), scratch in m1.disks) == (["theirs", "thesis"], 2, False)
 

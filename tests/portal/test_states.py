@@ -78,7 +78,7 @@ def test_asking_twice_is_asking_once(ada, agent, train):
 
 
 def test_a_disk_is_ordered_away_only_after_its_start_has_ended(ada, agent, train):
-    assert ada.delete("/environments/train").status_code == 202
+    assert ada.delete("/environments/train?purge=true").status_code == 202
     assert agent.orders()["disks_to_delete"] == []
     assert ada.post("/environments/train/start").json()["code"] == "being_deleted"
     agent.saw(train, "stopped")

@@ -46,7 +46,8 @@ def test_the_owner_is_told_of_a_resize_and_a_deletion(stage, ada, train):
     ok(stage.admin.delete(ADAS.format("") + "&reason=Agreed+by+mail"))
     resized, deleted = told(ada, "stepped-in")
     assert resized.startswith("admin has resized train. It gets 2 CPUs")
-    assert deleted == "admin has deleted train. Its disk is gone. The reason: Agreed by mail."
+    assert deleted.startswith("admin has deleted train. Its disk is in the trash until ")
+    assert deleted.endswith("use labyard undelete train. The reason: Agreed by mail.")
     refused(stage.admin.delete(ADAS.format("") + "&reason=" + "x" * 501), "invalid")
 
 
@@ -68,9 +69,11 @@ def test_the_owner_of_a_cluster_is_told_once_of_each_thing(stage, ada, agent):
     assert look(ada, "sim-1")["detail"] == "admin has stopped it. The reason: A class."
     ok(stage.admin.delete(path.format("") + "&reason=Agreed"))
     assert told(ada, "stepped-in") == [
-        "admin has shrunk sim. Deleted with their disks: sim-2. The reason: A class.",
+        "admin has shrunk sim. Deleted: sim-2. Their disks are in the trash (see labyard trash). "
+        "The reason: A class.",
         "admin has stopped sim. Its members' disks are kept. The reason: A class.",
-        "admin has deleted sim. Its members' disks are gone. The reason: Agreed.",
+        "admin has deleted sim. Its members' disks are in the trash (see labyard trash). "
+        "The reason: Agreed.",
     ]
 
 

@@ -168,7 +168,7 @@ def test_the_boot_log_is_text_outlives_the_start_and_goes_with_the_environment(
     text = ok(ada.get("/environments/x/boot-log"))["text"]
     assert (text.endswith("early\n<script> last words\n"), len(text) < 50_000) == (True, True)
     assert "&lt;script&gt; last words" in browser.get("/environments/x/boot-log").text
-    ok(ada.delete("/environments/x"))
+    ok(ada.delete("/environments/x?purge=true"))
     stage.settle()
     assert "last words" not in stage.dump()
 

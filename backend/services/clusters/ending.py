@@ -32,23 +32,32 @@ def stop(
 
 
 def delete(
-    lab: Lab, actor: Actor, name: str, owner: str | None = None, reason: str = ""
+    lab: Lab,
+    actor: Actor,
+    name: str,
+    owner: str | None = None,
+    reason: str = "",
+    purge: bool = False,
 ) -> ClusterView:
     with change(lab, actor) as session:
         roll = records.find(lab, session, actor, name, owner).must_allow("delete")
         if roll.kept:
-            more = with_reason("Its members' disks are gone.", reason)
+            more = with_reason(f"Its members' disks are {fate_of_disks(purge)}.", reason)
             tell_owner(lab, session, actor, roll.kept[0], "deleted", more, roll.name)
-        remove(lab, session, roll.kept)
+        remove(lab, session, roll.members, purge)
         roll.announce(session)
         audit.record(lab, session, actor, "cluster.delete", roll.full_name, reason)
         return view.views(lab, session, actor, [roll])[0]
 
 
-def remove(lab: Lab, session: Session, members: Sequence[Record]) -> None:
-    """With their disks, and their part of the cluster's booking."""
+def fate_of_disks(purge: bool) -> str:
+    return "gone" if purge else "in the trash (see labyard trash)"
+
+
+def remove(lab: Lab, session: Session, members: Sequence[Record], purge: bool) -> None:
+    """Each goes to the trash by itself, and gives back its part of the cluster's booking."""
     bookings = booking.of(session, [one.environment for one in members])
     for member in members:
-        begin_deletion(lab, session, member.environment)
+        begin_deletion(lab, session, member.environment, purge)
     for one in bookings:
         release.end(lab, session, one, "its member was deleted")

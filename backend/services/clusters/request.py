@@ -76,6 +76,8 @@ class Shrinking(Why):
     count: Count | None = None
     """Those that do not run go first, and then those with the highest numbers."""
     members: list[MemberName] | None = Field(default=None, min_length=1, max_length=MOST_MEMBERS)
+    purge: bool = False
+    """Their disks are removed for good, and do not go to the trash."""
 
     @property
     def names(self) -> set[str]:

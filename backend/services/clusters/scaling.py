@@ -22,7 +22,7 @@ from backend.services.clusters import (
 )
 from backend.services.clusters.admission import admit
 from backend.services.clusters.create import add_members
-from backend.services.clusters.ending import remove
+from backend.services.clusters.ending import fate_of_disks, remove
 from backend.services.clusters.records import Roll
 from backend.services.clusters.request import Growth, Shrinking
 from backend.services.clusters.view import ClusterView
@@ -74,7 +74,7 @@ def grow(
 def shrink(
     lab: Lab, actor: Actor, name: str, request: Shrinking, owner: str | None = None
 ) -> ClusterView:
-    """The members that go are deleted with their disks. Naming one that is going is no error."""
+    """The members that go are deleted. Naming one that is going is no error."""
     if (request.count is None) == (request.members is None):
         raise Invalid("Give count or members, and not both.", field="count")
     with change(lab, actor) as session:
@@ -94,9 +94,10 @@ def shrink(
             )
         names = ", ".join(one.environment.name for one in going)
         if going:
-            more = with_reason(f"Deleted with their disks: {names}.", request.reason)
+            fate = fate_of_disks(request.purge)
+            more = with_reason(f"Deleted: {names}. Their disks are {fate}.", request.reason)
             tell_owner(lab, session, actor, going[0], "shrunk", more, roll.name)
-        remove(lab, session, going)
+        remove(lab, session, going, request.purge)
         detail = with_reason(f"By {names or 'none'}.", request.reason)
         return view.done(lab, session, actor, roll.cluster, "shrink", detail)
 

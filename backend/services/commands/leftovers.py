@@ -1,4 +1,4 @@
-"""A run's environment goes with its command, unless somebody's work would go with it."""
+"""A run's environment goes to the trash as its command ends, unless it holds results."""
 
 from typing import Any
 
@@ -25,7 +25,8 @@ def clear_away(lab: Lab, session: Session, command: Command) -> None:
         return
     keep = session.get_one(Submission, command.submission_id).keep
     if keep is Keep.NOTHING or not _is_worth_keeping(session, command, environment, keep):
-        begin_deletion(lab, session, environment)
+        environment.is_run_disk = True
+        begin_deletion(lab, session, environment, purge=keep is Keep.NOTHING)
         subject = f"{session.get_one(Person, command.owner_id).name}/{environment.name}"
         audit.record(lab, session, THE_PORTAL, "environment.delete", subject, "Its run has ended.")
 

@@ -1,22 +1,60 @@
+"""Someone deletes an environment, and perhaps cancels the reservations that were to start it."""
+
+from datetime import datetime
+
+from sqlmodel import col
+
 from backend.services import audit
 from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records
 from backend.services.environments.deletion import begin_deletion
-from backend.services.environments.telling import tell_owner, with_reason
+from backend.services.environments.telling import fate_of_disk, tell_owner, with_reason
 from backend.services.environments.view import EnvironmentView, view_of
 from backend.services.lab import Lab
+from backend.services.reservations import manage
+from backend.services.reservations import records as reservations
+from backend.store.tables import Reservation
+
+
+class DeletedView(EnvironmentView):
+    purge_at: datetime | None
+    """Until when the trash keeps its disk. None if it is purged, or has never run."""
+    kept_reservations: list[str]
+    """They were to start it, and still hold their resources."""
+    cancelled_reservations: list[str]
 
 
 def delete(
-    lab: Lab, actor: Actor, name: str, owner: str | None = None, reason: str = ""
-) -> EnvironmentView:
+    lab: Lab,
+    actor: Actor,
+    name: str,
+    owner: str | None = None,
+    reason: str = "",
+    purge: bool = False,
+    cancel_reservations: bool = False,
+) -> DeletedView:
     with change(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner).must_allow("delete")
-        if not record.environment.delete_asked_at:
-            more = with_reason("Its disk is gone.", reason)
+        environment = record.environment
+        is_news = not environment.delete_asked_at or (purge and environment.purge_at)
+        # One that was booked with a cluster ends with its member in any case.
+        starting_it = Reservation.environment_id == environment.id, col(Reservation.batch).is_(None)
+        bookings = reservations.present(session, *starting_it)
+        names = [booking.name for booking in bookings]
+        kept, cancelled = ([], names) if cancel_reservations else (names, [])
+        for booking in bookings if cancel_reservations else ():
+            manage.cancel_booking(lab, session, actor, booking, reason)
+        begin_deletion(lab, session, environment, purge)
+        if is_news:
+            more = with_reason(fate_of_disk(lab, record.owner, environment), reason)
             tell_owner(lab, session, actor, record, "deleted", more)
-        begin_deletion(lab, session, record.environment)
         record.announce(session)
-        audit.record(lab, session, actor, "environment.delete", record.full_name, reason)
-        return view_of(lab, actor, record)
+        detail = f"Purged. {reason}".strip() if purge else reason
+        audit.record(lab, session, actor, "environment.delete", record.full_name, detail)
+        return DeletedView(
+            **dict(view_of(lab, actor, record)) | {"shares": []},
+            purge_at=environment.purge_at,
+            kept_reservations=kept,
+            cancelled_reservations=cancelled,
+        )

@@ -1,4 +1,4 @@
-"""The disks that machines keep, for whoever has to make room."""
+"""The disks that machines keep, for an admin who needs space. The trash has its own list."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -9,10 +9,11 @@ from sqlmodel import Session, col, select
 
 from backend.protocol.usage import Measured
 from backend.services.actors import Actor
+from backend.services.environments.records import PRESENT
 from backend.services.lab import Lab
 from backend.services.people import standing
 from backend.store.columns import read_as
-from backend.store.tables import NOBODY, Disk, Environment, Machine, Person, Start
+from backend.store.tables import Disk, Environment, Machine, Person, Start
 
 _COLUMNS: list[Any] = [
     Disk.id,
@@ -27,7 +28,7 @@ _PRESENT = (
     select(Disk)
     .join(Environment, col(Environment.id) == Disk.environment_id)
     .join(Start, col(Start.id) == Environment.start_id)
-    .where(col(Disk.deleted_at).is_(None), Environment.owner_id != NOBODY)
+    .where(col(Disk.deleted_at).is_(None), *PRESENT)
 )
 _DISKS = _PRESENT.with_only_columns(*_COLUMNS).join(Machine, col(Machine.id) == Disk.machine_id)
 _FIGURES = _PRESENT.with_only_columns(
@@ -73,7 +74,7 @@ def listing(lab: Lab, actor: Actor) -> list[DiskView]:
             name=name,
             machine=machine,
             size_bytes=size,
-            used_bytes=_used(inside),
+            used_bytes=used_bytes(inside),
             created_at=created_at,
             stopped_at=ended_at,
             is_a_copy=bool(copy_of),
@@ -92,13 +93,13 @@ def by_owner(lab: Lab, actor: Actor) -> list[Keeper]:
     with lab.database.read() as session:
         people = _people(lab, session)
         for whose, inside, created_at in session.connection().execute(_FIGURES).all():
-            used[whose].append(_used(inside) or 0)
+            used[whose].append(used_bytes(inside) or 0)
             ages[whose].append(created_at)
     found = (Keeper(*people[x], len(its), sum(its), min(ages[x])) for x, its in used.items())
     return sorted(found, key=lambda one: (-one.used_bytes, one.name))
 
 
-def _used(inside: Measured | None) -> int | None:
+def used_bytes(inside: Measured | None) -> int | None:
     return inside.usage.disk_bytes if inside and inside.usage else None
 
 

@@ -26,6 +26,7 @@ _DONE = {
     "unshare": "ended a share",
     "move": "moved it",
     "delete": "deleted it",
+    "undelete": "brought it back from the trash",
 }
 # The others repeat what a start or the audit log says.
 _WARNINGS = ("idle", "guarantee-ending", "stop-coming", "stop-withdrawn", "maintenance", "retiring")

@@ -7,6 +7,7 @@ from sqlmodel import Session, col, select
 from backend.services import audit
 from backend.services.actors import THE_PORTAL
 from backend.services.environments.deletion import begin_deletion
+from backend.services.environments.telling import fate_of_disk
 from backend.services.lab import Lab
 from backend.services.notices.post import earlier, post, when
 from backend.services.people import standing
@@ -71,6 +72,6 @@ def _warn_or_delete(
         due = max(due, reached + ahead)
     if now >= due:
         begin_deletion(lab, session, environment)
-        text = f"{name} has been deleted with its files, as you were warned."
+        text = f"{name} was deleted, as you were warned. {fate_of_disk(lab, owner, environment)}"
         post(lab, session, owner, "disk-expired", f"{name} is deleted", text)
         audit.record(lab, session, THE_PORTAL, "environment.expire", f"{owner.name}/{name}")

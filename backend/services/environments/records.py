@@ -141,6 +141,11 @@ def again(lab: Lab, session: Session, actor: Actor, environment: Environment) ->
     return visible(lab, session, actor, Environment.id == environment.id)[0]
 
 
+def is_name_taken(session: Session, owner_id: str, name: str) -> bool:
+    same = select(Environment.id).where(Environment.owner_id == owner_id, Environment.name == name)
+    return session.exec(same.where(col(Environment.deleted_at).is_(None))).first() is not None
+
+
 def is_oneself(lab: Lab, actor: Actor, owner: str | None) -> bool:
     return not owner or name_from(lab, owner) == actor.name
 

@@ -5,8 +5,9 @@ from sqlmodel import Session
 from backend.services.actors import Actor
 from backend.services.environments.records import Record
 from backend.services.lab import Lab
-from backend.services.notices.post import post
+from backend.services.notices.post import post, when
 from backend.services.requests import Description, Request
+from backend.store.tables import Environment, Person
 
 
 class Why(Request):
@@ -16,6 +17,15 @@ class Why(Request):
 
 def with_reason(sentence: str, reason: str) -> str:
     return f"{sentence} The reason: {reason.removesuffix('.')}." if reason else sentence
+
+
+def fate_of_disk(lab: Lab, owner: Person, deleted: Environment) -> str:
+    if not deleted.purge_at:
+        return "Its disk is gone."
+    return (
+        f"Its disk is in the trash until {when(lab, owner, deleted.purge_at)}, unless its machine "
+        f"needs the space sooner. To bring it back, use labyard undelete {deleted.name}."
+    )
 
 
 def why_stopped(actor: Actor, record: Record, reason: str) -> str:

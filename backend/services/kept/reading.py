@@ -47,7 +47,8 @@ _THEIR_DISKS = (
     select(Disk.machine_id, func.sum(Disk.size_bytes))
     .join(Environment)
     .where(col(Disk.machine_id).in_(bindparam("ids")), col(Disk.deleted_at).is_(None))
-    .where(Environment.owner_id != NOBODY)
+    # Disks in the trash are purged when their space is needed.
+    .where(Environment.owner_id != NOBODY, col(Environment.deleted_at).is_(None))
     .group_by(Disk.machine_id)
 )
 _THESE = select(Machine).where(col(Machine.id).in_(bindparam("ids")))

@@ -13,7 +13,7 @@ from backend.protocol.messages import Surroundings
 from backend.services.machines import states
 from backend.store.columns import new_id
 from backend.store.database import Database
-from backend.store.tables import Dataset, Disk, Finding, Lease, Machine, Start
+from backend.store.tables import Dataset, Disk, Environment, Finding, Lease, Machine, Start
 
 _OF_A_MACHINE = (Disk, Finding, Lease, Start)
 # Each report changes these, and nothing kept depends on them.
@@ -26,6 +26,7 @@ _FIGURES_AROUND: dict[str, Any] = {
 _ALL = update(Machine).values(stamp=bindparam("new"))
 _THESE = _ALL.where(col(Machine.id).in_(bindparam("ids")))
 _DRAWING = select(col(Lease.machine_id)).where(col(Lease.draws_on).in_(bindparam("ids")))
+_KEEPING = select(col(Disk.machine_id)).where(col(Disk.environment_id).in_(bindparam("ids")))
 
 
 def follow_writes(database: Database, idle_after: timedelta) -> None:
@@ -43,6 +44,8 @@ def _after_rows(idle_after: timedelta, session: Session, _: object) -> None:
     # A reservation that has moved may have left behind what drew on it.
     if booked := [row.id for row in rows if isinstance(row, Lease) and row.reservation_id]:
         ids.update(connection.scalars(_DRAWING, {"ids": booked}))
+    if trashed := [row.id for row in session.dirty if _has_entered_or_left_the_trash(row)]:
+        ids.update(connection.scalars(_KEEPING, {"ids": trashed}))
     if ids:
         connection.execute(_THESE, {"new": new_id(), "ids": list(ids)})
 
@@ -67,6 +70,12 @@ def _machines_of(row: object) -> Iterator[str]:
         yield row.id
     elif isinstance(row, _OF_A_MACHINE):
         yield from inspect(row, raiseerr=True).attrs.machine_id.history.sum()
+
+
+def _has_entered_or_left_the_trash(row: object) -> bool:
+    if not isinstance(row, Environment):
+        return False
+    return bool(inspect(row, raiseerr=True).attrs.deleted_at.history.has_changes())
 
 
 def _has_changed(idle_after: timedelta, row: Any) -> bool:

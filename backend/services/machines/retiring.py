@@ -1,5 +1,7 @@
 """A machine leaves the lab once nothing of anyone's is left on it."""
 
+from collections import Counter
+
 from pydantic import BaseModel
 from sqlmodel import Session, col, delete, select, update
 
@@ -8,7 +10,7 @@ from backend.services import audit, topics, walls
 from backend.services.acting import change
 from backend.services.actors import THE_PORTAL, Actor
 from backend.services.environments import runs
-from backend.services.environments.deletion import begin_deletion, finish_deletion
+from backend.services.environments.deletion import begin_deletion, finish_deletion, purge_disks
 from backend.services.errors import Conflict
 from backend.services.lab import Lab
 from backend.services.leases import ending
@@ -138,18 +140,26 @@ def _give_up(lab: Lab, session: Session, machine: Machine) -> list[str]:
         release.release(lab, session, records.with_id(session, lease.reservation_id), lease, why)
         text = f"Your reservation {booking.name} has lost its room, since {why}."
         booking.tell(lab, session, "reservation-cancelled", "has lost its room", text, machine.id)
+    in_trash: Counter[str] = Counter()
     for disk, environment, owner in _disks(session, machine):
         if disk.made_at and disk == copies.disk_of(session, environment):
             copy = copies.copy_of(session, environment)
             if copy and copy.made_at:
                 evacuation.settle_on(lab, session, environment, copy)
+            elif environment.deleted_at:
+                in_trash[owner.id] += 1
+                purge_disks(session, [environment], now)
             else:
-                begin_deletion(lab, session, environment)
+                begin_deletion(lab, session, environment, purge=True)
                 text = f"{environment.name} is deleted with the files on its disk, since {why}."
                 post(lab, session, owner, "deleted", f"{environment.name} is lost", text)
                 lost.append(f"{owner.name}/{environment.name}")
         disk.delete_asked_at, disk.deleted_at = disk.delete_asked_at or now, now
         finish_deletion(session, environment, now)
+    for owner_id, count in in_trash.items():
+        owner, subject = session.get_one(Person, owner_id), "Disks in your trash are lost"
+        text = f"{count} of the disks in your trash can no longer be undeleted, since {why}."
+        post(lab, session, owner, "purged", subject, text)
     return lost
 
 

@@ -1,4 +1,4 @@
-"""Moves stopped environments' disks off the machines that are being retired."""
+"""Moves stopped environments' disks, and then the trash, off machines that are being retired."""
 
 from sqlmodel import Session, col, select, update
 
@@ -26,19 +26,26 @@ def carry_off(lab: Lab, session: Session) -> set[str]:
         .join(Machine, col(Machine.id) == Disk.machine_id)
         .where(col(Disk.machine_id).in_(retiring), col(Environment.id).not_in(running))
         .where(*copies.ORIGINAL, col(Disk.made_at).is_not(None))
+        .order_by(col(Environment.deleted_at).is_not(None), col(Environment.is_run_disk))
         .order_by(col(Disk.created_at), Disk.id)
     ).all()
     under_way: set[str] = set()
+    if not rows:
+        return under_way
+    # The trash may hold thousands, so nothing is read for each.
+    standing = copies.copies_of(session, [environment.id for _, environment, _ in rows])
+    sources = {source.id for _, _, source in rows}
+    heard = {key for key in sources if states.is_heard(lab, session, key)}
+    machines = capacity.machines(lab, session)
     for disk, environment, source in rows:
-        copy = copies.copy_of(session, environment)
-        is_heard = states.is_heard(lab, session, source.id)
+        copy, is_heard = standing.get(environment.id), source.id in heard
         if copy and copy.made_at and copies.is_enough(copy, environment.spec.move_scratch):
             settle_on(lab, session, environment, copy)
         elif is_heard and (copy or len(under_way) < _AT_ONCE):
-            machines = capacity.machines(lab, session)
             if target := _target(machines, _freed(environment.spec), disk, source, copy):
                 with_scratch = environment.spec.move_scratch
                 under_way.add(copies.provide(session, disk, target.id, with_scratch, lab.now()).id)
+                machines = capacity.machines(lab, session)
         elif copy:
             under_way.add(copy.id)
     return under_way
@@ -55,7 +62,8 @@ def settle_on(lab: Lab, session: Session, environment: Environment, copy: Disk) 
     environment.spec = _freed(environment.spec)
     owner = session.get_one(Person, environment.owner_id)
     detail = f"Its disk has moved to {reached.name}, since {left.name} is being retired."
-    post(lab, session, owner, "moved", f"{name} has moved", f"{name}: {detail}")
+    if not environment.deleted_at:
+        post(lab, session, owner, "moved", f"{name} has moved", f"{name}: {detail}")
     audit.record(lab, session, THE_PORTAL, "environment.move", f"{owner.name}/{name}", detail)
     announce(session, topics.environments(owner.id))
 

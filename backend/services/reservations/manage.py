@@ -27,7 +27,7 @@ from backend.services.spans import Span
 from backend.services.specs import resolve
 from backend.store.tables import Environment, Person, Reservation
 
-_OF_A_DISK = ("kind", "image", "datasets", "disk_bytes")
+OF_A_DISK = ("kind", "image", "datasets", "disk_bytes")
 
 
 def reserve(
@@ -95,22 +95,24 @@ def change(
 
 
 def cancel(lab: Lab, actor: Actor, name: str, owner: str | None = None, reason: str = "") -> None:
-    """With that of a cluster's member go those that were booked with it."""
     with changing(lab, actor) as session:
         booking = records.find(lab, session, actor, name, owner).must_be_changed_by(actor)
-        batch = booking.reservation.batch
-        bookings = records.present(session, Reservation.batch == batch) if batch else [booking]
-        machine_ids = {lease.machine_id for one in bookings for lease in one.leases}
-        for one in bookings:
-            release.end(lab, session, one, "its reservation was cancelled")
-        for machine_id in machine_ids:
-            displace.on(lab, session, machine_id)
-        audit.record(lab, session, actor, "reservation.cancel", booking.full_name, reason)
-        if actor.id != booking.owner.id:
-            text = with_reason(
-                f"{actor.name} has cancelled your reservation {booking.name}.", reason
-            )
-            booking.tell(lab, session, "reservation-cancelled", "was cancelled", text)
+        cancel_booking(lab, session, actor, booking, reason)
+
+
+def cancel_booking(lab: Lab, session: Session, actor: Actor, booking: Booking, reason: str) -> None:
+    """With that of a cluster's member go those that were booked with it."""
+    batch = booking.reservation.batch
+    bookings = records.present(session, Reservation.batch == batch) if batch else [booking]
+    machine_ids = {lease.machine_id for ending in bookings for lease in ending.leases}
+    for ending in bookings:
+        release.end(lab, session, ending, "its reservation was cancelled")
+    for machine_id in machine_ids:
+        displace.on(lab, session, machine_id)
+    audit.record(lab, session, actor, "reservation.cancel", booking.full_name, reason)
+    if actor.id != booking.owner.id:
+        text = with_reason(f"{actor.name} has cancelled your reservation {booking.name}.", reason)
+        booking.tell(lab, session, "reservation-cancelled", "was cancelled", text)
 
 
 def _must_be_allowed(
@@ -153,14 +155,14 @@ def _spec(
     if base and request.preset:
         # A preset gives the size of what exists already, and not its files.
         of_base = request.model_copy(update={"preset": None}).over(base)
-        spec = spec.model_copy(update={name: getattr(of_base, name) for name in _OF_A_DISK})
+        spec = spec.model_copy(update={name: getattr(of_base, name) for name in OF_A_DISK})
     if base and (spec.image, spec.datasets) == (base.image, base.datasets):
         return spec.model_copy(update={"origin": base.origin})
     return resolve.with_names_looked_up(lab, session, actor, spec)
 
 
 def _must_suit(spec: Spec, environment: Environment) -> None:
-    for name in _OF_A_DISK:
+    for name in OF_A_DISK:
         if getattr(spec, name) != getattr(environment.spec, name):
             field = name.removesuffix("_bytes")
             raise Invalid(f"{field} is that of {environment.name}, and cannot change.", field=field)

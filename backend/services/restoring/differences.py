@@ -51,7 +51,8 @@ class Comparison:
             return Step("same", papers.name, "", partial(self._recall, found, papers))
         has_run = bool(found.alive or (papers and papers.has_run))
         is_forgotten = bool(disk and (disk.deleted_at or disk.machine_id != self._machine.id))
-        if not environment or environment.deleted_at or is_forgotten or not (disk or has_run):
+        is_purged = bool(environment and environment.deleted_at and not environment.purge_at)
+        if not environment or is_forgotten or not (disk or has_run) or (is_purged and not disk):
             return _unknown(found)
         owner = session.get_one(Person, environment.owner_id)
         step = partial(Step, environment=f"{owner.name}/{environment.name}")
@@ -90,7 +91,8 @@ class Comparison:
         is_its_own = not (disk.copy_of or disk.delete_asked_at or is_elsewhere)
         take = partial(self._forget, disk, is_its_own)
         text = "Its disk is not there, as after a deletion. The lab forgets it."
-        return step("gone" if is_its_own else "same", text=text, take=take)
+        is_news = is_its_own and not environment.deleted_at
+        return step("gone" if is_news else "same", text=text, take=take)
 
     def _forget(self, disk: Disk, with_environment: bool) -> None:
         taking_in.forget(self._lab, self._session, disk, with_environment)

@@ -60,6 +60,7 @@ def accept(lab: Lab, actor: Actor) -> Review:
             its = delete(Finding).where(col(Finding.machine_id) == machine.id)
             session.exec(its.where(col(Finding.disk_id).in_(known)))
             machine.is_on_hold = machine.has_listed = False
+            taking_in.keep_trash_anew(lab, session, machine.id)
             for run in runs.present(session, Start.machine_id == machine.id, *runs.AT_WORK):
                 taking_in.guarantee_anew(lab, session, run)
         hold.let_time_go_on(session)

@@ -13,6 +13,7 @@ from backend.services import audit, topics
 from backend.services.acting import change
 from backend.services.actors import Actor
 from backend.services.environments import records, runs
+from backend.services.environments.deletion import begin_deletion
 from backend.services.environments.view import EnvironmentView, view_of
 from backend.services.errors import Conflict, Invalid, NotFound
 from backend.services.lab import Lab
@@ -76,10 +77,7 @@ def adopt(lab: Lab, actor: Actor, disk: str, request: Adoption) -> EnvironmentVi
         if records.visible(lab, session, actor, *its_name):
             detail = f"{owner.name} has an environment named {name}. Give this one a new name."
             raise Conflict(detail, "name_taken", field="name")
-        environment = _row_for(lab, session, found, papers)
-        environment.owner_id, environment.name = owner.id, name
-        session.delete(row)
-        taking_in.take_in(lab, session, machine.id, found, papers, environment)
+        environment = _take_in(lab, session, row, papers, owner, name)
         if (run := runs.of(session, environment)) and found.alive:
             taking_in.guarantee_anew(lab, session, run)
         detail = f"From {machine.name}, where it was {papers.owner_name}/{papers.name}."
@@ -87,16 +85,30 @@ def adopt(lab: Lab, actor: Actor, disk: str, request: Adoption) -> EnvironmentVi
         return view_of(lab, actor, records.again(lab, session, actor, environment))
 
 
-def discard(lab: Lab, actor: Actor, disk: str) -> None:
+def discard(lab: Lab, actor: Actor, disk: str, purge: bool = False) -> None:
+    """It goes to its owner's trash, or to the admin's if the lab does not know that person.
+
+    A copy that never ran cannot be adopted either, so it is removed at once.
+    """
     actor.must_be_admin("discard strays")
     with change(lab, actor) as session:
         row, machine = _one(session, disk)
         if (view := _view(row, machine)).running:
             raise Conflict("It runs. Adopt it, and then delete it.", "still_running")
-        row.delete_asked_at = lab.now()
         was = f"It was {view.owner}/{view.name}." if view.name else ""
         audit.record(lab, session, actor, "disk.discard", f"{row.disk_id} on {machine.name}", was)
         announce(session, topics.orders(machine.id))
+        if purge or not (row.found and (papers := row.found.papers)) or papers.is_lent:
+            row.delete_asked_at = lab.now()
+            return
+        same = (Person.name == papers.owner_name, Person.uid == papers.owner_uid)
+        if not (owner := session.exec(select(Person).where(*same)).first()):
+            owner = session.get_one(Person, actor.id)
+            papers = papers.model_copy(update={"host_key": new_private_key()})
+        # Its own name may be in use, and needs to be free only outside the trash.
+        environment = _take_in(lab, session, row, papers, owner, new_id())
+        begin_deletion(lab, session, environment)
+        environment.name = papers.name
 
 
 def present(session: Session, *conditions: Any) -> list[tuple[Finding, Machine]]:
@@ -120,10 +132,21 @@ def _described(row: Finding) -> tuple[Found, Papers]:
     return row.found, row.found.papers
 
 
+def _take_in(
+    lab: Lab, session: Session, row: Finding, papers: Papers, owner: Person, name: str
+) -> Environment:
+    found = _described(row)[0]
+    environment = _row_for(lab, session, found, papers)
+    environment.owner_id, environment.name, environment.deleted_at = owner.id, name, None
+    session.delete(row)
+    taking_in.take_in(lab, session, row.machine_id, found, papers, environment)
+    return environment
+
+
 def _row_for(lab: Lab, session: Session, found: Found, papers: Papers) -> Environment:
     """What runs lets in only certificates with its own id, so it must keep that."""
     known = session.get(Environment, papers.environment_id)
-    if not known or known.deleted_at:
+    if not known or (known.deleted_at and (found.alive or not known.purge_at)):
         return known or taking_in.new_environment(lab, papers, papers.environment_id)
     if found.alive:
         raise Conflict(

@@ -7,15 +7,25 @@ from sqlmodel import Session, col, delete, select
 from backend.protocol.messages import Observed, Wanted
 from backend.protocol.papers import Found, Papers
 from backend.services.commands import endings
-from backend.services.environments import runs
+from backend.services.environments import records, runs
 from backend.services.environments.deletion import begin_deletion, finish_deletion
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases import lengthen
 from backend.services.people import standing
 from backend.services.people.records import as_owner
+from backend.services.trash import records as trash
 from backend.store.columns import new_id
-from backend.store.tables import NOBODY, Disk, Environment, Lease, Person, QueueEntry, Start
+from backend.store.tables import (
+    NOBODY,
+    Disk,
+    Environment,
+    Lease,
+    Machine,
+    Person,
+    QueueEntry,
+    Start,
+)
 
 HAD_ENDED = "It had ended by the time the lab was restored from a backup."
 
@@ -44,7 +54,7 @@ def take_in(
         if earlier.start is not start:
             end(lab, session, earlier)
     if is_new:
-        environment.delete_asked_at = environment.deleted_at = None
+        _revive(session, environment, papers)
     if is_new or found.alive:
         environment.spec, environment.host_key = papers.spec, papers.host_key
     session.add(environment)
@@ -67,7 +77,7 @@ def take_in(
     run.announce(session)
     if environment.owner_id == NOBODY and is_new:
         start.wanted = Wanted.STOPPED
-        begin_deletion(lab, session, environment)
+        begin_deletion(lab, session, environment, purge=True)
 
 
 def guarantee_anew(lab: Lab, session: Session, run: Run) -> None:
@@ -84,6 +94,7 @@ def end(lab: Lab, session: Session, run: Run) -> None:
     start, now = run.start, lab.now()
     start.observed, start.detail, start.next_spec = Observed.STOPPED, HAD_ENDED, None
     start.ended_at = run.lease.released_at = now
+    finish_deletion(session, run.environment, now)
     endings.with_its_start(lab, session, start)
     run.announce(session)
 
@@ -97,8 +108,25 @@ def forget(lab: Lab, session: Session, disk: Disk, with_environment: bool) -> No
             end(lab, session, run)
     if with_environment:
         _forget_others(session, environment, disk.id, now)
-        begin_deletion(lab, session, environment)
+        begin_deletion(lab, session, environment, purge=True)
     finish_deletion(session, environment, now)
+
+
+def keep_trash_anew(lab: Lab, session: Session, machine_id: str) -> None:
+    """Any of it may have been undeleted since the backup, so its time in the trash starts again."""
+    purge_at = lab.now() + lab.settings.environments.trash_retention
+    for entry in trash.entries(session, Machine.id == machine_id, *trash.IN_TRASH):
+        entry.environment.purge_at = purge_at
+
+
+def _revive(session: Session, environment: Environment, papers: Papers) -> None:
+    """It has started since the backup. If that has it in the trash, it was undeleted."""
+    if environment.deleted_at:
+        is_taken = records.is_name_taken(session, environment.owner_id, papers.name)
+        suffix = environment.id[: trash.ID_LENGTH]
+        environment.name = f"{papers.name[:20]}-{suffix}" if is_taken else papers.name
+    environment.delete_asked_at = environment.deleted_at = environment.purge_at = None
+    environment.is_run_disk = False
 
 
 def _under_way(session: Session, environment: Environment) -> list[Run]:
@@ -120,7 +148,8 @@ def _only_disk(
         id=disk_id, size_bytes=environment.spec.disk_bytes, created_at=now
     )
     disk.environment_id, disk.machine_id = environment.id, machine_id
-    disk.made_at, disk.delete_asked_at = disk.made_at or now, environment.delete_asked_at
+    disk.made_at = disk.made_at or now
+    disk.delete_asked_at = None if environment.purge_at else environment.delete_asked_at
     disk.copy_of = disk.secret = disk.deleted_at = None
     session.add(disk)
     return disk

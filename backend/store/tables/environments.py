@@ -21,6 +21,7 @@ class Environment(Table, table=True):
     __table_args__ = (
         index_until("uq_environment_name", "deleted_at", "owner_id", "name", unique=True),
         index_if_set("environment", "cluster_id"),
+        index_if_set("environment", "purge_at"),
     )
 
     id: str = own_id()
@@ -37,6 +38,11 @@ class Environment(Table, table=True):
     """When it was last booked or waited for."""
     delete_asked_at: datetime | None = None
     deleted_at: datetime | None = None
+    """When its name became free. It is then in the trash, or purged."""
+    purge_at: datetime | None = None
+    """Set while it is in the trash or on its way there: when its disk is removed for good."""
+    is_run_disk: bool = flag()
+    """It went to the trash because its run ended, and not because someone deleted it."""
 
 
 class Share(Table, table=True):

@@ -72,6 +72,8 @@ class Reservation(Table, table=True):
     weeks: int
     time_zone: str
     environment_id: str | None = Field(default=None, index=True)
+    deleted_environment_id: str | None = None
+    """The one that it was to start. If that is undeleted, it is started after all."""
     made_environment: bool = flag()
     batch: str | None = Field(default=None, index=True)
     """Of a cluster's members that were booked together."""

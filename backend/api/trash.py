@@ -1,0 +1,93 @@
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query
+from pydantic import AwareDatetime, TypeAdapter
+
+from backend.api.callers import Caller
+from backend.api.lists import Items, ThePage, cursor_at, not_a_cursor, place_in
+from backend.protocol.names import one_line
+from backend.services.requests import Description
+from backend.services.trash import purging, view
+from backend.services.trash.purging import PurgedView
+from backend.services.trash.records import Selection
+from backend.services.trash.undelete import UndeletedView, Undeletion, undelete
+from backend.services.trash.view import TrashView
+from backend.web.dependencies import TheLab
+
+router = APIRouter(prefix="/trash", tags=["trash"])
+
+_PLACE = TypeAdapter(tuple[AwareDatetime, str])
+
+Id = Annotated[str | None, Query(alias="id", description="Picks one of several with this name.")]
+
+
+async def _selection(
+    owner: str | None = None,
+    everyone: bool = False,
+    machine: str | None = None,
+    runs: Annotated[bool | None, Query(description="Only finished runs' disks, or none.")] = None,
+) -> Selection:
+    return Selection.whole({"owner": owner, "everyone": everyone, "machine": machine, "runs": runs})
+
+
+TheSelection = Annotated[Selection, Depends(_selection)]
+
+
+@router.get("")
+def list_trash(
+    actor: Caller, lab: TheLab, page: ThePage, selection: TheSelection, name: str | None = None
+) -> Items[TrashView]:
+    """The most recently deleted first."""
+    selection = Selection.whole(dict(selection) | {"name": name})
+    # Arrays leave thousands of disks, so the database cuts the page.
+    after = _place(page.cursor) if page.cursor else None
+    found = view.listing(lab, actor, selection, page.limit and page.limit + 1, after)
+    if not page.limit or len(found) <= page.limit:
+        return Items(items=found)
+    last = found[page.limit - 1]
+    return Items(items=found[: page.limit], next=cursor_at([last.deleted_at.isoformat(), last.id]))
+
+
+@router.post("/empty")
+def empty_trash(
+    actor: Caller, lab: TheLab, selection: TheSelection, reason: Description = ""
+) -> PurgedView:
+    """Removes for good all that the same query lists."""
+    return purging.empty(lab, actor, selection, reason)
+
+
+@router.post("/{name}/undelete")
+def undelete_environment(
+    name: str,
+    actor: Caller,
+    lab: TheLab,
+    owner: str | None = None,
+    key: Id = None,
+    body: Undeletion | None = None,
+) -> UndeletedView:
+    """Brings back the most recently deleted environment of that name, stopped."""
+    selection = Selection.whole({"name": name, "owner": owner, "id": key})
+    return undelete(lab, actor, selection, body or Undeletion())
+
+
+@router.delete("/{name}")
+def purge_from_trash(
+    name: str,
+    actor: Caller,
+    lab: TheLab,
+    owner: str | None = None,
+    key: Id = None,
+    reason: Description = "",
+) -> PurgedView:
+    """Removes for good all that the trash has of that name."""
+    selection = Selection.whole({"name": name, "owner": owner, "id": key})
+    return purging.purge(lab, actor, selection, reason)
+
+
+def _place(cursor: str) -> tuple[datetime, str]:
+    try:
+        deleted_at, key = _PLACE.validate_python(place_in(cursor))
+    except ValueError:
+        raise not_a_cursor() from None
+    return deleted_at, one_line(key)

@@ -1,0 +1,1 @@
+"""Deleted environments whose disks are still kept. `environments.deletion` puts them here."""
