@@ -126,7 +126,7 @@ def test_nothing_changes_until_it_is_accepted_and_then_the_machine_is_believed(s
     assert m1.alive.keys() == alive.keys()
     assert [one.host_key for one in m1.alive.values()] == [one.host_key for one in alive.values()]
     for name in states(ada):
-        ok(ada.delete(f"/environments/{name}"))
+        ok(ada.delete(f"/environments/{name}?purge=true"))
     story.stage.settle()
     assert (states(ada), m1.disks, story.free()) == ({}, set(), (16, 1))
 
