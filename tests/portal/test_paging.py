@@ -9,6 +9,7 @@ from tests.portal.clustering import make
 from tests.portal.lending import offer
 from tests.portal.running import submit
 from tests.portal.stage import KEY, Stage
+from tests.portal.trashing import put_in_the_trash
 
 NAMES = ("b", "a-1", "c", "a")
 
@@ -24,7 +25,7 @@ def stage(tmp_path_factory, kind_of_database):
     with Stage(tmp_path_factory.mktemp("lab"), **settings) as stage:
         admin, ada = stage.admin, stage.person("ada")
         for name, letter in zip(NAMES, "hijk", strict=True):
-            stage.machine(name, cpus=2)
+            put_in_the_trash(stage.machine(name, cpus=2), admin, f"{name}-old", machine=name)
             stage.person(name)
             create(admin, name, cpus=2, duration="1h")
             reserve(admin, name, "9:00", "10:00")
