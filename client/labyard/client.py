@@ -14,6 +14,7 @@ from labyard.calls.machines import MachineCalls
 from labyard.calls.restoring import RestoringCalls
 from labyard.calls.room import RoomCalls
 from labyard.calls.runs import RunCalls
+from labyard.calls.trash import TrashCalls
 from labyard.calls.usage import UsageCalls
 from labyard.calls.waiting import WaitingCalls
 from labyard.errors import NotSignedIn
@@ -30,6 +31,7 @@ class Client(
     MachineCalls,
     RestoringCalls,
     RoomCalls,
+    TrashCalls,
     UsageCalls,
     RunCalls,
     WaitingCalls,

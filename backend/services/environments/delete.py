@@ -2,8 +2,6 @@
 
 from datetime import datetime
 
-from sqlmodel import col
-
 from backend.services import audit
 from backend.services.acting import change
 from backend.services.actors import Actor
@@ -38,13 +36,15 @@ def delete(
         record = records.find(lab, session, actor, name, owner).must_allow("delete")
         environment = record.environment
         is_news = not environment.delete_asked_at or (purge and environment.purge_at)
-        # One that was booked with a cluster ends with its member in any case.
-        starting_it = Reservation.environment_id == environment.id, col(Reservation.batch).is_(None)
-        bookings = reservations.present(session, *starting_it)
-        names = [booking.name for booking in bookings]
-        kept, cancelled = ([], names) if cancel_reservations else (names, [])
-        for booking in bookings if cancel_reservations else ():
-            manage.cancel_booking(lab, session, actor, booking, reason)
+        kept, cancelled = [], []
+        for booking in reservations.present(session, Reservation.environment_id == environment.id):
+            if booking.reservation.batch:  # A cluster's booking loses this member's part by itself.
+                cancelled.append(booking.name)
+            elif cancel_reservations:
+                manage.cancel_booking(lab, session, actor, booking, reason)
+                cancelled.append(booking.name)
+            else:
+                kept.append(booking.name)
         begin_deletion(lab, session, environment, purge)
         if is_news:
             more = with_reason(fate_of_disk(lab, record.owner, environment), reason)

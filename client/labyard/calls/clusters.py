@@ -106,16 +106,18 @@ class ClusterCalls(WaitingCalls):
         members: Sequence[str] | None = None,
         owner: str | None = None,
         reason: str | None = None,
+        purge: bool = False,
     ) -> Cluster:
-        """Deletes so many members, or these, with their disks."""
-        body = {"count": count, "members": members, "reason": reason}
+        """Deletes so many members, or these: to the trash, or with `purge` for good."""
+        body = {"count": count, "members": members, "reason": reason, "purge": purge}
         return self._on_cluster("POST", name, "/shrink", owner, body)
 
     def delete_cluster(
-        self, name: str, *, owner: str | None = None, reason: str | None = None
+        self, name: str, *, owner: str | None = None, reason: str | None = None, purge: bool = False
     ) -> Cluster:
+        """Each member goes to the trash by itself. With `purge` they are removed for good."""
         path = f"/clusters/{segment(name)}"
-        return Cluster.of(self._call("DELETE", path, owner=owner, reason=reason))
+        return Cluster.of(self._call("DELETE", path, owner=owner, reason=reason, purge=purge))
 
     def wait_for_cluster(
         self,

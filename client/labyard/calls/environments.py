@@ -7,7 +7,7 @@ from typing_extensions import Unpack
 
 from labyard.calls.base import Calls, segment
 from labyard.fields import Duration, EnvironmentFields, SizeFields, StartFields, Time
-from labyard.models import Environment, Jupyter, PastEvent
+from labyard.models import Deleted, Environment, Jupyter, PastEvent
 
 
 class EnvironmentCalls(Calls):
@@ -88,10 +88,22 @@ class EnvironmentCalls(Calls):
         return self._on("POST", name, "/override", owner, body)
 
     def delete(
-        self, name: str, *, owner: str | None = None, reason: str | None = None
-    ) -> Environment:
+        self,
+        name: str,
+        *,
+        owner: str | None = None,
+        reason: str | None = None,
+        purge: bool = False,
+        cancel_reservations: bool = False,
+    ) -> Deleted:
+        """Stops it and moves it to the trash. With `purge` it is removed for good.
+
+        Reservations that were to start it stay, and the answer's `kept_reservations` names them,
+        unless `cancel_reservations` is set.
+        """
         path = f"/environments/{segment(name)}"
-        return Environment.of(self._call("DELETE", path, owner=owner, reason=reason))
+        how = {"purge": purge, "cancel_reservations": cancel_reservations}
+        return Deleted.of(self._call("DELETE", path, None, owner=owner, reason=reason, **how))
 
     def queue(self) -> list[Environment]:
         return self._list(Environment, "/queue")

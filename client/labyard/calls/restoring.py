@@ -19,5 +19,6 @@ class RestoringCalls(Calls):
         body = {"person": person, "name": name}
         return Environment.of(self._call("POST", f"/strays/{segment(disk)}/adopt", body))
 
-    def discard_stray(self, disk: str) -> None:
-        self._call("DELETE", f"/strays/{segment(disk)}")
+    def discard_stray(self, disk: str, *, purge: bool = False) -> None:
+        """It goes to its owner's trash. With `purge` it is removed for good."""
+        self._call("DELETE", f"/strays/{segment(disk)}", purge=purge)

@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 from labyard.cli.help import examples
-from labyard.cli.output import Json, moment, say, show_json, show_list
+from labyard.cli.options import Purge, Yes
+from labyard.cli.output import Json, counted, moment, say, show_json, show_list
+from labyard.cli.trash import confirm_deletion
 from labyard.client import Client
 from labyard.errors import LabyardError, Refused
 
@@ -91,14 +93,29 @@ def adopt(
         raise LabyardError(f"{left} could not be adopted. See: labyard admin strays")
 
 
-@app.command()
+@app.command(epilog=examples("admin discard DISK", "admin discard --all"))
 def discard(
-    disk: Annotated[str, typer.Argument(help="From labyard admin strays.")],
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    disk: Annotated[str | None, typer.Argument(help="From labyard admin strays.")] = None,
+    every: Annotated[
+        bool, typer.Option("--all", help="Each that is stopped and whose owner is listed.")
+    ] = False,
+    purge: Purge = False,
+    yes: Yes = False,
 ) -> None:
-    """Delete a stray's disk with all its files."""
-    if not yes:
-        typer.confirm("Its files will be lost. Delete it?", abort=True, err=True)
+    """Move a stray to its owner's trash, or to yours if the lab does not know that person."""
+    if every == bool(disk):
+        raise typer.BadParameter("Give one disk, or --all.")
     with Client() as client:
-        client.discard_stray(disk)
-    say("It is being deleted.")
+        strays = [
+            x for x in client.strays() if x.disk == disk or (every and x.name and not x.running)
+        ]
+        # Its machine cannot say whose it is, so it has no place in the trash.
+        is_for_good = purge or any(not stray.name for stray in strays)
+        confirm_deletion(disk or counted(len(strays), "stray"), is_for_good, yes)
+        for key in [disk] if disk else [stray.disk for stray in strays]:
+            client.discard_stray(key, purge=purge)
+    say(
+        "It is being deleted."
+        if is_for_good
+        else "Moved to the trash. See: labyard trash --everyone"
+    )

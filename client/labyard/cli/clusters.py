@@ -1,4 +1,3 @@
-import sys
 from dataclasses import replace
 from typing import Annotated
 
@@ -16,17 +15,19 @@ from labyard.cli.options import (
     NewName,
     NoWait,
     Owner,
+    Purge,
     Queue,
     Reason,
     Timeout,
+    Yes,
     with_fields,
 )
 from labyard.cli.output import Json, moment, say, show_json, show_list, show_table, tell
 from labyard.cli.progress import Progress
+from labyard.cli.trash import confirm_deletion, offer_to_cancel, reservations_starting
 from labyard.client import Client
-from labyard.errors import LabyardError
 from labyard.folders import present_folder
-from labyard.models import Cluster
+from labyard.models import Cluster, Reservation
 
 app = typer.Typer(
     help="Environments that start together, on a private network.", no_args_is_help=True
@@ -35,7 +36,6 @@ app = typer.Typer(
 Name = Annotated[
     str, typer.Argument(help="The cluster's name.", autocompletion=completion.clusters)
 ]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 Command = Annotated[
     list[str] | None, typer.Argument(help="After --, what each new member runs and ends with.")
 ]
@@ -191,6 +191,7 @@ def shrink(
     by: Annotated[
         int | None, typer.Option(help="In place of names: how many go.", metavar="NUMBER")
     ] = None,
+    purge: Purge = False,
     owner: Owner = None,
     reason: Reason = None,
     yes: Yes = False,
@@ -198,13 +199,18 @@ def shrink(
     timeout: Timeout = None,
     as_json: Json = False,
 ) -> None:
-    """Delete some members and their files, while the rest run on."""
+    """Move some members to the trash, while the rest run on."""
     if bool(members) == (by is not None):
         raise typer.BadParameter("Name the members that go, or give --by.")
     with Client() as client:
-        name = client.cluster(name, owner=owner).name
-        _confirm(", ".join(members) if members else f"{by} of the members of {name}", yes)
-        asked = client.shrink_cluster(name, by, members=members or None, owner=owner, reason=reason)
+        cluster = client.cluster(name, owner=owner)
+        name, reservations = cluster.name, reservations_starting(client, cluster.members)
+        what = ", ".join(members) if members else f"{by} of the members of {name}"
+        confirm_deletion(what, purge, yes)
+        asked = client.shrink_cluster(
+            name, by, members=members or None, owner=owner, reason=reason, purge=purge
+        )
+        _offer_to_cancel(client, reservations, asked, owner, yes)
         if not no_wait:  # Not for members that wait for room.
             asked = replace(asked, members=[x for x in asked.members if x.state == "deleting"])
         _follow(client, asked, no_wait, timeout, as_json)
@@ -213,6 +219,7 @@ def shrink(
 @app.command(epilog=examples("cluster delete sim --yes"))
 def delete(
     name: Name,
+    purge: Purge = False,
     owner: Owner = None,
     reason: Reason = None,
     yes: Yes = False,
@@ -220,12 +227,16 @@ def delete(
     timeout: Timeout = None,
     as_json: Json = False,
 ) -> None:
-    """Delete a cluster, with all its members and their files."""
+    """Delete a cluster. Each member goes to the trash, and can be undeleted by itself."""
     with Client() as client:
-        name = client.cluster(name, owner=owner).name
-        _confirm(f"all members of {name}", yes)
-        asked = client.delete_cluster(name, owner=owner, reason=reason)
+        cluster = client.cluster(name, owner=owner)
+        name, reservations = cluster.name, reservations_starting(client, cluster.members)
+        confirm_deletion(f"all members of {name}", purge, yes)
+        asked = client.delete_cluster(name, owner=owner, reason=reason, purge=purge)
+        _offer_to_cancel(client, reservations, asked, owner, yes)
         _follow(client, asked, no_wait, timeout, as_json)
+    if not purge:
+        say("The disks of members that have run are in the trash. See: labyard trash")
 
 
 def _carrying(command: list[str] | None) -> Fields:
@@ -236,12 +247,11 @@ def _say_how_to_follow(member: str) -> None:
     say(f"Each member's command is a run. To follow one: labyard runs logs --follow {member}")
 
 
-def _confirm(what: str, yes: bool) -> None:
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise LabyardError(f"This deletes {what}, with all files there. Add --yes to do that.")
-    typer.confirm(f"Delete {what}, with all files there, for good?", abort=True, err=True)
+def _offer_to_cancel(
+    client: Client, before: list[Reservation], asked: Cluster, owner: str | None, yes: bool
+) -> None:
+    going = {member.name for member in asked.members if member.state == "deleting"}
+    offer_to_cancel(client, [x for x in before if x.environment in going], owner, yes)
 
 
 def _follow(

@@ -49,6 +49,7 @@ def _from_the_lab(
 
 
 environments = _from_the_lab(lambda lab, owner: (x.name for x in lab.environments(owner=owner)))
+trashed = _from_the_lab(lambda lab, owner: (x.name for x in lab.trash(owner=owner, limit=500)))
 clusters = _from_the_lab(lambda lab, owner: (one.name for one in lab.clusters(owner=owner)))
 owners = _from_the_lab(lambda lab, _: (one.owner for one in lab.environments(everyone=True)))
 reservations = _from_the_lab(

@@ -10,8 +10,13 @@ SECTIONS = {
         "start": ("environments", "Start it again"),
         "extend": ("environments", "Lengthen its guarantee"),
         "resize": ("resizing", "Give it other CPUs, memory or GPUs"),
-        "delete": ("environments", "Delete it and all its files"),
+        "delete": ("trash", "Stop it, and move it to the trash"),
         "wait": ("watching", "Wait for it, and show its steps"),
+    },
+    "The trash": {
+        "trash": ("trash", "Deleted environments, and the disks of finished runs"),
+        "undelete": ("trash", "Bring one back, with its files"),
+        "purge": ("trash", "Remove one for good"),
     },
     "Looking at one": {
         "top": ("watching", "What is in use now"),

@@ -1,5 +1,3 @@
-import sys
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -36,7 +34,6 @@ from labyard.cli.output import (
     tell,
 )
 from labyard.client import Client
-from labyard.errors import LabyardError
 from labyard.models import Environment, Usage
 
 app = typer.Typer()
@@ -194,30 +191,6 @@ def extend(
     with Client() as client:
         extended = client.extend(name, owner=owner, **fields)
     tell(extended, as_json, f"{extended.name}: {extended.guarantee}")
-
-
-@app.command(epilog=examples("delete train", "delete ci --yes --no-wait"))
-def delete(
-    name: EnvironmentName,
-    owner: Owner = None,
-    reason: Reason = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
-    no_wait: NoWait = False,
-    timeout: Timeout = None,
-    as_json: Json = False,
-) -> None:
-    """Delete an environment and all its files."""
-    with Client() as client:
-        name = client.environment(name, owner=owner).name
-        if not yes:
-            if not sys.stdin.isatty():
-                raise LabyardError(f"This deletes all the files of {name}. Add --yes to do that.")
-            typer.confirm(f"Delete {name} and all its files for good?", abort=True, err=True)
-        asked = client.delete(name, owner=owner, reason=reason)
-        if follow(client, asked, no_wait, as_json, timeout) is None:
-            tell(
-                replace(asked, raw=asked.raw | {"state": "deleted"}), as_json, f"{name} is deleted."
-            )
 
 
 def _state(one: Environment) -> str:

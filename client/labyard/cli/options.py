@@ -45,6 +45,8 @@ Timeout = Annotated[
 ]
 Queue = Annotated[bool, typer.Option("--queue", help="Wait in the queue if there is no room now.")]
 Everyone = Annotated[bool, typer.Option("--everyone", help="All that you may see.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Purge = Annotated[bool, typer.Option("--purge", help="For good, and not to the trash.")]
 Fields = dict[str, Any]
 
 SIZE = {

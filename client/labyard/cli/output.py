@@ -35,7 +35,7 @@ def tell(reply: Reply, as_json: bool, line: str) -> None:
         say(line)
 
 
-def show_value(name: str, value: str, as_json: bool) -> None:
+def show_value(name: str, value: object, as_json: bool) -> None:
     print(json.dumps({name: value}, indent=2) if as_json else value)
 
 

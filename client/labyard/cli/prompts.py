@@ -2,6 +2,17 @@ import sys
 
 import typer
 
+from labyard.errors import LabyardError
+
+
+def confirm(consequence: str, yes: bool) -> None:
+    """Ask whether to go on. Without a terminal, only --yes says so."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise LabyardError(f"{consequence} Add --yes to do that.")
+    typer.confirm(f"{consequence} Go on?", abort=True, err=True)
+
 
 def password(label: str, twice: bool = False) -> str:
     """From the terminal, or else one line of standard input. Never a flag, which `ps` shows."""

@@ -48,6 +48,7 @@ from labyard.models.room import (
     Smaller,
     Spec,
 )
+from labyard.models.trash import Deleted, Trashed, Undeleted
 
 __all__ = [
     "Affected",
@@ -60,6 +61,7 @@ __all__ = [
     "CardUse",
     "Cluster",
     "Dataset",
+    "Deleted",
     "Difference",
     "Disk",
     "Enrolment",
@@ -103,7 +105,9 @@ __all__ = [
     "Sync",
     "Template",
     "Token",
+    "Trashed",
     "Trouble",
+    "Undeleted",
     "Unsent",
     "Usage",
 ]

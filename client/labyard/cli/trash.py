@@ -1,0 +1,313 @@
+"""Deletes environments, brings them back, and looks after the trash."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from labyard.cli import completion
+from labyard.cli.following import follow, named
+from labyard.cli.help import examples
+from labyard.cli.options import Everyone, NoWait, Owner, Purge, Reason, Timeout, Yes
+from labyard.cli.output import (
+    Json,
+    counted,
+    moment,
+    say,
+    show_json,
+    show_list,
+    show_value,
+    size,
+)
+from labyard.cli.prompts import confirm
+from labyard.client import Client
+from labyard.errors import LabyardError, Refused
+from labyard.models import Deleted, Environment, Reply, Reservation, Trashed
+
+app = typer.Typer()
+
+_RUNS_SHOWN = 20
+_EARLY = "A machine that needs the space purges sooner: runs' disks first, and then the oldest."
+
+TrashId = Annotated[
+    str | None, typer.Option("--id", help="Picks one of several with that name. See: labyard trash")
+]
+OnMachine = Annotated[
+    str | None,
+    typer.Option(help="Only on this machine.", metavar="NAME", autocompletion=completion.machines),
+]
+Runs = Annotated[
+    bool | None,
+    typer.Option("--runs/--no-runs", help="Only the disks of finished runs, or all but those."),
+]
+CancelReservations = Annotated[
+    bool | None,
+    typer.Option(
+        "--cancel-reservations/--keep-reservations",
+        help="What to do with reservations that were to start it. Without either, you are asked.",
+    ),
+]
+
+
+@app.command(epilog=examples("delete train", "delete a b --yes --no-wait", "delete old --purge"))
+def delete(
+    names: Annotated[
+        list[str],
+        typer.Argument(help="The environments' names.", autocompletion=completion.environments),
+    ],
+    purge: Purge = False,
+    cancel_reservations: CancelReservations = None,
+    owner: Owner = None,
+    reason: Reason = None,
+    yes: Yes = False,
+    no_wait: NoWait = False,
+    timeout: Timeout = None,
+    as_json: Json = False,
+) -> None:
+    """Stop environments and move them to the trash, from which labyard undelete brings them back.
+
+    The trash keeps a disk for 7 days, unless your lab has set another time. A machine that needs
+    the space purges sooner: runs' disks first, and then the oldest. You then get a notice.
+    """
+    with Client() as client:
+        # All are looked up first, so that a mistyped name deletes nothing.
+        found = {x.name: x for x in (_find(client, name, owner, purge) for name in names)}
+        present = [x for x in found.values() if isinstance(x, Environment)]
+        reservations = reservations_starting(client, present)
+        for reservation in reservations:
+            say(f"{_holding(reservation)}, in order to start {reservation.environment}.")
+        confirm_deletion(", ".join(found), purge, yes)
+        if reservations and cancel_reservations is None:
+            cancel_reservations = _wants_to_cancel(reservations, yes)
+        results: list[Reply] = []
+        for trashed in (x for x in found.values() if isinstance(x, Trashed)):
+            client.purge(trashed.name, owner=owner, reason=reason)
+            say(f"{trashed.name} was in the trash, and is now deleted for good.")
+            results.append(replace(trashed, raw=trashed.raw | {"state": "deleted"}))
+        how = {"purge": purge, "cancel_reservations": bool(cancel_reservations)}
+        asked = [client.delete(x.name, owner=owner, reason=reason, **how) for x in present]
+        for deleted in asked:
+            for name in deleted.cancelled_reservations:
+                say(f"The reservation {name} is cancelled.")
+            for name in deleted.kept_reservations:
+                _say_it_is_kept(name, owner)
+        results += [_see_through(client, deleted, no_wait, timeout) for deleted in asked]
+    if as_json:
+        show_json(results[0] if len(names) == 1 else results)
+
+
+@app.command(epilog=examples("undelete train", "undelete run-12", "undelete train --name old"))
+def undelete(
+    name: Annotated[
+        str,
+        typer.Argument(help="As labyard trash shows it.", autocompletion=completion.trashed),
+    ],
+    new_name: Annotated[
+        str | None, typer.Option("--name", help="A new name, if the old one is in use again.")
+    ] = None,
+    trash_id: TrashId = None,
+    owner: Owner = None,
+    timeout: Timeout = None,
+    as_json: Json = False,
+) -> None:
+    """Bring the newest of that name back from the trash: stopped, and with its files."""
+    with Client() as client:
+        while True:
+            try:
+                back = client.undelete(name, owner=owner, new_name=new_name, trash_id=trash_id)
+                break
+            except Refused as refusal:
+                if refusal.code == "name_taken":
+                    detail = f"{refusal} Add --name NEW_NAME for that."
+                    raise Refused(refusal.problem | {"detail": detail}) from None
+                if refusal.code != "still_stopping":
+                    raise
+                say(f"{refusal} Waiting for that.")
+                _wait_until_deleted(client, name, owner, timeout)
+    say(f"{back.name} is back with its files, and is stopped. Next: labyard start {named(back)}")
+    for reservation in back.reservations:
+        say(f"The reservation {reservation} will start it again.")
+    if as_json:
+        show_json(back)
+
+
+@app.command(epilog=examples("trash", "trash --runs", "trash --everyone --machine gpu3"))
+def trash(
+    runs: Runs = None,
+    machine: OnMachine = None,
+    owner: Owner = None,
+    everyone: Everyone = False,
+    as_json: Json = False,
+) -> None:
+    """List deleted environments and finished runs' disks that can still be brought back."""
+    has_more = False
+    with Client() as client:
+
+        def listed(runs: bool | None, limit: int | None = None) -> list[Trashed]:
+            return client.trash(
+                owner=owner, everyone=everyone, machine=machine, runs=runs, limit=limit
+            )
+
+        if as_json or runs is not None:
+            found = listed(runs)
+        else:  # An array must not bury the rest.
+            of_runs = listed(True, _RUNS_SHOWN + 1)
+            found, has_more = listed(False) + of_runs[:_RUNS_SHOWN], len(of_runs) > _RUNS_SHOWN
+    show_list(
+        found,
+        as_json,
+        "The trash is empty.",
+        **({"owner": lambda entry: entry.owner} if everyone else {}),
+        name=lambda entry: entry.name,
+        id=lambda entry: entry.id,
+        what=lambda entry: "run" if entry.from_run else "environment",
+        machine=lambda entry: entry.machine,
+        used=lambda entry: entry.used_bytes and size(entry.used_bytes),
+        deleted=lambda entry: "still stopping" if entry.stopping else moment(entry.deleted_at),
+        until=lambda entry: moment(entry.purge_at),
+    )
+    if has_more:
+        say(f"Only the newest {_RUNS_SHOWN} disks of runs are shown. Add --runs to see them all.")
+    if found and not as_json:
+        say(f"To bring one back: labyard undelete NAME. {_EARLY}")
+
+
+@app.command("purge", epilog=examples("purge train", "purge --all --runs --yes"))
+def purge_from_trash(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(help="As labyard trash shows them.", autocompletion=completion.trashed),
+    ] = None,
+    trash_id: TrashId = None,
+    every: Annotated[bool, typer.Option("--all", help="Empty the trash.")] = False,
+    runs: Runs = None,
+    machine: OnMachine = None,
+    owner: Owner = None,
+    everyone: Everyone = False,
+    reason: Reason = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Remove disks from the trash for good. A name stands for all in the trash that have it."""
+    if every == bool(names):
+        raise typer.BadParameter("Name what to purge, or give --all.")
+    if names and (everyone or machine or runs is not None):
+        raise typer.BadParameter("--everyone, --machine and --runs go only with --all.")
+    if trash_id and len(names or ()) != 1:
+        raise typer.BadParameter("--id goes with exactly one name.")
+    with Client() as client:
+        if names:
+            found = {x.id: x for name in names for x in _in_trash(client, name, owner, trash_id)}
+            what = ", ".join(f"{x.name} (deleted {moment(x.deleted_at)})" for x in found.values())
+            confirm_deletion(what, True, yes)
+            count = sum(
+                client.purge(entry.name, owner=owner, trash_id=entry.id, reason=reason)
+                for entry in found.values()
+            )
+        else:
+            if not yes:
+                listed = client.trash(owner=owner, everyone=everyone, machine=machine, runs=runs)
+                if listed:
+                    confirm_deletion(f"{counted(len(listed), 'disk')} in the trash", True, yes)
+            count = client.empty_trash(
+                owner=owner, everyone=everyone, machine=machine, runs=runs, reason=reason
+            )
+    say(f"Purged {counted(count, 'disk')} from the trash.")
+    if as_json:
+        show_value("purged", count, as_json)
+
+
+def confirm_deletion(what: str, purge: bool, yes: bool) -> None:
+    if purge:
+        confirm(f"This deletes {what} for good, with all files. It cannot be undone.", yes)
+    else:
+        confirm(f"This stops {what}, and moves the files to the trash.", yes)
+
+
+def reservations_starting(client: Client, environments: Sequence[Environment]) -> list[Reservation]:
+    """Leaves out a cluster's own booking, which has its member's name and ends with it."""
+    are_own = all("share" in environment.rights for environment in environments)
+    return [
+        reservation
+        for reservation in client.reservations(everyone=not are_own)
+        for environment in environments
+        if (reservation.owner, reservation.environment) == (environment.owner, environment.name)
+        if not (environment.cluster and reservation.name == environment.name)
+    ]
+
+
+def offer_to_cancel(
+    client: Client, reservations: Sequence[Reservation], owner: str | None, yes: bool
+) -> None:
+    """For reservations whose environments have just been deleted."""
+    for reservation in reservations:
+        say(f"{_holding(reservation)}, in order to start {reservation.environment}.")
+        if _wants_to_cancel([reservation], yes):
+            client.cancel_reservation(reservation.name, owner=owner)
+            say(f"The reservation {reservation.name} is cancelled.")
+        else:
+            _say_it_is_kept(reservation.name, owner)
+
+
+def _holding(reservation: Reservation) -> str:
+    when = moment(reservation.start)
+    return f"The reservation {reservation.name} holds {reservation.size} from {when}"
+
+
+def _wants_to_cancel(reservations: Sequence[Reservation], yes: bool) -> bool:
+    """A booking that is given up may not be had again, so only a person's answer cancels it."""
+    if yes or not sys.stdin.isatty():
+        return False
+    names = ", ".join(reservation.name for reservation in reservations)
+    return typer.confirm(f"Also cancel {names}, so that others can book that time?", err=True)
+
+
+def _say_it_is_kept(reservation: str, owner: str | None) -> None:
+    command = f"labyard reservations cancel {reservation}" + (f" --owner {owner}" if owner else "")
+    say(f"The reservation {reservation} still holds its resources. To cancel it: {command}")
+
+
+def _find(client: Client, name: str, owner: str | None, purge: bool) -> Environment | Trashed:
+    """With `purge`, a name that no environment has may be that of one in the trash."""
+    try:
+        return client.environment(name, owner=owner)
+    except Refused as refusal:
+        if refusal.code != "not_found" or not (trashed := client.trash(name, owner=owner, limit=1)):
+            raise
+        if not purge:
+            detail = f"{refusal} One is in the trash already. See: labyard trash"
+            raise Refused(refusal.problem | {"detail": detail}) from None
+        return trashed[0]
+
+
+def _in_trash(client: Client, name: str, owner: str | None, trash_id: str | None) -> list[Trashed]:
+    found = [x for x in client.trash(name, owner=owner) if trash_id in (None, x.id)]
+    if not found:
+        what = f"{name!r} with the id {trash_id!r}" if trash_id else repr(name)
+        raise LabyardError(f"The trash has nothing named {what}. See: labyard trash")
+    return found
+
+
+def _see_through(client: Client, asked: Deleted, no_wait: bool, timeout: float | None) -> Reply:
+    """Say where its files are, and return its last state."""
+    now = follow(client, asked, no_wait, False, timeout)
+    # One that was still starting may turn out never to have run.
+    trashed = client.trash(asked.name, owner=asked.owner, limit=1) if asked.purge_at else []
+    if trashed and trashed[0].created_at == asked.created_at:
+        say(f"{asked.name} is in the trash until {moment(trashed[0].purge_at)}. {_EARLY}")
+        say(f"To bring it back: labyard undelete {named(asked)}")
+    elif not now:
+        say(f"{asked.name} is deleted.")
+    return now or replace(asked, raw=asked.raw | {"state": "deleted"})
+
+
+def _wait_until_deleted(
+    client: Client, name: str, owner: str | None, timeout: float | None
+) -> None:
+    try:
+        client.wait(client.environment(name, owner=owner), timeout=timeout)
+    except Refused as refusal:
+        if refusal.code != "not_found":
+            raise
