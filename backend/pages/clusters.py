@@ -67,7 +67,8 @@ def grow_it(
 
 @router.post("/delete")
 def delete_it(name: str, form: Form, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
-    gone = ending.delete(lab, visitor.actor, name, owner, Why.typed(form).reason)
+    purge = bool(form.pop("purge", ""))
+    gone = ending.delete(lab, visitor.actor, name, owner, Why.typed(form).reason, purge)
     return redirect("/" if gone.owner == visitor.actor.name else "/environments")
 
 

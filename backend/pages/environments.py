@@ -18,6 +18,7 @@ from backend.services.environments.stop import stop
 from backend.services.environments.telling import Why
 from backend.services.errors import Conflict, Invalid, Problem
 from backend.services.lab import Lab
+from backend.services.reservations import view as reservations
 from backend.services.usage import series
 from backend.web.dependencies import TheLab
 
@@ -90,12 +91,19 @@ def confirm_deletion(
     request: Request, name: str, visitor: SignedIn, lab: TheLab, owner: str = ""
 ) -> Response:
     environment = view.show(lab, visitor.actor, name, owner, in_order_to="delete")
-    return page(request, "delete.html", environment=environment)
+    return page(
+        request,
+        "delete.html",
+        environment=environment,
+        reservations=reservations.starting(lab, visitor.actor, name, owner),
+        retention=lab.settings.environments.trash_retention,
+    )
 
 
 @router.post("/{name}/delete")
 def delete_it(name: str, form: Form, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
-    gone = delete(lab, visitor.actor, name, owner, Why.typed(form).reason)
+    purge, cancel = bool(form.pop("purge", "")), bool(form.pop("cancel_reservations", ""))
+    gone = delete(lab, visitor.actor, name, owner, Why.typed(form).reason, purge, cancel)
     return redirect("/" if gone.owner == visitor.actor.name else "/environments")
 
 

@@ -15,6 +15,8 @@ from backend.services.machines import view as machines
 from backend.services.notices import inbox
 from backend.services.quotas import view as quotas
 from backend.services.reservations import view as reservations
+from backend.services.trash import view as trash
+from backend.services.trash.records import Selection
 from backend.web.dependencies import TheLab
 
 router = APIRouter()
@@ -33,6 +35,7 @@ def home(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
         shared=view.shared_with_me(lab, actor),
         free=summary.free(lab),
         limits=quotas.mine(lab, actor),
+        in_trash=trash.count(lab, actor, Selection()),
         needs_key=ssh_keys.needs_one(lab, actor),
     )
 

@@ -22,6 +22,7 @@ from backend.pages import (
     stepping_in,
     terminal,
     tokens,
+    trash,
     usage,
 )
 from backend.pages.admin import routes as admin
@@ -34,7 +35,7 @@ def add_to(app: FastAPI) -> None:
     for part in (
         *(sign_in, home, events, asking, fit, calendar, reservations, notices, library),
         *(environments, resizing, terminal, apps, shares, saving, stepping_in, clusters),
-        *(account, keys, tokens, runs, usage, admin),
+        *(account, keys, tokens, runs, trash, usage, admin),
     ):
         app.include_router(part.router, include_in_schema=False)
     app.add_middleware(RepeatedForms)

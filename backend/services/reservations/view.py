@@ -11,11 +11,12 @@ from sqlmodel import Session, col, select
 from backend.protocol.quantities import show_duration
 from backend.protocol.times import show_span
 from backend.services.actors import Actor
+from backend.services.environments.records import find as find_environment
 from backend.services.lab import Lab
 from backend.services.reservations import records
 from backend.services.reservations.records import Booking
 from backend.services.specs import view as specs
-from backend.store.tables import Environment, Lease, Machine
+from backend.store.tables import Environment, Lease, Machine, Reservation
 
 State = Literal["booked", "open", "used", "endangered"]
 
@@ -56,6 +57,14 @@ def listing(lab: Lab, actor: Actor, everyone: bool = False) -> list[ReservationV
     with lab.database.read() as session:
         found = records.visible(session, actor, *([] if everyone else [records.open_to(actor.id)]))
         return views(lab, session, actor, found)
+
+
+def starting(lab: Lab, actor: Actor, name: str, owner: str | None) -> list[ReservationView]:
+    """Those that are to start this environment, other than its cluster's own booking."""
+    with lab.database.read() as session:
+        environment = find_environment(lab, session, actor, name, owner).environment
+        naming = (Reservation.environment_id == environment.id, col(Reservation.batch).is_(None))
+        return views(lab, session, actor, records.visible(session, actor, *naming))
 
 
 def on_machine(lab: Lab, actor: Actor, name: str) -> list[ReservationView]:

@@ -1,0 +1,98 @@
+"""The trash: one's own, or for an admin everyone's."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from backend.pages.rendering import address, page, path_of, redirect
+from backend.pages.tables import Asked, Looking
+from backend.pages.visitors import Form, SignedIn
+from backend.services.actors import Actor
+from backend.services.errors import Conflict, Invalid, NotFound, Problem
+from backend.services.lab import Lab
+from backend.services.trash import purging, view
+from backend.services.trash.records import Selection
+from backend.services.trash.undelete import Undeletion, undelete
+from backend.web.dependencies import TheLab
+
+router = APIRouter(prefix="/trash")
+
+
+async def _tab(everyone: bool = False, runs: bool = False) -> Selection:
+    return Selection(everyone=everyone, runs=runs)
+
+
+async def _entry(
+    name: str, owner: str = "", key: Annotated[str, Query(alias="id")] = ""
+) -> Selection:
+    return Selection.whole({"name": name, "owner": owner or None, "id": key or None})
+
+
+Tab = Annotated[Selection, Depends(_tab)]
+"""The list that is shown, and to which a form returns."""
+OneEntry = Annotated[Selection, Depends(_entry)]
+
+
+@router.get("")
+def show(request: Request, visitor: SignedIn, lab: TheLab, tab: Tab, looking: Looking) -> Response:
+    return _page(request, lab, visitor.actor, tab, looking)
+
+
+@router.post("/empty")
+def empty_it(request: Request, _: Form, visitor: SignedIn, lab: TheLab, tab: Tab) -> Response:
+    try:
+        purging.empty(lab, visitor.actor, tab)
+    except Conflict as problem:
+        return _page(request, lab, visitor.actor, tab, Asked(), problem)
+    return redirect(_address_of(tab))
+
+
+@router.post("/{name}/undelete")
+def undelete_it(
+    request: Request, form: Form, visitor: SignedIn, lab: TheLab, tab: Tab, entry: OneEntry
+) -> Response:
+    try:
+        return redirect(path_of(undelete(lab, visitor.actor, entry, Undeletion.typed(form))))
+    except (Conflict, Invalid, NotFound) as problem:
+        to_rename = entry if problem.facts.get("field") == "name" else None
+        return _page(request, lab, visitor.actor, tab, Asked(), problem, form, to_rename)
+
+
+@router.post("/{name}/purge")
+def purge_it(
+    request: Request, _: Form, visitor: SignedIn, lab: TheLab, tab: Tab, entry: OneEntry
+) -> Response:
+    try:
+        purging.purge(lab, visitor.actor, entry)
+    except (Conflict, NotFound) as problem:
+        return _page(request, lab, visitor.actor, tab, Asked(), problem)
+    return redirect(_address_of(tab))
+
+
+def _address_of(tab: Selection) -> str:
+    return address("trash", everyone=tab.everyone, runs=tab.runs)
+
+
+def _page(
+    request: Request,
+    lab: Lab,
+    actor: Actor,
+    tab: Selection,
+    looking: Asked,
+    problem: Problem | None = None,
+    typed: dict[str, str] | None = None,
+    to_rename: Selection | None = None,
+) -> Response:
+    entries = view.listing(lab, actor, tab)
+    others = view.count(lab, actor, tab.model_copy(update={"runs": not tab.runs}))
+    return page(
+        request,
+        "trash.html",
+        problem,
+        typed,
+        part=looking.of(entries, lambda entry: (entry.name, entry.owner, entry.machine)),
+        counts={tab.runs: len(entries), not tab.runs: others},
+        tab=tab,
+        to_rename=to_rename,
+        retention=lab.settings.environments.trash_retention,
+    )
