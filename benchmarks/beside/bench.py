@@ -37,7 +37,7 @@ class Person:
         return ssh.line(self.key, f"{self.name}+{name}@127.0.0.1", 2222)
 
     def delete(self, name: str) -> None:
-        self.client.wait(self.client.delete(name), timeout=300)
+        self.client.wait(self.client.delete(name, purge=True), timeout=300)
 
 
 @dataclass

@@ -59,4 +59,6 @@ def timed(visitors: list[Visitor], requests: dict[str, Request]) -> Iterator[tup
         answer = request(visitor).raise_for_status()
         yield name, 1000 * (time.perf_counter() - began)
         if request is _create:
-            visitor.http.delete(f"/api/v1/environments/{answer.json()['name']}").raise_for_status()
+            visitor.http.delete(
+                f"/api/v1/environments/{answer.json()['name']}?purge=true"
+            ).raise_for_status()

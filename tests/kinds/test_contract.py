@@ -147,7 +147,7 @@ def test_a_stop_keeps_the_files_and_a_start_outlives_its_agent(shop, kind):
     assert ada.output(kind, "cat /opt/mine /scratch/checkpoint").split() == ["thesis", "saved"]
 
 
-def test_an_end_from_inside_is_noticed_and_a_deletion_leaves_nothing(shop, kind):
+def test_an_end_from_inside_is_noticed_and_a_purge_leaves_nothing(shop, kind):
     ada, _ = shop.ada, shop.running(kind)
     free = shop.lab.admin.machines()[0].free_memory_bytes
     ada.ssh(kind, {"container": "sudo kill 1", "vm": "sudo poweroff"}[kind])
@@ -156,7 +156,7 @@ def test_an_end_from_inside_is_noticed_and_a_deletion_leaves_nothing(shop, kind)
     assert shop.lab.admin.machines()[0].free_memory_bytes == free + leased
 
     [disk] = shop.machine.state_folder.glob({"container": "disks/*", "vm": "vm-disks/*"}[kind])
-    assert ada.settle(ada.client.delete(kind)) is None
+    assert ada.settle(ada.client.delete(kind, purge=True)) is None
     assert not disk.exists()
     until(lambda: not shop.instances(kind))
     if kind == "vm":
@@ -167,7 +167,7 @@ def test_a_start_that_is_given_up_or_fails_leaves_the_machine_as_it_was(shop, ki
     ada, before = shop.ada, shop.traces()
     ada.client.create("hasty", kind=kind, **SIZE)
     until(lambda: shop.instances(kind))
-    assert ada.settle(ada.client.delete("hasty")) is None
+    assert ada.settle(ada.client.delete("hasty", purge=True)) is None
 
     source = shop.folder(f"gone-{kind}", 0o755)
     shop.lab.admin.add_dataset("gone", str(source))

@@ -208,6 +208,7 @@ class Soak:
         def there():
             return {(name, disk.name) for name, one in machines.items() for disk in one.disks()}
 
+        admin.empty_trash(everyone=True)
         until(lambda: known() == there(), what=lambda: known() ^ there())
         for one in machines.values():
             until(lambda m=one: not m.dockerd.containers(), what=one.dockerd.containers)

@@ -30,14 +30,15 @@ def lab(running_lab):
     for dataset in lab.admin.datasets():
         lab.admin.remove_dataset(dataset.name)
     for environment in lab.admin.environments(everyone=True):
-        lab.admin.delete(environment.name, owner=environment.owner)
+        lab.admin.delete(environment.name, owner=environment.owner, purge=True)
     until(
         lambda: not lab.admin.environments(everyone=True),
         what=lambda: lab.admin.environments(everyone=True),
     )
+    lab.admin.empty_trash(everyone=True)
     for machine in lab.machines.values():
         until(lambda m=machine: not m.dockerd.containers(), what=machine.dockerd.containers)
-        assert machine.disks() == []
+        until(lambda m=machine: not m.disks(), what=machine.disks)
     lab.until_online()
     assert lab.free() == free
     lab.must_have_logged_no_fault()

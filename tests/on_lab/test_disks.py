@@ -41,13 +41,13 @@ def test_programs_get_sigterm_and_time_to_save_and_are_then_killed(ada):
     assert ada.output("saver", "cat checkpoint") == "saved"
 
 
-def test_delete_removes_the_disk_and_frees_the_name(lab, ada):
+def test_a_purge_removes_the_disk_and_frees_the_name(lab, ada):
     machine = lab.machines[ada.create("old").machine]
     ada.output("old", "touch mine")
     host_key = ada.output("old", HOST_KEY)
     assert len(machine.disks()) == 1
 
-    assert ada.settle(ada.client.delete("old")) is None
+    assert ada.settle(ada.client.delete("old", purge=True)) is None
     assert machine.disks() == []
     with pytest.raises(Refused) as gone:
         ada.client.environment("old")

@@ -94,7 +94,7 @@ def test_with_a_registry_images_are_pulled_saved_and_cleared_away(lab, ada, bob)
         (unused / "base.json").write_text('{"image": "unused"}')
         until(lambda: not unused.exists())
         assert ada.settle(ada.client.start("x")).state == "running"
-        ada.settle(ada.client.delete("x"))
+        ada.settle(ada.client.delete("x", purge=True))
         until(lambda: not pulled())
         assert bob.create("default", cpus=7).state == "running"
     registry.end()

@@ -177,7 +177,7 @@ def a_token_and_tidying_up(walk, lab, ada):
 
     walk.follow("Home", "train", "Delete…")
     walk.arrives("the home in it", "all that was installed")
-    walk.press("Delete for good")
+    walk.press("Delete")
     walk.sees("You have none yet")
     walk.press("Sign out")
     walk.arrives("Sign in")

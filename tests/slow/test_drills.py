@@ -47,7 +47,7 @@ def drill(lab, ada, counter):
     assert counter.goes_on()
     for one in ada.client.environments():
         if one.name != "train":
-            ada.settle(ada.client.delete(one.name))
+            ada.settle(ada.client.delete(one.name, purge=True))
     assert lab.free() == free
     lab.must_have_logged_no_fault()
 
@@ -134,7 +134,7 @@ def test_agents_meet_an_empty_portal_and_then_one_from_an_older_backup(lab, ada)
     until(lambda: ada.client.run_log(job))
     hub.operator("backup", file := lab.ground.folder / "lab.tar.gz")
     ada.restart("restarted")
-    ada.settle(ada.client.delete("deleted"))
+    ada.settle(ada.client.delete("deleted", purge=True))
     ada.create("new")
     new_counter = Counter(ada, "new")
     ada.output(f"run-{job.id}", "setsid -f sh -c 'sleep 3; touch /tmp/go' >/dev/null 2>&1")
