@@ -55,6 +55,6 @@ def assemble(
             *(both, walls, tickets, CardWatch(both, minors), vms, sender, folder, machine, found),
             underlay=lambda: underlay.find(host.address, inventory.own_addresses()),
         ),
-        Courier(containers.commands, portal.output),
+        Courier(containers.commands, portal),
         Register(folder / "papers"),
     )

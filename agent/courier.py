@@ -1,56 +1,96 @@
-"""Takes commands' logs and outcomes to the portal. It forgets nothing that the portal lacks."""
+"""Carries commands' output and outcomes to the portal, and their input from it."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
-from agent.portal import PortalError
+from agent.portal import Portal, PortalError
 from agent.rounds.round import Round
-from backend.protocol.commands import Output, Received
+from backend.protocol.commands import Output
 from backend.protocol.messages import StartOrder
 from backend.provisioners.docker.carried import ContainerCommands
 from backend.provisioners.interface import ProvisionError
 
-# With one piece each time, this is also the pace at which a flood reaches the database.
-_SECONDS_BETWEEN_PIECES = 0.3
+# Past a log's limit, this is also the pace at which its pieces reach the database.
+_SECONDS_BETWEEN_ROUNDS = 0.3
+_SECONDS_BETWEEN_ASKS_FOR_INPUT = 1
+
+
+@dataclass
+class _Progress:
+    offset: int | None = None
+    """Where the portal needs the log to go on, once it has said so."""
+    has_sent_folder: bool = False
+    ask_for_input_at: float = 0
 
 
 class Courier:
-    def __init__(self, commands: ContainerCommands, send: Callable[[Output], Received]) -> None:
-        self._commands, self._send = commands, send
-        self._offsets: dict[str, int] = {}
+    def __init__(self, commands: ContainerCommands, portal: Portal) -> None:
+        self._commands, self._portal = commands, portal
+        self._progress: dict[str, _Progress] = {}
+        self._handing_in: set[str] = set()
         self.starts: Sequence[StartOrder] = ()
-        self.round = Round(self._send_what_is_new, None, _SECONDS_BETWEEN_PIECES)
+        self.round = Round(self._carry_what_is_new, None, _SECONDS_BETWEEN_ROUNDS)
 
     def hand_in(self, order: StartOrder) -> None:
-        """Of a start that has stopped. It has not ended before this has returned."""
+        """Send the rest of a stopped start's log, then its outcome. Only then has it ended."""
         if not order.command:
             return
-        has_begun = self._commands.has_begun(order)
-        self._commands.wait_for_its_log(order)
+        command, progress = self._commands.of(order), _Progress()
+        command.wait_for_its_log()
+        self._handing_in.add(order.id)
         try:
-            if has_begun:
-                offset = self._send(Output(start_id=order.id)).offset
-                while (further := self._send_piece(order, offset)) > offset:
-                    offset = further
-            outcome = self._commands.outcome(order)
-            self._send(Output(start_id=order.id, has_begun=has_begun, outcome=outcome))
+            while command.has_begun and self._send_output(order, progress):
+                pass
+            last = Output(start_id=order.id, has_begun=command.has_begun, outcome=command.outcome())
+            self._portal.output(last)
         except PortalError as error:
             raise ProvisionError(f"Its log has yet to reach the portal. {error}") from error
+        finally:
+            self._handing_in.discard(order.id)
 
-    def _send_what_is_new(self) -> None:
-        begun = {order.id: order for order in self.starts if self._commands.has_begun(order)}
-        self._offsets = {key: offset for key, offset in self._offsets.items() if key in begun}
-        for key, order in begun.items():
+    def _carry_what_is_new(self) -> None:
+        """One piece for each command, so that a flood holds up no other."""
+        begun = [order for order in self.starts if self._commands.has_begun(order)]
+        begun = [order for order in begun if order.id not in self._handing_in]
+        self._progress = {order.id: self._progress.get(order.id) or _Progress() for order in begun}
+        for order in begun:
+            command, progress = self._commands.of(order), self._progress[order.id]
             with suppress(ProvisionError, FileNotFoundError):  # It has just ended.
                 self._commands.keep_log(order)
             with suppress(PortalError, FileNotFoundError):
-                if key not in self._offsets:
-                    self._offsets[key] = self._send(Output(start_id=key)).offset
-                self._offsets[key] = self._send_piece(order, self._offsets[key])
+                if self._send_output(order, progress) and command.is_backlog(progress.offset or 0):
+                    self.round.hurry()
+            # On a machine that is full, the next round tries again.
+            with suppress(PortalError, OSError):
+                if self._fetch_input(order, progress):
+                    self.round.hurry()
 
-    def _send_piece(self, order: StartOrder, offset: int) -> int:
-        """Return from where the portal needs more."""
-        begins, data = self._commands.output(order, offset)
-        if not data:
-            return offset
-        return self._send(Output(start_id=order.id, offset=begins, data=data)).offset
+    def _send_output(self, order: StartOrder, progress: _Progress) -> bool:
+        """Return whether the portal has taken a piece."""
+        command = self._commands.of(order)
+        folder = None if progress.has_sent_folder else command.working_folder()
+        if progress.offset is None or folder:
+            progress.offset = self._portal.output(Output(start_id=order.id, folder=folder)).offset
+            progress.has_sent_folder |= folder is not None
+        piece = command.output(progress.offset)
+        if not piece.data:
+            return False
+        received = self._portal.output(Output(start_id=order.id, **piece._asdict())).offset
+        if received == piece.offset + len(piece.data):
+            command.discard_output_before(received)
+        has_advanced, progress.offset = received > progress.offset, received
+        return has_advanced
+
+    def _fetch_input(self, order: StartOrder, progress: _Progress) -> bool:
+        """Return whether a piece came."""
+        command = self._commands.of(order)
+        if (offset := command.input_offset()) is None:
+            return False
+        if time.monotonic() < progress.ask_for_input_at:
+            return False
+        command.add_input(piece := self._portal.input(order.id, offset))
+        if not piece.data:
+            progress.ask_for_input_at = time.monotonic() + _SECONDS_BETWEEN_ASKS_FOR_INPUT
+        return bool(piece.data)

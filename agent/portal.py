@@ -12,7 +12,7 @@ from typing import TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from backend.protocol.commands import Output, Received
+from backend.protocol.commands import Input, InputWanted, Output, Received
 from backend.protocol.messages import (
     POLL_SECONDS,
     Enrolled,
@@ -90,6 +90,9 @@ class Portal:
 
     def output(self, output: Output) -> Received:
         return _read(Received, self._post("/output", output))
+
+    def input(self, start_id: str, offset: int) -> Input:
+        return _read(Input, self._post("/input", InputWanted(start_id=start_id, offset=offset)))
 
     def own_address(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
         """This machine's address on the way to the portal. Sends nothing."""

@@ -10,10 +10,10 @@ from anyio.lowlevel import RunVar
 from fastapi import APIRouter, Header, Query, Response
 
 from backend.api.callers import CallingAgent
-from backend.protocol.commands import Output, Received
+from backend.protocol.commands import Input, InputWanted, Output, Received
 from backend.protocol.messages import Enrolled, EnrolmentRequest, Hello, Renewal, Report, Welcome
 from backend.services import enrolment, orders, reports, topics
-from backend.services.commands import output
+from backend.services.commands import output, stdin
 from backend.web.dependencies import TheLab, TheOrigin
 
 router = APIRouter(prefix="/agent", include_in_schema=False)
@@ -47,6 +47,11 @@ async def report(body: Report, agent: CallingAgent, lab: TheLab) -> None:
 @router.post("/output")
 def take_output(body: Output, agent: CallingAgent, lab: TheLab) -> Received:
     return output.record(lab, agent, body)
+
+
+@router.post("/input")
+def give_input(body: InputWanted, agent: CallingAgent, lab: TheLab) -> Input:
+    return stdin.fetch(lab, agent, body.start_id, body.offset)
 
 
 @router.get("/orders")

@@ -1,14 +1,16 @@
 import hashlib
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Header, Path, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
 from backend.api.callers import Caller
 from backend.api.lists import Items, ThePage, cursor_at, not_a_cursor, place_in
-from backend.api.looking import TheLooks
+from backend.api.looking import Looks, TheLooks
 from backend.api.repeats import IdempotencyKey
-from backend.services.commands import forgetting, logs, manage, results, view
+from backend.services.actors import Actor
+from backend.services.commands import forgetting, logs, manage, results, stdin, view
 from backend.services.commands.request import NewRun
 from backend.services.commands.submit import submit
 from backend.services.commands.view import RunView
@@ -22,6 +24,8 @@ _UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "It still ha
 
 Run = Annotated[str, Path(description="Its id, such as 12 or 12.3, or your newest of this name.")]
 Wait = Annotated[float, Query(ge=0, le=60, description="The most seconds to wait.")]
+Offset = Annotated[int, Query(ge=0, lt=2**62, description="From the reply before.")]
+Part = TypeVar("Part", results.LogView, results.OutputView)
 
 
 @router.post("", status_code=201)
@@ -77,20 +81,34 @@ def list_tasks(run: Run, actor: Caller, lab: TheLab, page: ThePage) -> Items[Run
 
 @router.get("/{run}/log")
 async def read_log(
-    run: Run,
-    caller: Caller,
-    looks: TheLooks,
-    lab: TheLab,
-    offset: Annotated[int, Query(ge=0, lt=2**62, description="From the reply before.")] = 0,
-    wait: Wait = 0,
+    run: Run, caller: Caller, looks: TheLooks, lab: TheLab, offset: Offset = 0, wait: Wait = 0
 ) -> results.LogView:
-    """With `wait`, it answers once there is more, or the run has ended."""
-    async with looks.during(wait, False, logs.topic(caller.id)) as callers:
-        async for actor in callers:
-            found = await run_in_threadpool(results.log, lab, actor, run, offset)
-            if found.offset > offset or found.is_complete:
-                break
-    return found
+    """Both streams as one text. With `wait`, it answers once there is more or the run has ended."""
+    return await _once_there_is_more(
+        lambda actor: results.log(lab, actor, run, offset), caller, looks, offset, wait
+    )
+
+
+@router.get("/{run}/output")
+async def read_output(
+    run: Run, caller: Caller, looks: TheLooks, lab: TheLab, offset: Offset = 0, wait: Wait = 0
+) -> results.OutputView:
+    """The log byte for byte, with standard output and standard error apart."""
+    return await _once_there_is_more(
+        lambda actor: results.output(lab, actor, run, offset), caller, looks, offset, wait
+    )
+
+
+@router.post("/{run}/input")
+def send_input(run: Run, body: stdin.NewInput, actor: Caller, lab: TheLab) -> stdin.InputView:
+    """A piece of standard input, for a run that was submitted with `"stdin": "sent"`."""
+    return stdin.add(lab, actor, run, body)
+
+
+@router.delete("/{run}/input")
+def abandon_input(run: Run, actor: Caller, lab: TheLab) -> stdin.InputView:
+    """Says that the rest of the input will not come. A run that has a part of it is stopped."""
+    return stdin.abandon(lab, actor, run)
 
 
 @router.get("/{run}/files")
@@ -111,6 +129,17 @@ def set_run_priority(run: Run, body: NewPriority, actor: Caller, lab: TheLab) ->
 @router.delete("/{run}", status_code=204)
 def forget_run(run: Run, actor: Caller, lab: TheLab, with_files: bool = False) -> None:
     forgetting.forget(lab, actor, run, with_files)
+
+
+async def _once_there_is_more(
+    read: Callable[[Actor], Part], caller: Actor, looks: Looks, offset: int, wait: float
+) -> Part:
+    async with looks.during(wait, False, logs.topic(caller.id)) as callers:
+        async for actor in callers:
+            found = await run_in_threadpool(read, actor)
+            if found.offset > offset or found.is_complete:
+                break
+    return found
 
 
 def _id_in(cursor: str) -> int:

@@ -2,14 +2,17 @@
 
 import re
 import shlex
+from collections.abc import Iterable
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
 
 from backend.pages.rendering import address, page, redirect
 from backend.pages.tables import ROWS, Looking
 from backend.pages.visitors import Form, SignedIn
 from backend.protocol.quantities import KIB
+from backend.protocol.streams import Stream
 from backend.services.commands import manage, results, view
 from backend.web.dependencies import TheLab
 
@@ -38,21 +41,22 @@ def show(request: Request, run: str, visitor: SignedIn, lab: TheLab, looking: Lo
     if one.tasks:
         tasks = looking.of(view.tasks(lab, actor, one.id), lambda x: (x.id, x.state, x.machine))
     elif one.command:
-        log = _as_on_a_terminal(results.log_from(lab, actor, one.id, _SHOWN_OF_A_LOG))
+        log = _as_on_a_terminal(results.log_end(lab, actor, one.id, _SHOWN_OF_A_LOG))
     line, is_cut = shlex.join(one.command or ()), one.log_bytes > _SHOWN_OF_A_LOG
     return page(request, "run.html", run=one, line=line, log=log, is_cut=is_cut, tasks=tasks)
 
 
 @router.get("/{run}/log")
-def fetch_log(run: str, visitor: SignedIn, lab: TheLab) -> Response:
-    one = view.show(lab, visitor.actor, run)
-    return _download(results.log_from(lab, visitor.actor, one.id), one, "log", "text/plain")
+def fetch_log(run: str, visitor: SignedIn, lab: TheLab, stream: Stream | None = None) -> Response:
+    shown = view.show(lab, visitor.actor, run)
+    blocks = results.download(lab, visitor.actor, shown.id, stream)
+    return _download(blocks, shown, stream or "log", "text/plain")
 
 
 @router.get("/{run}/files")
 def fetch_files(run: str, visitor: SignedIn, lab: TheLab) -> Response:
     one = view.show(lab, visitor.actor, run)
-    return _download(results.files(lab, visitor.actor, one.id).zip, one, "zip", "application/zip")
+    return _download([results.files(lab, visitor.actor, one.id).zip], one, "zip", "application/zip")
 
 
 @router.post("/{run}/cancel")
@@ -66,6 +70,6 @@ def _as_on_a_terminal(log: str) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
-def _download(content: str | bytes, run: view.RunView, ending: str, kind: str) -> Response:
+def _download(blocks: Iterable[bytes], run: view.RunView, ending: str, kind: str) -> Response:
     disposition = f'attachment; filename="{run.name}-{run.id}.{ending}"'
-    return Response(content, media_type=kind, headers={"Content-Disposition": disposition})
+    return StreamingResponse(blocks, media_type=kind, headers={"Content-Disposition": disposition})

@@ -8,31 +8,51 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 from backend.protocol.message import Count, Id, Message, Text
 from backend.protocol.quantities import KIB
 
-LARGEST_PIECE = 256 * KIB
+LARGEST_PIECE = 640 * KIB
+"""In base64, and with its spans, it still fits into one request."""
 LARGEST_ARCHIVE = 512 * KIB
 """In base64 it still fits into one request."""
 FILES_NAMED = 3
+OVERFLOW_FOLDER = "/var/log/labyard"
+"""On a run's disk. Its files `stdout` and `stderr` hold the output that is past the limit."""
 
 Binary = Annotated[
     bytes,
     BeforeValidator(lambda sent: base64.b64decode(sent) if isinstance(sent, str) else sent),
     PlainSerializer(lambda data: base64.b64encode(data).decode(), when_used="json"),
 ]
+Offset = Annotated[int, Field(ge=0, lt=2**62)]
+Stdin = Literal["empty", "sent", "unreadable"]
+FolderSource = Literal["requested", "typed", "image", "new"]
 
 
 class CommandOrder(Message):
     arguments: tuple[str, ...]
     variables: dict[str, str] = Field(default_factory=dict, repr=False)
     folder: str | None = None
-    """Without one it runs in the home."""
+    """Without one, and unless it is optional, the command runs in the home."""
     folder_is_optional: bool = False
-    """The home stands in for it if it is not there."""
+    """Then it is used only if it is in a lab home or a dataset. Otherwise the command runs in the
+    image's WORKDIR, or in a new empty folder."""
+    stdin: Stdin = "empty"
+    output_limit: int | None = None
+    """Output up to this size is kept whole, and the rest is copied to OVERFLOW_FOLDER."""
     log_end_bytes: int
-    """So much is kept of its log's beginning, and as much of its end."""
+    """So much of the log's end is kept too."""
     looks_for_files: bool = False
     """Its outcome is to say what it has left on its disk."""
     stops_its_own: bool = False
     """A stop signals it alone, and the other programs once it has ended."""
+
+    @property
+    def log_start_bytes(self) -> int:
+        """How much of the log's beginning is kept."""
+        return self.output_limit or self.log_end_bytes
+
+
+class WorkingFolder(Message):
+    path: Text
+    source: FolderSource
 
 
 class Files(Message):
@@ -53,7 +73,10 @@ class Outcome(Message):
     """Its container was told to stop before it had ended."""
     killed_for_memory: bool = False
     """It, or any other program there."""
-    ran_in: Literal["folder", "home"] = "folder"
+    log_bytes: Offset = 0
+    """The size of its log when it ended."""
+    overflow: Literal["whole", "cut"] | None = None
+    """Whether its disk holds all the output that was past the limit. None if there was none."""
     files: Files | None = None
     """None if nobody has looked, or could."""
 
@@ -63,8 +86,11 @@ class Output(Message):
 
     start_id: Id
     has_begun: bool = True
-    offset: int = Field(default=0, ge=0, lt=2**62)
+    folder: WorkingFolder | None = None
+    offset: Offset = 0
     data: Binary = Field(default=b"", max_length=LARGEST_PIECE, repr=False)
+    stderr: tuple[tuple[Offset, Offset], ...] = Field(default=(), repr=False)
+    """The spans of the log that are standard error, in order."""
     outcome: Outcome | None = None
     """It comes last, and before the report that the start has ended."""
 
@@ -72,3 +98,15 @@ class Output(Message):
 class Received(Message):
     offset: Count
     """The portal needs nothing before it."""
+
+
+class InputWanted(Message):
+    start_id: Id
+    offset: Offset = 0
+
+
+class Input(Message):
+    """A piece of a command's standard input."""
+
+    data: Binary = Field(default=b"", repr=False)
+    is_last: bool = False

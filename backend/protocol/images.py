@@ -52,6 +52,7 @@ class Origin(Message):
     digest: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
     """Of a saved image."""
     variables: tuple[str, ...] = ()
+    workdir: str = ""
     disk: str | None = None
     """The URL or path of a VM's image."""
     checksum: str | None = None

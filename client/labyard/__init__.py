@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from labyard.client import Client
     from labyard.errors import (
         DidNotStart,
+        IncompleteOutput,
         LabyardError,
         NoTicket,
         NotSignedIn,
@@ -61,7 +62,7 @@ if TYPE_CHECKING:
         Unsent,
         Usage,
     )
-    from labyard.models.runs import Passage, Run
+    from labyard.models.runs import Chunk, Output, Passage, Run
     from labyard.models.usage import DemandReport, EnvironmentSeries, UsageReport
 else:
     # Each is imported when it is first used, since `labyard --help` needs none.
@@ -83,6 +84,7 @@ __all__ = [
     "BookedTime",
     "CalendarEntry",
     "Card",
+    "Chunk",
     "Client",
     "Cluster",
     "ClusterFields",
@@ -96,6 +98,7 @@ __all__ = [
     "Event",
     "Gone",
     "Image",
+    "IncompleteOutput",
     "Jupyter",
     "Key",
     "LabyardError",
@@ -108,6 +111,7 @@ __all__ = [
     "NoTicket",
     "NotSignedIn",
     "Notice",
+    "Output",
     "Outsider",
     "Passage",
     "Person",

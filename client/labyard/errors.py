@@ -27,5 +27,9 @@ class DidNotStart(LabyardError):
     """An environment that was waited for ended before it ran."""
 
 
+class IncompleteOutput(LabyardError):
+    """A run's output is not whole in its log. The text says where the rest is."""
+
+
 class NoTicket(LabyardError):
     """Kerberos cannot be used here. A password may still do."""

@@ -30,24 +30,23 @@ def test_a_command_runs_as_its_owner_and_leaves_its_status_log_and_files(lab, ad
     done = ada.labyard("run", *flags, "--", "python3", "-c", FACTS, *ARGUMENTS, MINE="=1")
 
     assert done.returncode == 7, done.stderr
-    first, facts = done.stdout.splitlines()
-    facts, home = json.loads(facts), f"/home/{ada.name}"
-    assert first == "to standard error"
+    facts, home, folder = json.loads(done.stdout), f"/home/{ada.name}", "/workspaces/run"
+    assert "\nto standard error\n" in done.stderr
     variables = {"GIVEN": "a 'b'\n", "MINE": "=1", "HOME": home, "USER": ada.name}
     variables |= {"SHELL": "/bin/bash", "OMP_NUM_THREADS": "1", "LANG": "C.UTF-8"}
     assert facts.pop("variables").items() >= variables.items()
     assert facts == {
-        **{"arguments": ARGUMENTS, "ids": [ada.uid, ada.uid, [ada.uid]], "folder": home},
+        **{"arguments": ARGUMENTS, "ids": [ada.uid, ada.uid, [ada.uid]], "folder": folder},
         **{"input": "", "ignores": False, "open": ["0", "1", "2", "3"]},
     }
-    assert "It ran in your home" in done.stderr
-    assert f"It wrote {home}/result.txt on its own disk" in done.stderr
+    assert f"Working folder: {folder} (a new empty folder)" in done.stderr
+    assert f"It wrote {folder}/result.txt on its own disk" in done.stderr
     assert lab.free() == free
 
     until(lambda: not ada.client.environments())
-    assert ada.client.run_log("run") == done.stdout
+    assert ada.client.run_log("run") == f"to standard error\n{done.stdout}"
     assert ada.labyard("runs", "files", "run", "--into", tmp_path).returncode == 0
-    assert (tmp_path / home[1:] / "result.txt").read_text() == "42"
+    assert (tmp_path / folder[1:] / "result.txt").read_text() == "42"
     assert [notice.topic for notice in ada.client.notices()] == ["run-ended"]
 
 
@@ -72,7 +71,6 @@ def test_a_run_outlives_the_portal_the_agent_docker_and_its_follower(lab, ada):
             print("touch /tmp/go", file=shell.stdin, flush=True)
             until((kept / "ending").exists)
             until(lambda: not keepers_on(machine))
-            assert sum(file.stat().st_size for file in kept.iterdir()) < 5 * 1024**2
         finally:
             machine.dockerd.start()
             machine.start_agent()
@@ -81,7 +79,5 @@ def test_a_run_outlives_the_portal_the_agent_docker_and_its_follower(lab, ada):
     ended = ada.client.wait_for_run(run, timeout=ada.patience)
     written = "once\n" + "".join(f"{number}\n" for number in range(1, 900_001))
     assert (ended.state, ended.exit_status, ended.log_bytes) == ("failed", 3, len(written))
-    half = 2 * 1024**2
-    gap = f"\n[labyard: {len(written) - 2 * half} bytes of this log are not kept]\n"
-    is_as_written = ada.client.run_log(run) == written[:half] + gap + written[-half:]
+    is_as_written = ada.client.run_log(run) == written
     assert is_as_written

@@ -75,6 +75,9 @@ RULES = {
     "GET /api/v1/runs/{run}": (STOPPERS, None),
     "GET /api/v1/runs/{run}/tasks": (STOPPERS, None),
     "GET /api/v1/runs/{run}/log": (OWNER, None),
+    "GET /api/v1/runs/{run}/output": (OWNER, None),
+    "POST /api/v1/runs/{run}/input": (OWNER, {"data": "aGk="}),
+    "DELETE /api/v1/runs/{run}/input": (OWNER, None),
     "GET /api/v1/runs/{run}/files": (OWNER, None),
     "POST /api/v1/runs/{run}/cancel": (STOPPERS, None),
     "PUT /api/v1/runs/{run}/priority": (STOPPERS, {"priority": -1}),
@@ -165,6 +168,7 @@ RULES = {
     "POST /api/v1/agent/hello": (MACHINE, lambda scene: scene.agent.greeting),
     "POST /api/v1/agent/report": (MACHINE, lambda scene: scene.agent.heartbeat()),
     "POST /api/v1/agent/output": (MACHINE, {"start_id": "0" * 32}),
+    "POST /api/v1/agent/input": (MACHINE, {"start_id": "0" * 32}),
     "GET /api/v1/agent/orders": (MACHINE, None),
     "GET /sign-in": (ANYONE, None),
     "POST /sign-in": (ANYONE, {"name": "ada", "password": PASSWORD}),
@@ -276,4 +280,5 @@ RULES = {
 # What machines observe is no one's doing, and a question changes nothing.
 NOT_AUDITED = {"POST /api/v1/availability", "POST /api/v1/agent/hello", "POST /api/v1/agent/report"}
 NOT_AUDITED |= {"POST /api/v1/maintenance/preview", "POST /api/v1/agent/output"}
-NOT_AUDITED |= {"POST /api/v1/clusters/{name}/keep-alive"}
+NOT_AUDITED |= {"POST /api/v1/clusters/{name}/keep-alive", "POST /api/v1/agent/input"}
+NOT_AUDITED |= {"POST /api/v1/runs/{run}/input", "DELETE /api/v1/runs/{run}/input"}

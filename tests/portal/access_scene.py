@@ -83,7 +83,8 @@ class Scene:
 
     def run_for(self, route):
         ada, has_files = self.callers["owner"], route.endswith("/files")
-        run = submit(ada, name="hushed", disk="64M", start=None if has_files else "9:00")["id"]
+        start = None if has_files else "9:00"
+        run = submit(ada, name="hushed", disk="64M", start=start, stdin="sent")["id"]
         if has_files:
             finish(self.agent, f"hushed-{run}", files=["/result"], archive=b"zip")
         elif route.startswith("DELETE"):

@@ -21,8 +21,8 @@ def carried_by(agent):
     return [start["name"] for start in agent.orders()["starts"] if start["command"]]
 
 
-def prints(agent, name, data=b"", offset=0):
-    piece = {"offset": offset, "data": base64.b64encode(data).decode()}
+def prints(agent, name, data=b"", offset=0, **more):
+    piece = {"offset": offset, "data": base64.b64encode(data).decode(), **more}
     sent = {"start_id": agent.start_of(name)["id"], **piece}
     return ok(agent.http.post("/agent/output", json=sent))["offset"]
 

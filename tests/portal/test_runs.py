@@ -238,9 +238,10 @@ def test_a_log_keeps_its_two_ends_and_whole_characters(tmp_path):
         for offset in range(0, len(written), 7000):
             prints(agent, "run-1", written[offset : offset + 9000], offset)
         finish(agent, "run-1")
-        end = 32 * 1024
-        assert log(1, 1) == (0, written[1:end].decode(), end, False)
-        assert log(1, end) == (len(written) - 2 * end, written[-end:].decode(), len(written), True)
+        limit, end = 64 * 1024, 32 * 1024
+        assert log(1, 1) == (0, written[1:limit].decode(), limit, False)
+        gap = len(written) - limit - end
+        assert log(1, limit) == (gap, written[-end:].decode(), len(written), True)
 
         stage.advance(seconds=1)
         prints(agent, submit(ada)["environment"], b"\xff" * 50_000)

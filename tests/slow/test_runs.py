@@ -87,9 +87,9 @@ def test_an_array_works_in_the_folder_where_it_was_asked_for_and_another_follows
 
 def test_a_missing_program_or_folder_fails_as_in_a_shell(ada):
     done = ada.labyard("run", "pyhton")
-    assert (done.returncode, "pyhton: not found" in done.stdout) == (127, True), done.stdout
+    assert (done.returncode, "pyhton: not found" in done.stderr) == (127, True), done.stderr
     done = ada.labyard("run", "--folder", "/nowhere", "echo", "ran")
-    assert (done.returncode, "/nowhere" in done.stdout, "ran" in done.stdout) == (125, True, False)
+    assert (done.returncode, "cd to /nowhere" in done.stderr, done.stdout) == (125, True, "")
     done = ada.labyard("run", "--image", "absent:1", "true")
     assert (done.returncode, "It did not start" in done.stderr) == (125, True), done.stderr
 
@@ -117,11 +117,11 @@ def test_a_cancelled_one_has_its_last_words_and_one_that_will_not_go_is_killed(a
 
 
 def test_a_flood_is_stopped_at_its_time_limit_and_what_it_leaves_running_goes_too(ada):
-    flood = ada.client.run(["yes"], time_limit="3s")
+    flood = ada.client.run(["yes"], time_limit="3s", keep="nothing")
     lingering = ada.client.run(["sh", "-c", "trap '' TERM; sleep 999 & kill -9 $$"])
     flood, lingering = ended(ada, flood), ended(ada, lingering)
     assert (flood.state, flood.exit_status) == ("timed_out", 143)
-    assert len(ada.client.run_log(flood)) < 4 * 1024**2 + 100
+    assert len(ada.client.run_log(flood)) < (256 + 2) * 1024**2 + 100
     assert (lingering.state, "SIGKILL" in lingering.detail) == ("failed", True)
 
 
@@ -132,6 +132,19 @@ def test_what_cannot_be_packed_stays_on_its_disk(ada, making):
     ada.settle(ada.client.start(run.environment))
     assert ada.output(run.environment, "ls /scratch").split() == ["model", "p"]
     ada.client.delete(run.environment)
+
+
+def test_output_past_the_limit_fails_the_command_and_the_rest_is_on_the_disk(ada):
+    script = "seq 32000000; echo last words >&2"
+    done = ada.labyard("run", "--", "sh", "-c", script, stdin=b"")
+    assert (done.returncode, len(done.stdout)) == (125, 256 * 1024**2), done.stderr
+    assert b"The rest is in /var/log/labyard/stdout" in done.stderr
+    name = ada.client.show_run("run").environment
+    ada.settle(ada.client.start(name))
+    rest = ada.ssh(name, "cat /var/log/labyard/stdout", stdin=b"").stdout
+    is_whole = done.stdout + rest == subprocess.check_output(["seq", "32000000"])
+    assert (is_whole, ada.output(name, "cat /var/log/labyard/stderr")) == (True, "last words")
+    ada.client.delete(name, purge=True)
 
 
 def test_a_killed_keeper_loses_nothing(ada, machine):

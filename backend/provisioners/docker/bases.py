@@ -21,7 +21,7 @@ from backend.protocol.quantities import MIB, show_size
 from backend.provisioners.bases import BaseFolder, is_due, missing, must_fit
 from backend.provisioners.docker.engine import Engine
 from backend.provisioners.docker.pull import pull
-from backend.provisioners.folders import made_whole, remove_whole, whole_folders
+from backend.provisioners.folders import made_whole, remove_whole, whole_folders, write_whole
 from backend.provisioners.interface import Blocks, Progress, ProvisionError
 from backend.provisioners.programs import last_lines
 from backend.settings import MachineSettings
@@ -37,6 +37,15 @@ class Base(BaseFolder):
     @property
     def variables(self) -> dict[str, str]:
         return dict(pair.split("=", 1) for pair in self.facts["variables"] if "=" in pair)
+
+    @property
+    def workdir(self) -> str:
+        return str(self.facts.get("workdir", ""))
+
+    def add_workdir(self, workdir: str) -> None:
+        """Bases that an earlier release unpacked did not record it."""
+        if "workdir" not in (facts := self.facts):
+            write_whole(self.folder / "base.json", json.dumps(facts | {"workdir": workdir}))
 
 
 class Bases:
@@ -58,19 +67,18 @@ class Bases:
             reference = origin.reference or name
             return self.unpack(reference, progress, self._pull(reference, progress))
         base = Base(self._folder / origin.digest)
-        with self._turns[base.id]:
-            if origin.file:
-                blocks = _checked(Path(origin.file), origin.digest, name, progress)
-                return self._make(base, {"image": name, "variables": origin.variables}, blocks)
-            return self._make(
-                base, {"image": name, "variables": origin.variables}, self._pulled(origin, progress)
-            )
+        facts = {"image": name, "variables": origin.variables, "workdir": origin.workdir}
+        if origin.file:
+            blocks = _checked(Path(origin.file), origin.digest, name, progress)
+            return self._make(base, facts, blocks)
+        return self._make(base, facts, self._pulled(origin, progress))
 
     def unpack(self, image: str, progress: Progress, was_pulled: bool = False) -> Base:
         """The base for an image that Docker has."""
         details = self._engine.api.inspect_image(image)
         variables = (details.get("Config") or {}).get("Env") or []
         facts = {"image": image, "variables": variables, "pulled": was_pulled}
+        facts["workdir"] = _workdir_in(details)
         base = Base(self._folder / details["Id"].removeprefix("sha256:"))
         try:
             return self._make(base, facts, self._exported(details["Id"], image, progress))
@@ -89,6 +97,11 @@ class Bases:
             all=True, filters={"label": f"{_UNPACKING}={self._folder}"}
         ):
             api.remove_container(container["Id"], v=True)
+        # While Docker still has their images.
+        for base in map(Base, whole_folders(self._folder)):
+            with self._turns[base.id], suppress(APIError, OSError, ValueError):
+                if "workdir" not in base.facts:
+                    base.add_workdir(_workdir_in(api.inspect_image(f"sha256:{base.id}")))
 
     def clear(self, in_use: Collection[str]) -> None:
         for base in map(Base, whole_folders(self._folder)):
@@ -110,6 +123,8 @@ class Bases:
                 with made_whole(base.folder) as draft:
                     _extract(self._within_limits(blocks, draft), draft / "root")
                     (draft / "base.json").write_text(json.dumps(facts))
+            if "workdir" in facts:
+                base.add_workdir(facts["workdir"])
             base.folder.touch()
         return base
 
@@ -151,6 +166,10 @@ class Bases:
             yield from self._exported(reference, "that you saved", progress)
         finally:
             self._drop_from_docker({"image": reference, "pulled": True})
+
+
+def _workdir_in(image: dict[str, Any]) -> str:
+    return str((image.get("Config") or {}).get("WorkingDir") or "")
 
 
 def _checked(file: Path, digest: str, name: str, progress: Progress) -> Blocks:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from backend.protocol.commands import Outcome
 from backend.protocol.messages import StartOrder
 from backend.provisioners.disks import Disks
 from backend.provisioners.docker.command import Command
@@ -23,8 +22,7 @@ class ContainerCommands:
         self._start_folder, self._disks, self._container = start_folder, disks, container
 
     def of(self, order: StartOrder) -> Command:
-        assert order.command
-        return Command(order.command, self._start_folder(order.id) / "command")
+        return Command(order, self._start_folder(order.id) / "command", self._disks[order.disk_id])
 
     def has_begun(self, order: StartOrder) -> bool:
         """Also for an order that carries none."""
@@ -32,12 +30,3 @@ class ContainerCommands:
 
     def keep_log(self, order: StartOrder) -> None:
         self.of(order).keep_log(self._container(order).pid)
-
-    def output(self, order: StartOrder, offset: int) -> tuple[int, bytes]:
-        return self.of(order).output(offset)
-
-    def wait_for_its_log(self, order: StartOrder) -> None:
-        self.of(order).wait_for_its_log()
-
-    def outcome(self, order: StartOrder) -> Outcome:
-        return self.of(order).outcome(self._disks[order.disk_id])

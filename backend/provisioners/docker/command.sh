@@ -3,21 +3,24 @@
 here=$start/command
 
 # While these are open, what is written waits for a keeper that is away, and is not refused.
-exec 3<>$here/output 4<>$here/ending
+exec 3<>$here/output 4<>$here/ending 5<>$here/errors 6<>$here/place
 until [ -e $here/began ]; do sleep 0.02; done
 
 # The owner's variables are set only once root's rights are gone.
 as_owner="/.labyard/kit/ssh/setpriv --reuid $UID --regid $GID --init-groups"
-ran_in=home
-$as_owner $PATH/sh $here/folder 2>/dev/null 3>&- 4>&- && ran_in=folder
+. $here/folder.sh 3>&- 4>&- 5>&- 6>&-
+printf '%s %s' $source "$folder" >&6
+. $here/input.sh
 sh=/bin/sh
 [ -x $sh ] || sh=$shell
 
 stopped=0 first=-1
 trap 'stopped=1 woken=1; kill -TERM $first 2>/dev/null' TERM
 /.labyard/kit/ssh/env -i --default-signal SHELL="$shell" \
-    $PATH/setsid $as_owner "$sh" $here/script $ran_in </dev/null >$here/output 2>&1 3>&- 4>&- &
+    $PATH/setsid $as_owner "$sh" $here/script "$folder" \
+    <&7 >$here/output 2>$here/errors 3>&- 4>&- 5>&- 6>&- 7<&- &
 pid=$!
+exec 7<&-
 [ ! -e $here/stops-its-own ] || first=$pid
 while :; do
     woken=
@@ -28,7 +31,7 @@ done
 
 kills=$(cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null |
     awk '$1 == "oom_kill" { print $2 }')
-echo "$status $stopped ${kills:-0} $ran_in" >&4
+echo "$status $stopped ${kills:-0}" >&4
 until [ -e $here/kept/ending ]; do sleep 0.02; done
 
 # What it has left running gets the signal of any stop, and five seconds.

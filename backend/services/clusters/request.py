@@ -31,7 +31,7 @@ class Carrying(Request):
     """Each new member runs it, as a run of the member's name, and ends with it."""
     variables: Variables = Field(default_factory=dict)
     usual_folder: Folder | None = None
-    """To run in if it is there. The home stands in for it."""
+    """To run in if it is in a lab home or a dataset, as for a run."""
 
 
 class ClusterStart(Span, Waiting):

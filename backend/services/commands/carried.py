@@ -7,12 +7,13 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.protocol.commands import CommandOrder
-from backend.protocol.quantities import seconds_of
+from backend.protocol.quantities import MIB, seconds_of
 from backend.protocol.spec import Spec
 from backend.services.errors import Invalid
 from backend.services.lab import Lab
-from backend.store.tables import Command, Environment
+from backend.store.tables import Command, Environment, Start
 
+_KEPT_OF_THE_END = 2 * MIB
 _CARRIED = (
     select(Environment.id, Command)
     .join(Command, col(Command.environment_id) == Environment.id)
@@ -22,10 +23,9 @@ _CARRIED = (
 
 
 def order_of(lab: Lab, *arguments: str, **more: object) -> CommandOrder:
-    log_end_bytes = lab.settings.runs.log_size // 2
-    return CommandOrder.model_validate(
-        {"arguments": arguments, "log_end_bytes": log_end_bytes, **more}
-    )
+    limit = lab.settings.runs.log_size
+    sizes = {"output_limit": limit, "log_end_bytes": min(limit // 2, _KEPT_OF_THE_END)}
+    return CommandOrder.model_validate({"arguments": arguments, **sizes, **more})
 
 
 def must_be_able_to_carry(spec: Spec) -> None:
@@ -60,3 +60,10 @@ def by(session: Session, environment_ids: Collection[str]) -> dict[str, Command]
 
 def of(session: Session, environment_id: str) -> Command | None:
     return by(session, [environment_id]).get(environment_id)
+
+
+def on_machine(session: Session, machine_id: str, start: Start | None) -> Command | None:
+    """The command of a start, if that start is ordered on this machine now."""
+    if not start or start.machine_id != machine_id or start.is_held_back or start.ended_at:
+        return None
+    return of(session, start.environment_id)

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from sqlmodel import Session, col, select, update
+from sqlmodel import Session, col, delete, select, update
 
 from backend.services import topics
-from backend.services.commands import leftovers, summary
+from backend.services.commands import leftovers, records, summary
 from backend.services.commands.records import Found
 from backend.services.lab import Lab
 from backend.services.notices.post import post
 from backend.store.changes import announce
-from backend.store.tables import Command, Ending, Environment, Person, Submission
+from backend.store.tables import Command, Ending, Environment, InputPiece, Submission
 
 AWAITS_ITS_TURN = (col(Command.environment_id).is_(None), col(Command.ended_at).is_(None))
 
@@ -45,9 +45,10 @@ def conclude_if_over(lab: Lab, session: Session, submission_id: int | None) -> N
         unended = theirs.where(col(Command.ended_at).is_(None)).limit(1)
         if submission.ended_at or session.exec(unended).first():
             continue
-        submission.ended_at, submission.obstacle = lab.now(), ""
-        commands = session.exec(theirs.order_by(col(Command.index))).all()
-        found = Found(submission, session.get_one(Person, submission.owner_id), commands)
+        submission.ended_at, submission.obstacle, submission.input_due_at = lab.now(), "", None
+        if submission.input_bytes:
+            session.exec(delete(InputPiece).where(col(InputPiece.submission_id) == submission.id))
+        found = records.of(session, submission)
         _tell(lab, session, found)
         announce(session, topics.ROOM)
         awaiting = select(Submission).where(Submission.owner_id == submission.owner_id)
@@ -84,7 +85,14 @@ def _tell(lab: Lab, session: Session, found: Found) -> None:
     step = f"Its log: labyard runs logs {found.id}" * any(x.log_bytes for x in found.commands)
     if found.is_an_array:
         step = f"To see them all: labyard runs show {found.id}"
-    parts = (summary.of_its_end(found), summary.of_its_files(found, kept), step)
+    parts = (
+        summary.of_its_end(found),
+        summary.of_its_input(found),
+        summary.of_its_folder(found) * summary.has_left_the_typed_folder(found),
+        summary.of_missing_output(found),
+        summary.of_its_files(found, kept),
+        step,
+    )
     said = [f"Run {found.id}{name}:", *(part for part in parts if part)]
     text = " ".join(part if part[-1] in ".:" or part is said[-1] else f"{part}." for part in said)
     post(lab, session, found.owner, "run-ended", subject, text)

@@ -8,6 +8,7 @@ from backend.protocol.quantities import show_duration
 from backend.services import audit, topics
 from backend.services.actors import THE_PORTAL
 from backend.services.commands import carried, concluding, leftovers, logs, verdicts
+from backend.services.commands.records import Found
 from backend.services.environments import runs
 from backend.services.lab import Lab
 from backend.services.leases import ending as leases
@@ -45,6 +46,16 @@ def stop(lab: Lab, session: Session, command: Command, ending: Ending, detail: s
         _end(lab, session, command, command.ending, command.detail)
 
 
+def stop_all(lab: Lab, session: Session, found: Found, ending: Ending, detail: str) -> None:
+    """Stop a run, an array or one task. What has ended already stays as it has ended."""
+    only = [Command.index == found.commands[0].index] if found.is_a_task else []
+    concluding.end_the_unstarted(lab, session, found.submission, ending, detail, *only)
+    for command in found.commands:
+        if not command.ended_at:
+            stop(lab, session, command, ending, detail)
+    concluding.conclude_if_over(lab, session, found.submission.id)
+
+
 def end_those_due(lab: Lab, session: Session) -> None:
     late = select(Command).where(_OPEN, Command.ending == Ending.OPEN)
     for command in session.exec(late.where(col(Command.ends_by) <= lab.now())).all():
@@ -70,7 +81,7 @@ def end_those_due(lab: Lab, session: Session) -> None:
 def _end(lab: Lab, session: Session, command: Command, ending: Ending, detail: str) -> None:
     command.ending, command.detail, command.ended_at = ending, detail.strip(), lab.now()
     command.order = None
-    logs.keep_within_bounds(lab, session, command.owner_id)
+    logs.keep_within_bounds(lab, session, command)
     announce(session, topics.environments(command.owner_id))
     if command.submission_id:
         leftovers.clear_away(lab, session, command)

@@ -26,7 +26,9 @@ def clear_away(lab: Lab, session: Session, command: Command) -> None:
     keep = session.get_one(Submission, command.submission_id).keep
     if keep is Keep.NOTHING or not _is_worth_keeping(session, command, environment, keep):
         environment.is_run_disk = True
-        begin_deletion(lab, session, environment, purge=keep is Keep.NOTHING)
+        begin_deletion(
+            lab, session, environment, purge=keep is Keep.NOTHING and not _has_output(command)
+        )
         subject = f"{session.get_one(Person, command.owner_id).name}/{environment.name}"
         audit.record(lab, session, THE_PORTAL, "environment.delete", subject, "Its run has ended.")
 
@@ -43,7 +45,16 @@ def in_words(command: Command, run_id: str, kept: str | None) -> str:
             f"{wrote} Its environment is kept until you delete it: labyard start {kept}, or "
             f"labyard delete {kept}"
         ).strip()
+    if _has_output(command) and not command.archive_bytes:
+        return (
+            "Its disk went to the trash. labyard trash lists it, and labyard undelete restores it."
+        )
     return f"{wrote} To fetch that: labyard runs files {run_id}" if command.archive_bytes else ""
+
+
+def _has_output(command: Command) -> bool:
+    """Whether its disk holds output that was past the limit."""
+    return bool(command.outcome and command.outcome.overflow)
 
 
 def _is_worth_keeping(

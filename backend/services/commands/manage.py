@@ -5,7 +5,7 @@ from sqlmodel import col, select
 from backend.services import audit, topics
 from backend.services.acting import change
 from backend.services.actors import Actor
-from backend.services.commands import concluding, endings, records
+from backend.services.commands import endings, records
 from backend.services.commands.view import RunView, view_of
 from backend.services.environments.prioritise import NewPriority
 from backend.services.errors import Conflict, Invalid
@@ -21,14 +21,7 @@ def cancel(lab: Lab, actor: Actor, run: str) -> RunView:
     with change(lab, actor) as session:
         found = records.find(session, actor, run)
         detail = "It was cancelled" + ("." if found.owner.id == actor.id else f" by {actor.name}.")
-        only = [Command.index == found.commands[0].index] if found.is_a_task else []
-        concluding.end_the_unstarted(
-            lab, session, found.submission, Ending.CANCELLED, detail, *only
-        )
-        for command in found.commands:
-            if not command.ended_at:
-                endings.stop(lab, session, command, Ending.CANCELLED, detail)
-        concluding.conclude_if_over(lab, session, found.submission.id)
+        endings.stop_all(lab, session, found, Ending.CANCELLED, detail)
         audit.record(lab, session, actor, "run.cancel", found.full_name)
         return view_of(lab, session, actor, found)
 

@@ -17,22 +17,24 @@ _NOTHING_MORE = Received(offset=2**62)
 
 def record(lab: Lab, agent: Agent, output: Output) -> Received:
     with lab.database.write() as session:
-        start = session.get(Start, output.start_id)
-        is_its_own = start and start.machine_id == agent.machine_id and not start.is_held_back
-        if not (start and is_its_own) or start.ended_at:
-            return _NOTHING_MORE
-        if not (command := carried.of(session, start.environment_id)) or not command.order:
+        command = carried.on_machine(session, agent.machine_id, session.get(Start, output.start_id))
+        if not (command and command.order):
             return _NOTHING_MORE
         if output.has_begun and not command.began_at:
             command.began_at = now = lab.now()
             if command.limit_seconds:
                 command.ends_by = now + timedelta(seconds=command.limit_seconds)
             announce(session, topics.environments(command.owner_id))
+        if output.folder and not command.folder:
+            command.folder = output.folder
+            announce(session, topics.environments(command.owner_id))
         if output.data:
-            logs.add(session, command, output.offset, output.data, command.order.log_end_bytes)
+            logs.add(session, command, command.order, output)
             announce(session, logs.topic(command.owner_id))
         if output.outcome and not command.outcome:
             command.outcome = _with_its_archive_put_away(lab, session, command, output.outcome)
+            # What the machine has lost of the log's end then shows as a gap.
+            command.log_bytes = max(command.log_bytes, output.outcome.log_bytes)
         return Received(offset=command.log_bytes)
 
 

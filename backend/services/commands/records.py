@@ -49,6 +49,12 @@ def id_of(command: Command) -> str:
     return f"{command.submission_id}{'' if command.index is None else f'.{command.index}'}"
 
 
+def of(session: Session, submission: Submission) -> Found:
+    theirs = select(Command).where(Command.submission_id == submission.id)
+    commands = session.exec(theirs.order_by(col(Command.index))).all()
+    return Found(submission, session.get_one(Person, submission.owner_id), commands)
+
+
 def find(session: Session, actor: Actor, typed: str) -> Found:
     """By its id, or the caller's newest of that name. Another's is not found, there or not."""
     index = None

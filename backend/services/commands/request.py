@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from backend.protocol.amounts import Duration, Priority, Whole
+from backend.protocol.commands import Stdin
 from backend.protocol.names import any_case, label
 from backend.protocol.quantities import KIB, quoted, show_size
 from backend.services.spans import TypedTime, Zoned
@@ -116,7 +117,11 @@ class NewRun(SpecFields, Zoned):
     folder: Folder | None = None
     """To run in. If that is not there, it fails."""
     usual_folder: Folder | None = None
-    """To run in if it is there. The home stands in for it."""
+    """To run in if it is in a lab home or a dataset. Otherwise it runs in the image's WORKDIR, or
+    in a new empty folder."""
+    stdin: Stdin = "empty"
+    """With `sent`, its standard input follows through `POST /runs/RUN/input`. With `unreadable`,
+    reading it is an error."""
     keep: Annotated[Keep, BeforeValidator(any_case)] = Keep.FILES
     """Of its own disk, once it has ended."""
     time_limit: Duration | None = None

@@ -5,7 +5,7 @@ from backend.protocol.quantities import quoted, seconds_of
 from backend.services import advice, audit, topics
 from backend.services.acting import change
 from backend.services.actors import Actor
-from backend.services.commands import carried, concluding, feeding, records
+from backend.services.commands import carried, concluding, feeding, records, stdin
 from backend.services.commands.records import Found
 from backend.services.commands.request import NewRun, indices_of, split
 from backend.services.commands.view import RunView, view_of
@@ -62,6 +62,7 @@ def _as_asked(lab: Lab, session: Session, actor: Actor, request: NewRun) -> Subm
         variables=request.variables,
         folder=request.folder or request.usual_folder,
         folder_is_optional=not request.folder,
+        stdin=request.stdin,
         looks_for_files=request.keep is Keep.FILES,
     )
     zone, now = request.zone(actor.zone), lab.now()
@@ -79,6 +80,7 @@ def _as_asked(lab: Lab, session: Session, actor: Actor, request: NewRun) -> Subm
         duration_seconds=seconds_of(duration),
         limit_seconds=seconds_of(request.time_limit),
         not_before=None if request.start is None else read_time("start", request.start, zone, now),
+        input_due_at=stdin.next_piece_due(lab) if request.stdin == "sent" else None,
         created_at=now,
     )
 

@@ -3,11 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from backend.protocol.commands import OVERFLOW_FOLDER, WorkingFolder
+from backend.protocol.quantities import show_size
 from backend.services.commands import leftovers
 from backend.services.commands.records import Found
 from backend.store.tables import Command, Ending
 
 _TASKS_NAMED = 10
+_FALLBACKS = {"image": " (the image's WORKDIR)", "new": " (a new empty folder)"}
+_OVERFLOW_FILES = f"{OVERFLOW_FOLDER}/stdout and {OVERFLOW_FOLDER}/stderr on the run's disk"
+_OVERFLOW = {
+    "whole": f"The rest is in {_OVERFLOW_FILES}.",
+    "cut": f"Only a part of the rest is in {_OVERFLOW_FILES}, which had no space for more. Next "
+    "time, ask for a larger disk, or write the output to a file in your lab home.",
+    None: "The machine did not save the rest.",
+}
 
 
 def ending_of(commands: Sequence[Command]) -> Ending:
@@ -36,12 +46,61 @@ def of_its_end(found: Found) -> str:
     return f"{words} Without success: {named}{rest}. Task {others[0].index}: {others[0].detail}"
 
 
-def of_its_place(found: Found) -> str:
-    outcomes = [command.outcome for command in found.commands if command.outcome]
-    order = found.submission.order
-    if order.folder and order.folder_is_optional and any(x.ran_in == "home" for x in outcomes):
-        return f"It ran in your home, since it has no {order.folder}."
+def working_folder(found: Found) -> WorkingFolder | None:
+    """For an array, the first of its tasks' folders that is not the typed one, if there is any."""
+    folders = [command.folder for command in found.commands if command.folder]
+    return min(folders, key=lambda folder: folder.source == "typed", default=None)
+
+
+def has_left_the_typed_folder(found: Found) -> bool:
+    folder = working_folder(found)
+    return bool(found.submission.order.folder and folder and folder.source in _FALLBACKS)
+
+
+def of_its_folder(found: Found) -> str:
+    if not (folder := working_folder(found)):
+        return ""
+    sentence = f"Working folder: {folder.path}{_FALLBACKS.get(folder.source, '')}."
+    if len({command.folder for command in found.commands} - {None}) > 1:
+        sentence += " Some tasks used another folder: see each task."
+    if has_left_the_typed_folder(found):
+        typed = found.submission.order.folder
+        sentence += f" {typed} was not used, because it is not in a lab home or a dataset."
+    return sentence
+
+
+def of_its_input(found: Found) -> str:
+    if found.submission.input_is_abandoned:
+        return "Its standard input was empty: the program that submitted it left before any came."
+    if found.submission.order.stdin == "unreadable" and ending_of(found.commands) is Ending.FAILED:
+        return "Its standard input could not be read, because none had come when it was submitted."
     return ""
+
+
+def of_missing_output(found: Found) -> str:
+    """Why the portal cannot give all of the output, and where the rest is. Empty if it can."""
+    limit = found.submission.order.output_limit
+    reasons = {command.index: _missing_output(command, limit) for command in found.commands}
+    if not found.is_an_array:
+        return reasons[found.commands[0].index]
+    if not (indices := [str(index) for index, reason in reasons.items() if reason]):
+        return ""
+    named = ", ".join(indices[:_TASKS_NAMED]) + " and more" * (len(indices) > _TASKS_NAMED)
+    return f"The output of these tasks is not whole in their logs: {named}."
+
+
+def _missing_output(command: Command, limit: int | None) -> str:
+    sentences, expected = [], min(command.log_bytes, limit or command.log_bytes)
+    if command.log_bytes and not command.kept_log_bytes:
+        sentences.append("Its log is no longer kept: old logs are removed to make space for new.")
+    elif command.kept_log_bytes < expected:
+        lost = show_size(expected - command.kept_log_bytes)
+        sentences.append(f"{lost} of its output was not kept.")
+    if limit and command.log_bytes > limit:
+        overflow = command.outcome.overflow if command.outcome else None
+        sentences.append(f"Its output is larger than the limit of {show_size(limit)}.")
+        sentences.append(_OVERFLOW[overflow if command.ended_at else "whole"])
+    return " ".join(sentences)
 
 
 def of_its_files(found: Found, kept: Mapping[str, str]) -> str:

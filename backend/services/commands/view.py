@@ -8,6 +8,7 @@ from typing import Literal
 
 from sqlmodel import Session, col, select
 
+from backend.protocol.commands import FolderSource
 from backend.protocol.times import show_time
 from backend.services.actors import Actor
 from backend.services.commands import records, summary
@@ -40,6 +41,11 @@ class RunView(specs.SpecView):
     command: list[str] | None
     """Only for its owner, as are `folder`, `variables` and `files`."""
     folder: str | None
+    """Its working folder. Until `folder_source` is set, the one that was asked for."""
+    folder_source: FolderSource | None
+    """From `folder`, from `usual_folder`, the image's WORKDIR, or a new empty folder."""
+    folder_note: str
+    """Which folder it used and why, in words."""
     variables: list[str]
     """Their names."""
     keep: Keep
@@ -51,6 +57,8 @@ class RunView(specs.SpecView):
     machine: str | None
     log_bytes: int
     """All that it has written, which may be more than is kept."""
+    missing_output: str
+    """Why its log is not whole, and where the rest is. Empty if the log is whole."""
     array: str | None
     at_once: int | None
     tasks: dict[str, int] | None
@@ -132,9 +140,10 @@ class _Viewer:
             for command in commands
             if command.ended_at and (one := self._record(command))
         }
+        folder = summary.working_folder(found) if is_own else None
         if has_ended:
             state = summary.ending_of(commands).value
-            detail = f"{summary.of_its_end(found)} {summary.of_its_place(found) * is_own}".strip()
+            detail = f"{summary.of_its_end(found)} {summary.of_its_input(found)}".strip()
         else:
             state = next(one for one in _UNDER_WAY if one in states)
             detail = self._doing(found, states)
@@ -150,7 +159,10 @@ class _Viewer:
                     (x.exit_status for x in outcomes if x.exit_status is not None), default=None
                 ),
                 "command": order.arguments if is_own else None,
-                "folder": order.folder if is_own else None,
+                "folder": folder.path if folder else order.folder if is_own else None,
+                "folder_source": folder and folder.source,
+                "folder_note": summary.of_its_folder(found) if is_own else "",
+                "missing_output": summary.of_missing_output(found) if is_own else "",
                 "variables": sorted(order.variables) if is_own else [],
                 "files": summary.of_its_files(found, kept) if is_own else "",
                 "has_archive": any(command.archive_bytes for command in commands),

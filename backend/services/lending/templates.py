@@ -26,7 +26,7 @@ from backend.store.tables import Loan, Pause, Template, Terms
 MOST_TEMPLATES = 20
 
 # A job that was signalled beside its engine would pass for one that has ended, and not run again.
-_OF_EVERY_COMMAND = {"log_end_bytes": 64 * KIB, "stops_its_own": True}
+_OF_EVERY_COMMAND = {"output_limit": None, "log_end_bytes": 64 * KIB, "stops_its_own": True}
 
 
 def put(lab: Lab, actor: Actor, request: NewTemplate) -> TemplateView:

@@ -2,7 +2,15 @@
 
 from backend.store.tables.base import Fact, Table, Topic
 from backend.store.tables.clusters import Cluster
-from backend.store.tables.commands import Archive, Command, Ending, Keep, LogPiece, Submission
+from backend.store.tables.commands import (
+    Archive,
+    Command,
+    Ending,
+    InputPiece,
+    Keep,
+    LogPiece,
+    Submission,
+)
 from backend.store.tables.datasets import Circle, Dataset
 from backend.store.tables.environments import BootLog, Disk, Environment, Share, Start
 from backend.store.tables.images import Image, ImageState
@@ -50,6 +58,7 @@ __all__ = [
     "HeldTicket",
     "Image",
     "ImageState",
+    "InputPiece",
     "Keep",
     "Lease",
     "Limits",

@@ -3,10 +3,10 @@
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import UniqueConstraint
+from sqlalchemy import JSON, Column, UniqueConstraint
 from sqlmodel import Field
 
-from backend.protocol.commands import CommandOrder, Outcome
+from backend.protocol.commands import CommandOrder, Outcome, WorkingFolder
 from backend.protocol.spec import Spec
 from backend.store.columns import big, counted_id, document, flag, id_of, own_id, texts, word
 from backend.store.tables.base import Table, index_until
@@ -60,6 +60,11 @@ class Submission(Table, table=True):
     """Why no further task could be given an environment."""
     is_watched: bool = flag()
     """A program looks after it, so a notice tells only of files that it has left."""
+    input_bytes: int = big(default=0, sa_column_kwargs={"server_default": "0"})
+    input_due_at: datetime | None = None
+    """Set while more standard input may come. After this time its sender counts as gone."""
+    input_is_abandoned: bool = flag()
+    """Its sender left before it had sent anything."""
     created_at: datetime
     ended_at: datetime | None = Field(default=None, index=True)
 
@@ -87,6 +92,7 @@ class Command(Table, table=True):
     # Observed.
     machine: str | None = None
     outcome: Outcome | None = document(Outcome, nullable=True, default=None)
+    folder: WorkingFolder | None = document(WorkingFolder, nullable=True, default=None)
     log_bytes: int = big(default=0)
     """All that it has written."""
     kept_log_bytes: int = big(default=0)
@@ -100,6 +106,21 @@ class LogPiece(Table, table=True):
     __tablename__ = "log_piece"
 
     command_id: str = Field(primary_key=True, foreign_key="command.id")
+    begins: int = big(primary_key=True)
+    ends: int = big()
+    data: bytes = Field(repr=False)
+    stderr: list[tuple[int, int]] = Field(
+        default_factory=list, sa_column=Column(JSON, nullable=False, server_default="[]")
+    )
+    """The spans that are standard error, as pairs of offsets in the whole log."""
+
+
+class InputPiece(Table, table=True):
+    """Of a run's standard input, which is kept until the run has ended."""
+
+    __tablename__ = "input_piece"
+
+    submission_id: int | None = big(primary_key=True, foreign_key="submission.id")
     begins: int = big(primary_key=True)
     ends: int = big()
     data: bytes = Field(repr=False)

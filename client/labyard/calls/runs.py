@@ -11,16 +11,18 @@ from typing import Literal, TypeVar
 from typing_extensions import Unpack
 
 from labyard.calls.base import Calls, segment
-from labyard.errors import LabyardError, Unreachable
+from labyard.errors import IncompleteOutput, LabyardError, Unreachable
 from labyard.fields import Duration, EnvironmentFields, Time
-from labyard.models.runs import Passage, Run
+from labyard.models.runs import Output, Passage, Run
 
 # Less than proxies and the client's own timeout usually allow a request.
 _SECONDS_OF_A_POLL = 20
 # A run is followed for hours, and an upgrade of the portal should not end that.
 _SECONDS_OF_PATIENCE = 600
+INPUT_PIECE_BYTES = 512 * 1024
 
 T = TypeVar("T")
+Part = TypeVar("Part", Passage, Output)
 Named = Run | str | int
 
 
@@ -29,7 +31,9 @@ class RunFields(EnvironmentFields, total=False):
     variables: Mapping[str, str] | None
     folder: str | None
     usual_folder: str | None
-    """To run in if it is there. The home stands in for it."""
+    """To run in if it is in a lab home or a dataset."""
+    stdin: Literal["empty", "sent", "unreadable"] | None
+    """With "sent", give it its standard input with `send_run_input`."""
     keep: Literal["files", "environment", "nothing"] | None
     time_limit: Duration | None
     start: Time | None
@@ -45,18 +49,46 @@ class RunCalls(Calls):
         self,
         command: Sequence[str],
         *,
+        input: bytes | str | None = None,  # noqa: A002 - the name that subprocess.run has for it
         idempotency_key: str | None = None,
         **fields: Unpack[RunFields],
     ) -> Run:
-        """Returns at once. If no answer comes it asks again, and makes no second one."""
+        """Returns at once. If no answer comes it asks again, and makes no second one.
+
+        `input` is its whole standard input.
+        """
         if isinstance(command, str):
             raise LabyardError('A command is a list, such as ["sh", "-c", "make && make test"].')
-        body = {"command": command, **fields}
+        body = {"command": command, **fields} | ({} if input is None else {"stdin": "sent"})
         for field in ("after", "after_any"):
             if isinstance(named := body.get(field), Sequence | Run | int):
                 several = [named] if isinstance(named, Run | str | int) else named
                 body[field] = [_id_of(one) for one in several]
-        return Run.of(self._connection.create("/runs", body, idempotency_key))
+        run = Run.of(self._connection.create("/runs", body, idempotency_key))
+        if input is not None:
+            data = input.encode() if isinstance(input, str) else input
+            self.send_run_input(run, data, is_last=True)
+        return run
+
+    def send_run_input(
+        self, run: Named, data: bytes, *, offset: int = 0, is_last: bool = False
+    ) -> bool:
+        """`offset` is how many bytes were sent before. Returns whether the run takes more."""
+        for begins in range(0, len(data) or 1, INPUT_PIECE_BYTES):
+            ends = begins + INPUT_PIECE_BYTES
+            piece = {
+                "offset": offset + begins,
+                "data": base64.b64encode(data[begins:ends]).decode(),
+                "is_last": is_last and ends >= len(data),
+            }
+            send = partial(self._call, "POST", f"{_path(run)}/input", piece)
+            if not _patiently(send, math.inf)["is_open"]:
+                return False
+        return True
+
+    def abandon_run_input(self, run: Named) -> None:
+        """Says that the rest will not come. A run that has a part of its input is stopped."""
+        self._call("DELETE", f"{_path(run)}/input")
 
     def runs(
         self,
@@ -114,24 +146,62 @@ class RunCalls(Calls):
             time.sleep(0 if now.ended_at else 0.02 if tag else 0.5)
         return now
 
-    def run_log(self, run: Named) -> str:
-        """All that is kept so far, with a line where something is left out."""
-        return "".join(map(with_its_gap, self.run_passages(run)))
+    def run_stdout(self, run: Named) -> bytes:
+        """Its standard output so far. Raises IncompleteOutput if the log lacks a part."""
+        return self._stream(run, "stdout")
+
+    def run_stderr(self, run: Named) -> bytes:
+        """Its standard error so far. Raises IncompleteOutput if the log lacks a part."""
+        return self._stream(run, "stderr")
+
+    def run_output(
+        self, run: Named, *, follow: bool = False, offset: int = 0, timeout: float | None = None
+    ) -> Iterator[Output]:
+        """Both streams, byte for byte. With `follow`, as they come and until the run has ended."""
+        return self._parts(Output, "output", run, follow, offset, timeout)
+
+    def run_log(self, run: Named, *, last_bytes: int | None = None) -> str:
+        """Both streams so far as one text, with a line where something is left out."""
+        offset = 0 if last_bytes is None else max(self.show_run(run).log_bytes - last_bytes, 0)
+        return "".join(map(with_its_gap, self.run_passages(run, offset=offset)))
 
     def run_passages(
         self, run: Named, *, follow: bool = False, offset: int = 0, timeout: float | None = None
     ) -> Iterator[Passage]:
-        """With `follow`, as they come and until the run has ended."""
+        """Both streams as text. With `follow`, as they come and until the run has ended."""
+        return self._parts(Passage, "log", run, follow, offset, timeout)
+
+    def _stream(self, run: Named, stream: str) -> bytes:
+        blocks: list[bytes] = []
+        for part in self.run_output(run):
+            if part.is_after_a_gap:
+                raise IncompleteOutput(incomplete(self.show_run(run)))
+            blocks += (chunk.data for chunk in part.chunks if chunk.stream == stream)
+        return b"".join(blocks)
+
+    def _parts(
+        self,
+        kind: type[Part],
+        route: str,
+        run: Named,
+        follow: bool,
+        offset: int,
+        timeout: float | None,
+    ) -> Iterator[Part]:
         run_id = run.id if isinstance(run, Run) else self.show_run(run).id
-        deadline, seconds = _deadline(timeout), 0.0
+        path, deadline, seconds = f"{_path(run_id)}/{route}", _deadline(timeout), 0.0
         while True:
-            read = partial(self._call, "GET", f"{_path(run_id)}/log", offset=offset, wait=seconds)
-            passage = Passage.of(_patiently(read, deadline) if follow else read())
-            yield passage
-            if passage.is_complete or not (follow or passage.has_more):
+            read = partial(self._call, "GET", path, offset=offset, wait=seconds)
+            part = kind.of(_patiently(read, deadline) if follow else read())
+            yield part
+            if part.is_complete or not (follow or part.has_more):
                 return
-            offset = passage.offset
-            seconds = _seconds_left(deadline, run_id, passage.state) if follow else 0
+            offset = part.offset
+            seconds = _seconds_left(deadline, run_id, part.state) if follow else 0
+
+
+def incomplete(run: Run) -> str:
+    return f"The output of run {run.id} is not whole. {run.missing_output} {run.files}".strip()
 
 
 def with_its_gap(passage: Passage) -> str:

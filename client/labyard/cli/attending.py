@@ -5,70 +5,111 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 import typer
 
-from labyard.calls.runs import with_its_gap
 from labyard.cli import statuses
 from labyard.cli.output import say, show_json
+from labyard.cli.piped_input import Sender
 from labyard.client import Client
-from labyard.errors import Unreachable
-from labyard.models.runs import Passage, Run
+from labyard.errors import LabyardError, Unreachable
+from labyard.models.runs import Output, Run
 
 _UNDER_WAY = ("waiting", "starting", "running", "stopping")
 
 
 def attend(
-    client: Client, run: Run, with_log: bool, as_json: bool, timeout: float | None
+    client: Client,
+    run: Run,
+    with_log: bool,
+    as_json: bool,
+    timeout: float | None,
+    sender: Sender | None = None,
 ) -> NoReturn:
     began, steps = time.monotonic(), Steps()
 
     def left() -> float | None:
         return None if timeout is None else timeout - (time.monotonic() - began)
 
-    with _leaving_it_be(run):
+    is_whole = True
+    with _leaving_it_be(run, sender):
         if with_log and not (as_json or run.array):
             client.wait_for_run(run, until="begun", timeout=left(), on_change=steps)
-            print_log(_told(run, client.run_passages(run, follow=True, timeout=left())))
+            is_whole = print_log(steps.during(client.run_output(run, follow=True, timeout=left())))
             run = client.show_run(run)
         run = client.wait_for_run(run, timeout=left(), on_change=steps)
     tell_its_end(run)
     if as_json:
         show_json(run)
-    raise typer.Exit(statuses.of_run(run))
+    if not is_whole:
+        say(f"labyard: the output that was printed is not all of run {run.id}'s output.")
+    raise typer.Exit(statuses.of_run(run) or (0 if is_whole else statuses.WITHOUT_ITS_OWN))
 
 
 def tell_its_end(run: Run) -> None:
     more = run.detail.removeprefix("It succeeded.").removeprefix("It was cancelled.").strip()
     say(f"run {run.id}: {state_in_words(run)}. {more}".strip())
-    if run.files:
-        say(run.files)
+    for sentence in filter(None, (run.missing_output, run.files)):
+        say(sentence)
 
 
 def state_in_words(run: Run) -> str:
     return run.state.replace("_", " ")
 
 
-def print_log(passages: Iterable[Passage]) -> None:
-    """As it was written, like the output of ssh: only its owner can read it."""
-    last = "\n"
+def print_log(parts: Iterable[Output]) -> bool:
+    """Print each stream as it was written, as ssh does. Return whether the output was whole.
+
+    After a gap, standard output goes only to a terminal. A file or a pipe then holds exactly the
+    beginning of it.
+    """
+    is_whole, is_in_a_line = True, False
     try:
-        for text in filter(None, map(with_its_gap, passages)):
-            sys.stdout.buffer.write((last := text).encode())
-            sys.stdout.buffer.flush()
+        for part in parts:
+            if is_whole and part.is_after_a_gap:
+                is_whole = False
+                say(f"labyard: {part.missing_output}")
+            if part.skipped_bytes:
+                say(f"[labyard: {part.skipped_bytes} bytes are left out here]")
+            for chunk in part.chunks:
+                target = sys.stderr if chunk.stream == "stderr" else sys.stdout
+                if is_whole or target is sys.stderr or target.isatty():
+                    _write(target, data := chunk.data)
+                    if target is sys.stderr or target.isatty():
+                        is_in_a_line = not data.endswith(b"\n")
     except BrokenPipeError:  # As into `head`. Python would complain again as it ends.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(statuses.NOBODY_READS) from None
-    if not last.endswith("\n") and sys.stdout.isatty():
-        print(flush=True)
+    if is_in_a_line and sys.stderr.isatty():
+        say("")
+    return is_whole
+
+
+def _write(target: TextIO, data: bytes) -> None:
+    """Also where the stream is unbuffered or non-blocking, and takes only a part at a time."""
+    rest = memoryview(data)
+    while True:
+        try:
+            while rest:
+                rest = rest[target.buffer.write(rest) or 0 :]
+            target.buffer.flush()
+            return
+        except BlockingIOError as error:
+            rest = rest[error.characters_written :]
+            time.sleep(0.01)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), target.fileno())
+            raise LabyardError(f"The output cannot be written: {error.strerror}.") from None
 
 
 class Steps:
-    """One line for each."""
+    """Says one line for each step of a run, and which folder it uses."""
 
     def __init__(self) -> None:
-        self._last = ""
+        self._id = self._last = self._folder_note = ""
 
     def __call__(self, run: Run) -> None:
         where = f" on {run.machine}" if run.machine and run.state == "running" else ""
@@ -76,7 +117,23 @@ class Steps:
         step = _step_of(run)
         if not run.ended_at and step != self._last:
             say(line)
-        self._last = step
+        self._last, self._id = step, run.id
+        self._tell_of_the_folder(run.folder_note)
+
+    def during(self, parts: Iterable[Output]) -> Iterator[Output]:
+        """Says what a log that falls silent would not."""
+        said = ""
+        for part in parts:
+            is_news = part.state in ("running", "unknown") and part.detail != said
+            if is_news and part.detail:
+                say(f"run {self._id}: {(said := part.detail)}")
+            self._tell_of_the_folder(part.folder_note)
+            yield part
+
+    def _tell_of_the_folder(self, note: str) -> None:
+        if note and note != self._folder_note:
+            say(note)
+            self._folder_note = note
 
 
 def _step_of(run: Run) -> str:
@@ -87,22 +144,16 @@ def _step_of(run: Run) -> str:
     return f"{run.state} {run.detail.partition(': ')[0]}"
 
 
-def _told(run: Run, passages: Iterable[Passage]) -> Iterator[Passage]:
-    """What a log that falls silent would not say."""
-    said = ""
-    for passage in passages:
-        is_news = passage.state in ("running", "unknown") and passage.detail != said
-        if is_news and passage.detail:
-            say(f"run {run.id}: {(said := passage.detail)}")
-        yield passage
-
-
 @contextmanager
-def _leaving_it_be(run: Run) -> Iterator[None]:
+def _leaving_it_be(run: Run, sender: Sender | None) -> Iterator[None]:
     try:
         yield
-    except (KeyboardInterrupt, Unreachable):
-        again = f"runs wait {run.id}" if run.array else f"runs logs --follow {run.id}"
-        say(f"Run {run.id} goes on without you. To come back: labyard {again}")
-        say(f"To end it: labyard runs cancel {run.id}")
+    except BaseException as error:
+        goes_on = sender is None or sender.leave()
+        if goes_on and isinstance(error, KeyboardInterrupt | Unreachable):
+            again = f"runs wait {run.id}" if run.array else f"runs logs --follow {run.id}"
+            say(f"Run {run.id} goes on without you. To come back: labyard {again}")
+            say(f"To end it: labyard runs cancel {run.id}")
+        elif not goes_on and isinstance(error, TimeoutError):
+            raise TimeoutError("The time to wait is over.") from None
         raise

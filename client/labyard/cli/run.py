@@ -11,6 +11,7 @@ from labyard.cli.attending import attend
 from labyard.cli.help import examples
 from labyard.cli.options import SPEC, ZONE, Fields, Timeout, with_fields
 from labyard.cli.output import Json, say, show_json
+from labyard.cli.piped_input import Sender, Source
 from labyard.client import Client
 from labyard.folders import present_folder
 
@@ -18,6 +19,8 @@ app = typer.Typer()
 
 _OF_NO_USE = ("kind", "disk", "move_scratch")
 _OF_RUNS = ("list", "show", "logs", "wait", "cancel", "priority", "files", "forget")
+_SECONDS_FOR_FIRST_INPUT = 1
+_LONGEST_PAUSE_OF_INPUT = 10
 
 
 def _flag(metavar: str, words: str, *names: str, section: str = "The run") -> Any:
@@ -50,7 +53,21 @@ def run(
         _flag("NAME[=VALUE]", "A variable. Without a value, yours.", "--env", "-e"),
     ] = None,
     folder: Annotated[
-        str | None, _flag("PATH", "To run in. Without it, this one if it is there, or your home.")
+        str | None,
+        _flag(
+            "PATH",
+            "To run in. Without it: this folder if it is in a lab home or a dataset, or else the "
+            "image's WORKDIR, or else a new empty folder.",
+        ),
+    ] = None,
+    with_input: Annotated[
+        bool | None,
+        typer.Option(
+            "--input/--no-input",
+            help="Send it standard input. Without either flag, yes, unless that is a terminal.",
+            rich_help_panel="The run",
+            show_default=False,
+        ),
     ] = None,
     keep: Annotated[
         str | None,
@@ -81,7 +98,7 @@ def run(
 ) -> None:
     """Run one command in an environment of its own, which then frees its room.
 
-    This prints its log, and ends with its exit status. Ctrl-C only leaves it to itself.
+    This prints its output, and ends with its exit status. Ctrl-C only stops watching.
     """
     if command[0] in _OF_RUNS and "--" not in sys.argv:
         raise typer.BadParameter(
@@ -97,19 +114,55 @@ def run(
         "after": [one for named in after or [] for one in named.split(",")],
         "after_any": [one for named in after_any or [] for one in named.split(",")],
     }
+    source = None if with_input is False else Source.of_this_process(bool(with_input))
+    # With --detach nobody stays to send input that comes late.
+    is_hurried = detach and not with_input
+    has_input = source and source.wait(_SECONDS_FOR_FIRST_INPUT if is_hurried else 0.02)
+    if source and not has_input:
+        if is_hurried and not source.has_ended:
+            given["stdin"] = "unreadable"
+        source = None if is_hurried or source.has_ended else source
+    if source:
+        given["stdin"] = "sent"
     with Client() as client:
         asked = client.run(command, queue=queue, **fields, **given)
+        sender = Sender(client, asked, source) if source else None
         each = f" is an array of {sum(asked.tasks.values())}, and each task" if asked.tasks else ""
         say(f"Run {asked.id}{each} gets {asked.size}.")
+        if has_input:
+            say("Standard input goes to the run. Inside a `while read` loop, add --no-input.")
         if not detach:
-            say(f"It goes on if you press Ctrl-C. To end it: labyard runs cancel {asked.id}")
-            attend(client, asked, True, as_json, timeout)
+            when = " after it has all its input" if has_input else ""
+            say(f"It goes on if you press Ctrl-C{when}. To end it: labyard runs cancel {asked.id}")
+            if sender:
+                sender.send_in_background()
+            attend(client, asked, True, as_json, timeout, sender)
+        if sender:
+            _send_all(sender, _LONGEST_PAUSE_OF_INPUT if is_hurried else None)
+    if given.get("stdin") == "unreadable":
+        say(
+            "Standard input is open, but nothing has come. The run gets an error if it reads it. "
+            "Add --input to wait for input, or --no-input for none."
+        )
     if asked.detail:
         say(asked.detail)
+    if typed := given["usual_folder"]:
+        say(
+            f"It will run in {typed} only if that is in a lab home or a dataset. To see which "
+            f"folder it used: labyard runs show {asked.id}"
+        )
     if as_json:
         show_json(asked)
     else:
         print(asked.id)
+
+
+def _send_all(sender: Sender, longest_pause: float | None) -> None:
+    try:
+        sender.send(longest_pause)
+    except BaseException:
+        sender.leave()
+        raise
 
 
 def variable_of(typed: str) -> tuple[str, str]:

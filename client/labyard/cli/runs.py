@@ -9,12 +9,13 @@ from typing import Annotated
 
 import typer
 
+from labyard.calls.runs import incomplete
 from labyard.cli.attending import Steps, attend, print_log, state_in_words, tell_its_end
 from labyard.cli.help import examples
 from labyard.cli.options import Everyone, NoWait, Timeout
 from labyard.cli.output import Json, moment, say, show_json, show_list, show_table, size, tell
 from labyard.client import Client
-from labyard.errors import LabyardError, Refused
+from labyard.errors import IncompleteOutput, LabyardError, Refused
 from labyard.models.runs import Run
 
 app = typer.Typer(help="Runs and arrays: their logs, files and ends.", no_args_is_help=True)
@@ -66,7 +67,7 @@ def show(run: RunId, as_json: Json = False) -> None:
         "state": f"{state_in_words(one)}. {one.detail}",
         "exit status": _status(one),
         "command": shlex.join(one.command or []),
-        "folder": one.folder,
+        "folder": one.folder_note.removeprefix("Working folder: ") or one.folder,
         "variables": ", ".join(one.variables),
         "size": one.size,
         "image": one.image,
@@ -78,7 +79,7 @@ def show(run: RunId, as_json: Json = False) -> None:
         "environment": one.environment,
         "began": one.began_at and moment(one.began_at),
         "ended": one.ended_at and f"{moment(one.ended_at)}{_time(one) and f', after {_time(one)}'}",
-        "log": one.log_bytes and size(one.log_bytes),
+        "log": one.log_bytes and f"{size(one.log_bytes)}. {one.missing_output}".rstrip(". "),
         "files": one.files,
     }
     show_table((label, fact) for label, fact in facts.items() if fact)
@@ -96,7 +97,7 @@ def logs(
     ] = False,
     timeout: Timeout = None,
 ) -> None:
-    """Print what a run has written. Of an array, each task's in turn."""
+    """Print a run's standard output and standard error. Of an array, each task's in turn."""
     with Client() as client:
         found = client.show_run(run)
         if follow and not found.array:
@@ -104,11 +105,14 @@ def logs(
         tasks = client.run_tasks(found)
         if follow:
             raise LabyardError(f"Run {found.id} is an array. Follow one task, as in {tasks[0].id}")
+        problems = []
         for task in tasks:
             if found.array and task.log_bytes:
                 print(f"==> {task.id} <==", flush=True)
-            if task.log_bytes or not found.array:
-                print_log(client.run_passages(task))
+            if (task.log_bytes or not found.array) and not print_log(client.run_output(task)):
+                problems.append(incomplete(client.show_run(task)))
+    if problems:
+        raise IncompleteOutput(" ".join(problems))
 
 
 @app.command(epilog=examples("runs wait 12 --timeout 2h"))

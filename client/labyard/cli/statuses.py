@@ -20,7 +20,7 @@ IN_WORDS = {
     NOT_SIGNED_IN: "not signed in",
     UNREACHABLE: "the portal does not answer",
     TIMED_OUT: "--timeout has passed",
-    WITHOUT_ITS_OWN: "a run did not succeed, and has no status of its own that says so",
+    WITHOUT_ITS_OWN: "a run did not succeed and has no status that says so, or its output is cut",
     INTERRUPTED: "Ctrl-C",
 }
 

@@ -19,6 +19,7 @@ OVER = ("stopping", "stopped", "failed", "deleting")
 
 _LONGEST_PAUSE = 20
 _LINES_SHOWN = 30
+_LOG_BYTES_READ = 1 << 20
 # Dask wraps an error several times, and its frames would push the cause out of sight.
 _OF_A_TRACEBACK = re.compile(r"\s|$|Traceback |The above exception|During handling")
 
@@ -64,7 +65,8 @@ class Tenancy:
             raise
 
     def with_its_log(self, words: str, run: Run) -> str:
-        lines = [x for x in self.lab.run_log(run).splitlines() if not _OF_A_TRACEBACK.match(x)]
+        text = self.lab.run_log(run, last_bytes=_LOG_BYTES_READ)
+        lines = [x for x in text.splitlines() if not _OF_A_TRACEBACK.match(x)]
         log = "".join(f"\n    {line}" for line in list(dict.fromkeys(lines))[-_LINES_SHOWN:])
         return f"{words} {run.detail}" + f"\nFrom `labyard runs logs {run.id}`:{log}" * bool(log)
 

@@ -1,3 +1,4 @@
+import base64
 from dataclasses import field
 from datetime import datetime
 
@@ -15,6 +16,10 @@ class Run(Reply):
     exit_status: int | None
     command: list[str] | None
     folder: str | None
+    """Its working folder. Until `folder_source` is set, the one that was asked for."""
+    folder_source: str | None
+    """One of requested, typed, image and new."""
+    folder_note: str
     variables: list[str]
     size: str
     image: str | None
@@ -25,6 +30,8 @@ class Run(Reply):
     environment: str | None
     machine: str | None
     log_bytes: int = field(compare=False)
+    missing_output: str
+    """Why its log is not whole, and where the rest is. Empty if the log is whole."""
     array: str | None
     at_once: int | None
     tasks: dict[str, int] | None
@@ -40,7 +47,7 @@ class Run(Reply):
 
 
 class Passage(Reply):
-    """Of a run's log."""
+    """A part of a run's log, with both streams as one text."""
 
     text: str
     skipped_bytes: int
@@ -50,3 +57,33 @@ class Passage(Reply):
     is_complete: bool
     state: str
     detail: str
+
+
+class Chunk(Reply):
+    stream: str
+    """Either stdout or stderr."""
+
+    @property
+    def data(self) -> bytes:
+        return base64.b64decode(self.raw["data"])
+
+
+class Output(Reply):
+    """A part of a run's log, byte for byte."""
+
+    chunks: list[Chunk]
+    skipped_bytes: int
+    """So much before the chunks is not kept."""
+    is_past_limit: bool
+    missing_output: str
+    offset: int
+    has_more: bool
+    is_complete: bool
+    state: str
+    detail: str
+    folder_note: str
+
+    @property
+    def is_after_a_gap(self) -> bool:
+        """From here on, the chunks do not continue the output that came before."""
+        return self.is_past_limit or self.skipped_bytes > 0

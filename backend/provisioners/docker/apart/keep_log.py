@@ -1,51 +1,61 @@
-"""Keeps a command's log and its last words on the machine, for as long as its container lives.
+"""Stores a command's output, folder and exit status on the machine, while its container lives.
 
 It is a process of its own, so the command needs neither the agent nor Docker. The container only
-has the other ends of two pipes: no file that is read here is one that it can write.
+has the other ends of pipes: no file that the agent reads is one that the container can write.
 """
 
 import fcntl
 import os
 import select
+import sys
+import termios
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any, NoReturn, TypeVar
 
-_PARTS_OF_AN_END = 8
+from backend.provisioners.docker.apart import spool
+from backend.provisioners.docker.apart.overflow import Overflow
+
+STREAMS = ("output", "errors")
+NOTES = ("place", "ending")
+"""Each of these pipes carries one message, which is stored in a file of the same name."""
+
 _PIPE_BYTES = 1 << 20
+_LONGEST_NOTE = 8192
 # A flood costs the machine's CPU and not the container's, so it is slowed.
 _MOST_BYTES_A_SECOND = 100 << 20
+_SECONDS_BETWEEN_TRIES = 0.5
+
+T = TypeVar("T")
 
 
-def main(folder: str, pid: int, end_bytes: int) -> None:
+def main(
+    folder: str, pid: int, whole_bytes: int, end_bytes: int, overflow: dict[str, Any] | None
+) -> None:
     """Returns once a keeper runs."""
     kept = Path(folder, "kept")
     if lock(kept) is None:
         return
-    container = os.pidfd_open(pid)
-    output, ending = (
-        os.open(Path(folder, name), os.O_RDWR | os.O_NONBLOCK) for name in ("output", "ending")
+    pipes = {
+        os.open(pipe, os.O_RDWR | os.O_NONBLOCK): name
+        for name in (*STREAMS, *NOTES)
+        if (pipe := Path(folder, name)).exists() and not (kept / name).exists()
+    }
+    keeper = _Keeper(
+        kept,
+        os.pidfd_open(pid),
+        spool.Writer(kept, whole_bytes, end_bytes),
+        Overflow(kept, pid, whole_bytes, **overflow) if overflow else None,
     )
-    with suppress(OSError):
-        fcntl.fcntl(output, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     if os.fork():
         return
     os.setsid()
     for stream in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-    log, has_heard = _Log(kept, end_bytes), (kept / "ending").exists()
-    while True:
-        ready = select.select([output, container, *([] if has_heard else [ending])], [], [])[0]
-        with suppress(BlockingIOError):
-            log.add(data := os.read(output, _PIPE_BYTES))
-            time.sleep(len(data) / _MOST_BYTES_A_SECOND)
-        if ending in ready:
-            has_heard = True
-            with suppress(OSError):
-                (kept / "ending").write_bytes(os.read(ending, 100))
-        # Root inside may have made the pipe larger than one read.
-        if container in ready and not select.select([output], [], [], 0)[0]:
-            os._exit(0)
+    keeper.run(pipes)
 
 
 def lock(kept: Path) -> int | None:
@@ -59,38 +69,61 @@ def lock(kept: Path) -> int | None:
     return opened
 
 
-def parts(kept: Path) -> list[int]:
-    """Each is a file, named for where it begins in the log."""
-    return sorted(int(file.name) for file in kept.iterdir() if file.name.isdecimal())
+class _Keeper:
+    def __init__(
+        self, kept: Path, container: int, log: spool.Writer, overflow: Overflow | None
+    ) -> None:
+        self._kept, self._container, self._log, self._overflow = kept, container, log, overflow
 
-
-class _Log:
-    def __init__(self, kept: Path, end_bytes: int) -> None:
-        self._kept, self._end_bytes = kept, end_bytes
-        self._part_bytes = end_bytes // _PARTS_OF_AN_END
-        self._parts = parts(kept)
-        last = self._parts[-1] if self._parts else None
-        self._size = 0 if last is None else last + (kept / str(last)).stat().st_size
-        self._is_whole = True
-
-    def add(self, data: bytes) -> None:
-        while data:
-            is_full = not self._parts or self._size - self._parts[-1] >= self._part_bytes
-            if is_full or not self._is_whole:
-                self._parts.append(self._size)
-                self._drop_the_middle()
-            room = self._parts[-1] + self._part_bytes - self._size
-            piece, data = data[:room], data[room:]
-            self._size += len(piece)
-            # On a machine that is full the log gets a gap, and the command goes on.
-            self._is_whole = False
+    def run(self, pipes: dict[int, str]) -> NoReturn:
+        # Unlike select, epoll lists the pipes in the order in which they were written to.
+        poller = select.epoll()
+        for source in (*pipes, self._container):
+            poller.register(source, select.EPOLLIN)
+        for pipe in (pipe for pipe, name in pipes.items() if name in STREAMS):
             with suppress(OSError):
-                with (self._kept / str(self._parts[-1])).open("ab") as part:
-                    part.write(piece)
-                self._is_whole = True
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        self._copy_overflow()
+        while True:
+            ready, size = [source for source, _ in poller.poll()], self._log.size
+            # Output comes first, so that a stored exit status means that the output is whole.
+            for pipe in (pipe for pipe in ready if pipes.get(pipe) in STREAMS):
+                self._empty(pipe, pipes[pipe] == "errors")
+            for pipe in (pipe for pipe in ready if pipes.get(pipe) in NOTES):
+                poller.unregister(pipe)
+                self._until_stored(partial(self._store, pipes[pipe], os.read(pipe, _LONGEST_NOTE)))
+            if self._container in ready:
+                os._exit(0)
+            time.sleep((self._log.size - size) / _MOST_BYTES_A_SECOND)
 
-    def _drop_the_middle(self) -> None:
-        oldest = self._size - self._end_bytes - self._part_bytes
-        for begins in [one for one in self._parts if self._end_bytes <= one <= oldest]:
-            self._parts.remove(begins)
-            (self._kept / str(begins)).unlink(missing_ok=True)
+    def _empty(self, pipe: int, is_stderr: bool) -> None:
+        left = int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+        # Something inside may read from the pipe too.
+        with suppress(BlockingIOError):
+            while left > 0:
+                left -= self._until_stored(partial(self._log.take, pipe, left, is_stderr))
+                self._copy_overflow()
+                self._log.drop_the_middle()
+
+    def _copy_overflow(self) -> None:
+        if self._overflow:
+            self._until_stored(partial(self._overflow.catch_up, self._log.size))
+
+    def _store(self, name: str, note: bytes) -> None:
+        # The size shows whether a power cut has taken the end of the log.
+        size = b"%d\n" % self._log.size if name == "ending" else b""
+        (draft := self._kept / f"{name}.new").write_bytes(note + size)
+        draft.replace(self._kept / name)
+
+    def _until_stored(self, write: Callable[[], T]) -> T:
+        """While the machine is full the pipes fill up, and the command waits."""
+        while True:
+            try:
+                return write()
+            except BlockingIOError:
+                raise
+            except OSError:
+                # A disk gives its space back to the machine only once nothing holds it open.
+                if self._overflow and select.select([self._container], [], [], 0)[0]:
+                    self._overflow.release_the_disk()
+                time.sleep(_SECONDS_BETWEEN_TRIES)

@@ -1,0 +1,39 @@
+# Part of the first process. It chooses the command's working folder, and sets $folder and $source.
+. $here/folders
+
+# Prints a folder's path without links, if the owner can enter it.
+real_path() {
+    [ "$1" ] && $as_owner $PATH/sh -c 'cd -P -- "$1" && pwd -P' sh "$1" 2>/dev/null
+}
+
+is_on_the_lab() {
+    real=$(real_path "$1") || return
+    case $real in /datasets/?*) return ;; esac
+    [ "$HOME_IS" = lab ] && home=$(real_path "$OWN_HOME") || return
+    case $real/ in "$home"/*) return 0 ;; esac
+    return 1
+}
+
+# An image's WORKDIR usually belongs to root, and programs expect to write in their working folder.
+open_workdir() {
+    [ -d "$WORKDIR" ] || return
+    if [ "$MAY_BE_ROOT" = 1 ] && [ "$(stat -Lc %d "$WORKDIR")" = "$(stat -c %d /)" ]; then
+        $as_owner $PATH/sh -c '[ -w "$1" ] && [ -x "$1" ]' sh "$WORKDIR" || chown "$UID" "$WORKDIR/"
+    fi
+    real_path "$WORKDIR" >/dev/null
+}
+
+if [ "$REQUESTED" ]; then
+    folder=$REQUESTED source=requested
+elif is_on_the_lab "$TYPED"; then
+    folder=$TYPED source=typed
+elif is_on_the_lab "$TYPED_AS_MOUNTED"; then
+    folder=$TYPED_AS_MOUNTED source=typed
+elif open_workdir; then
+    folder=$WORKDIR source=image
+else
+    folder=/workspaces/run source=new
+    mkdir -p /workspaces
+    mkdir $folder 2>/dev/null || folder=$(mktemp -d $folder-XXXXXX) || folder=/workspaces/unusable
+    chown "$UID:$GID" $folder
+fi
