@@ -47,7 +47,9 @@ def main() -> None:
     running = commands.add_parser("run", help="run in the foreground")
     running.set_defaults(command=_run)
     running.add_argument("--portal", metavar="URL", help="in place of the one it enrolled with")
-    running.add_argument("--token-file", type=Path, help="enrol with this first, if not enrolled")
+    running.add_argument(
+        "--token-file", type=Path, help="enrol with this first, unless the portal knows it"
+    )
     running.add_argument(daemon.FLAG, action="store_true", help=argparse.SUPPRESS)
     running.add_argument("--emulate-without-kvm", action="store_true", help=argparse.SUPPRESS)
     renewing = commands.add_parser("renew", help="replace its credential, also while it runs")
@@ -147,6 +149,30 @@ def _join(folder: Path, machine: MachineSettings, url: str, token: str) -> Membe
     return member
 
 
+def _rejoin_if_unknown(
+    folder: Path, machine: MachineSettings, url: str, token_file: Path
+) -> Membership | None:
+    """A restored database may lack this machine's credential. Waiting would not change that."""
+    try:
+        with closing(_portal(folder, machine, url.rstrip("/"))) as portal:
+            portal.orders("", 0)
+    except PortalError as error:
+        if error.code != "not_signed_in" or not token_file.exists():
+            return None
+    else:
+        return None
+    try:
+        return _join(folder, machine, url, token_file.read_text())
+    except PortalError as error:
+        if error.code != "other_machine":
+            return None
+        raise AgentError(
+            f"The disks in {folder} belong to a machine that the portal's database does not know. "
+            "No disk was touched. If the lab's database was lost, restore a backup from before "
+            "that: labyard-server restore FILE --replace"
+        ) from None
+
+
 def _run(arguments: argparse.Namespace) -> None:
     folder = _state_folder(arguments)
     # There is nothing to tidy: environments run on, and the next run takes over from any point.
@@ -162,6 +188,10 @@ def _run(arguments: argparse.Namespace) -> None:
     member = membership.load(folder)
     if member is None and arguments.portal and arguments.token_file:
         member = _join(folder, machine, arguments.portal, arguments.token_file.read_text())
+    elif member and arguments.portal and arguments.token_file:
+        member = (
+            _rejoin_if_unknown(folder, machine, arguments.portal, arguments.token_file) or member
+        )
     if member is None:
         raise AgentError(_IN_NO_LAB.format(folder))
 

@@ -14,7 +14,9 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 # The other tests of the portal run on PostgreSQL only with --slow, which would double their time.
-_ALWAYS_ON_BOTH = {f"test_{name}.py" for name in ("backups", "queue", "paging", "usage_roll_up")}
+_ALWAYS_ON_BOTH = {
+    f"test_{name}.py" for name in ("backups", "lost_database", "queue", "paging", "usage_roll_up")
+}
 
 
 def pytest_configure(config):

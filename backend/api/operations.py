@@ -6,7 +6,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from backend.api.callers import Bearer
 from backend.api.description import PROBLEMS
 from backend.services import health, metrics
+from backend.services.errors import Unavailable
 from backend.web.dependencies import TheLab
+from backend.web.problems import json_response
 
 router = APIRouter(tags=["operations"])
 
@@ -17,10 +19,15 @@ async def show_health() -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/readyz", responses=PROBLEMS)
-def show_readiness(lab: TheLab) -> dict[str, str]:
-    """503 while its database is away, or has been migrated by a newer portal."""
-    health.must_be_ready(lab)
+@router.get("/readyz", responses=PROBLEMS, response_model=dict[str, str])
+async def show_readiness(request: Request) -> dict[str, str] | Response:
+    """503 while its database cannot be written, or has been migrated by a newer portal."""
+    readiness: health.Readiness = request.app.state.readiness
+    try:
+        await readiness.check()
+    except Unavailable as problem:
+        # The usual handler needs a thread, and all may be waiting for a locked database.
+        return json_response(problem)
     return {"status": "ready"}
 
 

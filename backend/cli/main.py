@@ -143,10 +143,12 @@ def doctor(
 @app.command()
 def backup(
     file: Annotated[Path | None, typer.Argument(help="Else one in backups/ there.")] = None,
-    keep: Annotated[int | None, typer.Option(min=1, help="Of those in backups/.")] = None,
+    keep: Annotated[
+        int | None, typer.Option(min=1, help="How many of those in backups/ to keep.")
+    ] = None,
     data_dir: DataDir = _DEFAULT_FOLDER,
 ) -> None:
-    """Write the database, the keys and the settings to one file, while the lab is in use."""
+    """Write the database, the keys and the settings to one file, and verify it."""
     from backend.cli import opening
 
     print(opening.back_up(data_dir.expanduser(), file and file.expanduser(), keep))

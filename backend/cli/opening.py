@@ -1,18 +1,20 @@
 """Opens a data folder for a command, and says why if it cannot."""
 
 import fcntl
+import functools
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from backend import settings
 from backend.cli.errors import CommandError
-from backend.services import backups, data_folder
+from backend.services import backup_alerts, backups, data_folder
 from backend.services.lab import Lab
 from backend.services.restoring import unpacking
 from backend.store.database import Database
-from backend.store.engines import UnusableDatabase
+from backend.store.engines import DamagedDatabase, UnusableDatabase
 
 
 def open_lab(folder: Path, port: int | None, ssh_port: int | None, must_exist: bool) -> Lab:
@@ -20,7 +22,7 @@ def open_lab(folder: Path, port: int | None, ssh_port: int | None, must_exist: b
         if must_exist:
             _must_have_a_lab(folder, read)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _lock(folder, fcntl.LOCK_SH)
+        _share(folder)
         return Lab.open(folder, read.with_ports(port, ssh_port))
 
 
@@ -30,21 +32,25 @@ def move_to_postgresql(folder: Path) -> int:
         return data_folder.move_to_postgresql(folder, read)
 
 
-def back_up(folder: Path, file: Path | None, keep: int | None) -> Path:
-    """It migrates nothing, so any release can make one."""
-    with _settings_in(folder) as read:
-        _must_have_a_lab(folder, read)
-        _lock(folder, fcntl.LOCK_SH)
-        if file and (file.exists() or not file.parent.is_dir()):
-            raise CommandError(f"{file} must be a new file, in a folder that exists.")
-        if (folder / data_folder.DATABASE_NAME).exists():  # It has yet to move.
-            read = read.model_copy(update={"database": None})
-        place = data_folder.place_of(folder, read)
-        with closing(Database(place)) as database:
-            backups.write(folder, database, file := file or backups.usual_file(folder, "lab"))
-        for old in backups.usual_ones(folder, "lab")[:-keep] if keep else ():
-            old.unlink()
-        return file
+def back_up(folder: Path, file: Path | None, keep: int | None, series: str = "lab") -> Path:
+    """It migrates nothing. `keep` counts the files in backups/ whose names begin with `series`."""
+    if file and (file.exists() or not file.parent.is_dir()):
+        raise CommandError(f"{file} must be a new file, in a folder that exists.")
+    try:
+        with _settings_in(folder) as read:
+            _must_have_a_lab(folder, read)
+            _share(folder)
+            file = file or backups.usual_file(folder, series)
+            with closing(Database(data_folder.current_place(folder, read))) as database:
+                lab_id = backups.write(folder, database, file).lab_id
+    except (CommandError, settings.SettingsError) as error:
+        backup_alerts.record_failure(folder, str(error))
+        raise CommandError(f"The backup failed, and no older one was removed. {error}") from None
+    with _settings_in(folder):
+        backup_alerts.clear_failure(folder)
+        for foreign in backups.remove_older(folder, series, keep, file, lab_id) if keep else ():
+            print(f"{foreign} is a backup of another lab, so it was kept.", file=sys.stderr)
+    return file
 
 
 def restore(folder: Path, file: Path, replace: bool, sign_out: bool) -> unpacking.Restored:
@@ -59,6 +65,12 @@ def _must_have_a_lab(folder: Path, read: settings.Settings) -> None:
         raise CommandError(f"There is no lab in {folder}. Name its folder with --data-dir.")
 
 
+@functools.cache
+def _share(folder: Path) -> None:
+    """Only once, since `up` comes here for each of its backups."""
+    _lock(folder, fcntl.LOCK_SH)
+
+
 def _have_alone(folder: Path) -> None:
     try:
         _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -70,14 +82,16 @@ def _have_alone(folder: Path) -> None:
 
 @contextmanager
 def _settings_in(folder: Path) -> Iterator[settings.Settings]:
-    place = "[database] url"
+    place = None
     try:
         read = settings.load(folder / settings.FILE_NAME)
-        if read.database or (folder / data_folder.DATABASE_NAME).exists():
-            place = str(data_folder.place_of(folder, read))
+        place = data_folder.current_place(folder, read)
         yield read
     except UnusableDatabase as error:
-        raise CommandError(f"{place} cannot be used: {error}") from None
+        sentence = f"{place or '[database] url'} cannot be used: {error}"
+        if place and isinstance(error, DamagedDatabase) and data_folder.has_had_a_lab(folder):
+            sentence += f"\n{data_folder.how_to_restore(folder, place)}"
+        raise CommandError(sentence) from None
     except OSError as error:
         raise CommandError(
             f"{error.filename or folder} cannot be used: {error.strerror}."

@@ -19,7 +19,7 @@ from backend.pages import routes as pages
 from backend.pages.apps.front import Apps
 from backend.pages.apps.sockets import LARGEST_MESSAGE
 from backend.pages.rendering import problem_page
-from backend.services import held_tickets, metrics, timekeeping
+from backend.services import backup_alerts, health, held_tickets, metrics, timekeeping
 from backend.services.errors import NotSignedIn, Problem
 from backend.services.lab import Lab
 from backend.services.notices import outbox
@@ -44,6 +44,7 @@ def application(lab: Lab, keeps_time: bool = True) -> FastAPI:
             lab.changes.run(),
             sync.keep_in_step(lab),
             held_tickets.keep_renewing(lab),
+            backup_alerts.keep_watching(lab),
             *([timekeeping.keep_time(lab), outbox.keep_sending(lab)] if keeps_time else []),
         )
         yield
@@ -59,6 +60,7 @@ def application(lab: Lab, keeps_time: bool = True) -> FastAPI:
         redoc_url=None,
     )
     app.state.lab, app.state.registry = lab, CollectorRegistry()
+    app.state.readiness = health.Readiness(lab)
     app.state.registry.register(metrics.Collector(lab))
     ProcessCollector(registry=app.state.registry)
     api.add_to(app)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
+from backend.cli import daily_backup
 from backend.cli.children import Child, say
 from backend.cli.errors import CommandError
 from backend.cli.root import PYTHON, agent_command
@@ -24,6 +25,7 @@ from backend.services.errors import Conflict, NotSignedIn
 from backend.services.lab import Lab
 from backend.services.machines import view as machines
 from backend.services.people import local
+from backend.services.restoring.hold import ON_HOLD
 from backend.settings import FILE_NAME
 
 _ADMIN = "admin"
@@ -60,7 +62,12 @@ class Up:
             self._wait_until(lambda: _answers(gateway.listen, gateway.port))
             self._wait_until(lambda: self._is_ready(machine, began))
             self._enrolment_file.unlink()
+            daily_backup.back_up_if_due(self._folder)
             self._welcome()
+            arguments = (self._folder, self._ending)
+            threading.Thread(
+                target=daily_backup.keep_backing_up, args=arguments, daemon=True
+            ).start()
             while not self._ending.wait(0.2):
                 for child in self._children:
                     child.restart_if_ended()
@@ -131,6 +138,9 @@ class Up:
         for machine in machines.listing(self._lab, OPERATOR):
             # What the agent said in an earlier run proves nothing.
             if machine.name == name and machine.seen_at and machine.seen_at > since:
+                if machine.detail == ON_HOLD:  # The admin needs the sign-in link to end that.
+                    say(f"This machine starts nothing yet. {ON_HOLD}")
+                    return True
                 step = machine.detail.partition(": ")[0]  # Without its count of bytes.
                 if step and step != self._step:
                     say(f"Not ready yet. {machine.detail}" if machine.state == "broken" else step)

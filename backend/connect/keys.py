@@ -1,5 +1,6 @@
 """The lab's own keys: the gateway's host key, the authority that environments trust, and a seal."""
 
+import hashlib
 import os
 import tempfile
 from collections.abc import Callable
@@ -33,6 +34,12 @@ class LabKeys:
             authority,
             Fernet(_load(folder / "seal", lambda: Fernet.generate_key().decode())),
         )
+
+
+def digest_of(folder: Path) -> str:
+    # A copy by way of a clipboard may end its lines in another way.
+    words = (word for name in KEY_NAMES for word in (folder / name).read_bytes().split())
+    return hashlib.sha256(b"".join(words)).hexdigest()
 
 
 def new_private_key() -> str:

@@ -20,7 +20,6 @@ from backend.services.kept import stamps
 from backend.services.usage import tally
 from backend.settings import Settings, SettingsError
 from backend.store.changes import Changes
-from backend.store.columns import new_id
 from backend.store.database import Database
 from backend.store.engines import OUTAGES, reason_of
 
@@ -50,6 +49,7 @@ class Uptime:
 @dataclass(frozen=True)
 class Lab:
     id: str
+    folder: Path
     settings: Settings
     database: Database
     changes: Changes
@@ -63,22 +63,25 @@ class Lab:
 
     @classmethod
     def open(cls, folder: Path, settings: Settings, now: Callable[[], datetime] = _clock) -> "Lab":
-        """Makes a new lab in a folder that has none, and migrates an older one."""
+        """Makes a new lab in a folder that has never had one, and migrates an older one."""
         if missing := extras.missing(settings):
             raise SettingsError(missing[0].sentence)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        database = data_folder.open_database(folder, settings)
-        try:
-            keys = data_folder.keys_of(folder, settings, database)
-        except Exception:
-            database.close()
-            raise
-        lab_id = data_folder.remembered(database, "lab_id", new_id())
+        database, lab_id, keys = data_folder.open_database(folder, settings)
         directory, realm = _directory(settings, now), _realm(settings)
         changes = Changes(database)
         of_this_process = Uptime(now()), Allowances(settings.limits)
         lab = cls(
-            lab_id, settings, database, changes, keys, now, directory, realm, *of_this_process
+            lab_id,
+            folder,
+            settings,
+            database,
+            changes,
+            keys,
+            now,
+            directory,
+            realm,
+            *of_this_process,
         )
         tally.follow_leases(lab)
         stamps.follow_writes(database, settings.leases.idle_after)

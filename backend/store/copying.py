@@ -24,6 +24,8 @@ def copy(source: Database, target: Database) -> int:
         command.upgrade(schema.alembic_config(writing), schema.revision_of(reading) or "base")
         originals, total = _tables(reading).tables, 0
         for table in _tables(writing).sorted_tables:
+            present = originals[table.name].columns.keys() if table.name in originals else []
+            schema.check_columns(table.name, table.columns.keys(), present)
             original = originals[table.name]
             for rows in _rows(reading, original):
                 writing.execute(table.insert(), rows)

@@ -1,6 +1,7 @@
 """The engine and its two kinds of transaction."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -21,6 +22,8 @@ class Database:
         # The database's own lock is what counts. This one wakes at once, and holds no connection.
         self._turn = threading.Lock()
         self.after_news: Callable[[], None] = lambda: None
+        self.last_commit = 0.0
+        """The monotonic time at which this process last completed a writing transaction."""
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -36,6 +39,7 @@ class Database:
         """
         with self._turn, self.writing() as session, session.begin():
             yield session
+        self.last_commit = time.monotonic()
         if session.info.get(HAS_ANNOUNCED):
             self.after_news()
 

@@ -1,5 +1,6 @@
 """What Labyard needs of a kind of database."""
 
+import re
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -16,6 +17,10 @@ class UnusableDatabase(Exception):
     """Its text is the reason, as the end of a sentence."""
 
 
+class DamagedDatabase(UnusableDatabase):
+    """Waiting will not help. The lab must be restored from a backup."""
+
+
 class BrokenReferences(Exception):
     pass
 
@@ -28,6 +33,12 @@ class Place(Protocol):
 
     def altering(self, connection: Connection) -> AbstractContextManager[None]:
         """A transaction in which tables may change. Their references are checked at its end."""
+
+    def check_integrity(self) -> None:
+        """Read all of the stored data. Raise DamagedDatabase if it is inconsistent."""
+
+    def check_storage(self) -> None:
+        """Raise an outage for a storage fault that one small write would not reveal."""
 
     def last_id(self, connection: Connection, table: Table) -> int:
         """The highest that it has given out, if it remembers that beyond its rows."""
@@ -42,6 +53,22 @@ def new_engine(url: URL, **options: Any) -> Engine:
 
 def writes(connection: Connection) -> bool:
     return bool(connection.get_execution_options().get("writes"))
+
+
+def outage(reason: str) -> exc.OperationalError:
+    """One of OUTAGES, for a fault that the driver does not report as one."""
+    return exc.OperationalError(None, None, OSError(reason))
+
+
+def is_damage(error: exc.DatabaseError) -> bool:
+    """Whether the data is corrupt or gone, as opposed to unreachable for now."""
+    return (
+        type(error) is exc.DatabaseError  # SQLite's errors for a corrupt file have no subclass.
+        or str(getattr(error.orig, "sqlstate", "")) in ("XX001", "XX002")
+        or bool(
+            re.search(r'no such table|(database|relation) ".*" does not exist', str(error.orig))
+        )
+    )
 
 
 def reason_of(error: Exception) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 import psycopg
 from psycopg.adapt import Buffer, Loader
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import URL, Connection, Engine, Table, event, text
+from sqlalchemy import URL, Connection, Engine, ExceptionContext, Table, event, text
 
 from backend.settings.values import is_loopback
-from backend.store.engines import SECONDS_FOR_LOCK, UnusableDatabase, new_engine, writes
+from backend.store.engines import SECONDS_FOR_LOCK, UnusableDatabase, new_engine, outage, writes
 
 _THE_WRITERS_LOCK = int.from_bytes(b"labyard")
 _CONNECTIONS, _MORE_AT_A_PEAK = 5, 10
@@ -68,6 +68,7 @@ class Postgresql:
         )
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", _begin)
+        event.listen(engine, "handle_error", _read_only_as_outage)
         event.listen(engine, "before_cursor_execute", _without_nuls, retval=True)
         return engine
 
@@ -78,6 +79,12 @@ class Postgresql:
             if (encoding := connection.scalar(text("SHOW server_encoding"))) != "UTF8":
                 raise UnusableDatabase(f"its encoding is {encoding}. Make it anew with UTF8.")
             yield
+
+    def check_integrity(self) -> None:
+        """The server checks each page as it reads it, and a backup reads every row."""
+
+    def check_storage(self) -> None:
+        """The server reports its storage faults on each write."""
 
     def last_id(self, connection: Connection, table: Table) -> int:
         query = text("SELECT pg_sequence_last_value(pg_get_serial_sequence(:table, 'id'))")
@@ -103,6 +110,15 @@ def _configure(connection: psycopg.Connection[Any], _record: object) -> None:
 
 def _begin(connection: Connection) -> None:
     connection.exec_driver_sql(_TO_WRITE if writes(connection) else _TO_READ)
+
+
+def _read_only_as_outage(context: ExceptionContext) -> Exception | None:
+    """After a failover, a new connection finds the server that accepts writes."""
+    is_refused = isinstance(context.original_exception, psycopg.errors.ReadOnlySqlTransaction)
+    if is_refused and context.connection and writes(context.connection):
+        context.is_disconnect = True
+        return outage("the server is read-only")
+    return None
 
 
 def _without_nuls(

@@ -1,6 +1,6 @@
 """Brings a database up to this program's schema."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -8,11 +8,18 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection
+from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import DatabaseError
 
 from backend.store.database import Database
-from backend.store.engines import BrokenReferences, UnusableDatabase, reason_of
+from backend.store.engines import (
+    BrokenReferences,
+    DamagedDatabase,
+    UnusableDatabase,
+    is_damage,
+    reason_of,
+)
+from backend.store.tables import Table
 
 
 def alembic_config(connection: Connection | None = None) -> Config:
@@ -54,6 +61,22 @@ def upgrade(database: Database, first: Callable[[str], None] = lambda _: None) -
             command.upgrade(alembic_config(connection), "head")
 
 
+def check_tables(database: Database) -> None:
+    """Raise DamagedDatabase if a migrated database lacks a table or a column."""
+    with refusing(), database.engine.connect() as connection:
+        found = inspect(connection).get_multi_columns()
+    for name, table in Table.metadata.tables.items():
+        present = {column["name"] for column in found.get((None, name), ())}
+        check_columns(name, table.columns.keys(), present)
+
+
+def check_columns(table: str, expected: Iterable[str], present: Collection[str]) -> None:
+    if not present:
+        raise DamagedDatabase(f"it lacks the table {table}.")
+    if missing := [column for column in expected if column not in present]:
+        raise DamagedDatabase(f"its table {table} lacks the column {missing[0]}.")
+
+
 @contextmanager
 def refusing() -> Iterator[None]:
     """Turns the database's errors into reasons."""
@@ -62,4 +85,5 @@ def refusing() -> Iterator[None]:
     except BrokenReferences:
         raise UnusableDatabase("some of its rows refer to rows that it lacks.") from None
     except DatabaseError as error:
-        raise UnusableDatabase(f"{reason_of(error)}.") from error
+        kind = DamagedDatabase if is_damage(error) else UnusableDatabase
+        raise kind(f"{reason_of(error)}.") from error

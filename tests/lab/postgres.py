@@ -51,7 +51,7 @@ class Postgres:
         return name
 
     def drop(self, name):
-        self._do(f"DROP DATABASE {name} WITH (FORCE)")
+        self._do(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
     def section(self, name):
         """For [database]."""

@@ -28,17 +28,18 @@ class Restored:
 
 def restore(folder: Path, file: Path, replace: bool, sign_out: bool) -> Restored:
     """Nothing else may be using the folder. Its own settings stay, if it has any."""
-    if (folder / backups.DATABASE).exists() and not replace:
+    if data_folder.has_sqlite_file(folder) and not replace:
         raise SettingsError(f"{folder} holds a lab. With --replace, that one is put aside.")
     with tempfile.TemporaryDirectory(dir=folder, prefix=".unfinished-") as name:
         draft = Path(name)
-        label = backups.unpack(file, draft)
-        parts = ["keys"]
+        contents = backups.unpack(file, draft)
+        data_folder.record_id(draft, contents.lab_id)
+        parts = ["keys", data_folder.ID_FILE]
         if (draft / FILE_NAME).exists() and not (folder / FILE_NAME).exists():
             parts.append(FILE_NAME)
         read = settings.load((draft if FILE_NAME in parts else folder) / FILE_NAME)
         with closing(Database(Sqlite(draft / backups.DATABASE))) as source:
-            _make_safe(source, label.made_at, sign_out)
+            _make_safe(source, contents.made_at, sign_out)
             if read.database:
                 place = data_folder.place_of(folder, read)
                 with closing(Database(place)) as target, schema.refusing():
@@ -48,13 +49,13 @@ def restore(folder: Path, file: Path, replace: bool, sign_out: bool) -> Restored
         put_aside = _put_aside(folder)
         for part in parts:
             (draft / part).rename(folder / part)
-    return Restored(label.made_at, put_aside)
+    return Restored(contents.made_at, put_aside)
 
 
 def _make_safe(database: Database, backed_up_at: datetime, sign_out: bool) -> None:
     with database.write() as session:
         hold.begin(session, backed_up_at)
-        session.exec(delete(Fact).where(col(Fact.name) == "keys"))
+        session.exec(delete(Fact).where(col(Fact.name) == backups.KEYS_DIGEST))
         # What works once may have been used since.
         session.exec(delete(Enrolment))
         once = col(Credential.kind).in_([CredentialKind.LINK, CredentialKind.APP_CODE])
@@ -75,7 +76,8 @@ def _make_safe(database: Database, backed_up_at: datetime, sign_out: bool) -> No
 
 
 def _put_aside(folder: Path) -> Path | None:
-    names = (backups.DATABASE, f"{backups.DATABASE}-wal", f"{backups.DATABASE}-shm", "keys")
+    names = [backups.DATABASE + ending for ending in ("", "-wal", "-shm")]
+    names += ["keys", data_folder.ID_FILE]
     if not (there := [folder / name for name in names if (folder / name).exists()]):
         return None
     prefix = f"before-restore-{datetime.now(UTC):%Y%m%d}-"
