@@ -1,5 +1,6 @@
 from fastapi import APIRouter, Request, Response
 
+from backend.pages.edits import EditedForm
 from backend.pages.rendering import local_path, page, redirect
 from backend.pages.visitors import Form, SignedIn, set_cookie
 from backend.services import browsers
@@ -18,8 +19,13 @@ def show(request: Request, visitor: SignedIn, lab: TheLab, saved: bool = False) 
 
 
 @router.post("/preferences")
-def set_preferences(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+def set_preferences(
+    request: Request, edits: EditedForm, visitor: SignedIn, lab: TheLab
+) -> Response:
+    form = edits.form
     then = local_path(form.pop("then", "/account"))
+    if edits.is_untouched:
+        return redirect(then)
     try:
         preferences.set_preferences(lab, visitor.actor, preferences.Preferences.typed(form))
     except Problem as problem:

@@ -4,6 +4,7 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
+from backend.pages.edits import EditedForm
 from backend.pages.rendering import page, redirect, submitted
 from backend.pages.visitors import Form, SignedIn
 from backend.services.actors import Actor
@@ -40,14 +41,19 @@ def show_dataset(request: Request, dataset: str, visitor: SignedIn, lab: TheLab)
 
 @router.post("/datasets/{dataset}")
 def change_dataset(
-    request: Request, dataset: str, form: Form, visitor: SignedIn, lab: TheLab
+    request: Request, dataset: str, edits: EditedForm, visitor: SignedIn, lab: TheLab
 ) -> Response:
+    if edits.is_untouched:
+        return redirect("/library")
+    fields = edits.changed
+    if fields.keys() & {"readers", "for_all"}:
+        fields |= {name: edits.form.get(name, "") for name in ("readers", "for_all")}
     return submitted(
         lambda: datasets.amend(
-            lab, visitor.actor, dataset, DatasetChange.whole(_with_circles(form))
+            lab, visitor.actor, dataset, DatasetChange.whole(_with_circles(fields))
         ),
         "/library",
-        partial(_dataset_page, request, lab, visitor.actor, dataset, form),
+        partial(_dataset_page, request, lab, visitor.actor, dataset, edits.form),
     )
 
 

@@ -8,6 +8,7 @@ from http import HTTPStatus
 from importlib.resources import files
 from pathlib import Path
 from urllib.parse import quote, urlencode
+from zoneinfo import ZoneInfo
 
 import jinja2
 from fastapi import Request, Response
@@ -15,8 +16,14 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
 from backend.pages import words
-from backend.protocol.quantities import show_cpus, show_duration, show_size
-from backend.protocol.times import next_minute, show_time
+from backend.protocol.quantities import (
+    exact_number,
+    exact_size,
+    show_cpus,
+    show_duration,
+    show_size,
+)
+from backend.protocol.times import next_minute, show_time, typed_time
 from backend.services.environments.view import EnvironmentView
 from backend.services.errors import Conflict, Invalid, NotSignedIn, Problem, Unavailable
 
@@ -68,6 +75,9 @@ _templates.filters.update(
     duration=show_duration,
     time=_time,
     next_minute=next_minute,
+    typed_time=lambda moment, zone: typed_time(moment, ZoneInfo(str(zone))),
+    exact_size=exact_size,
+    exact_number=exact_number,
     path=path_of,
     number=words.number,
     counted=words.counted,
@@ -98,6 +108,7 @@ def page(
         path=request.url.path,
         query=dict(request.query_params),
         sent_form=getattr(request.state, "form_id", "") if request.method == "POST" else None,
+        sent_shown=getattr(request.state, "form_shown", ""),
         problem=problem,
         typed=typed or {},
         **values,

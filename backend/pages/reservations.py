@@ -1,6 +1,10 @@
+from datetime import datetime
+from functools import partial
+
 from fastapi import APIRouter, Request, Response
 
 from backend.pages import fit
+from backend.pages.edits import EditedForm
 from backend.pages.rendering import address, page, redirect
 from backend.pages.specs import choices, spec_fields
 from backend.pages.visitors import Form, SignedIn
@@ -53,19 +57,40 @@ def show(request: Request, name: str, visitor: SignedIn, lab: TheLab, owner: str
 
 @router.post("/reservations/{name}")
 def change(
-    request: Request, name: str, form: Form, visitor: SignedIn, lab: TheLab, owner: str = ""
+    request: Request, name: str, edits: EditedForm, visitor: SignedIn, lab: TheLab, owner: str = ""
 ) -> Response:
+    """New dates are shown first, with a second form that holds them as they were read."""
+    actor, is_confirmed = visitor.actor, edits.form.pop("confirmed", "")
+    present = view.show(lab, actor, name, owner)
+    again = partial(page, request, "reservation.html", typed=edits.form, reservation=present)
+    if edits.is_untouched:
+        return _to(present)
     try:
-        return _to(manage.change(lab, visitor.actor, name, ReservationChange.typed(form), owner))
+        asked = ReservationChange.typed(edits.changed)
+        if not is_confirmed:
+            new = manage.preview_change(lab, actor, name, asked, owner)
+            if asked.start and not (asked.end or asked.duration) and new.start >= present.end:
+                raise Invalid('"Until" must be after "From". Change it too.', field="end")
+            if [time.when for time in new.times] != [time.when for time in present.times]:
+                return again(preview=new, confirming=_as_read(edits.changed, new, lab.now()))
+        return _to(manage.change(lab, actor, name, asked, owner))
     except (Conflict, Invalid) as problem:
-        shown = view.show(lab, visitor.actor, name, owner)
-        return page(request, "reservation.html", problem, form, reservation=shown)
+        return again(problem=problem)
 
 
 @router.post("/reservations/{name}/cancel")
 def cancel(name: str, form: Form, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
     manage.cancel(lab, visitor.actor, name, owner, Why.typed(form).reason)
     return redirect("/reservations")
+
+
+def _as_read(fields: dict[str, str], new: view.ReservationView, now: datetime) -> dict[str, str]:
+    """Words such as "tomorrow" may mean another time once the person has confirmed them."""
+    read = {
+        "start": new.start.isoformat() if new.start > now else "now",
+        "end": new.end.isoformat(),
+    }
+    return fields | {name: text for name, text in read.items() if fields.get(name, "").strip()}
 
 
 def _to(reservation: view.ReservationView) -> Response:

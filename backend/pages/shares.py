@@ -1,5 +1,6 @@
 from fastapi import APIRouter, Request, Response
 
+from backend.pages.edits import EditedForm
 from backend.pages.rendering import page, path_of, redirect
 from backend.pages.visitors import Form, SignedIn
 from backend.services.environments import share, view
@@ -16,13 +17,15 @@ def ask(request: Request, name: str, visitor: SignedIn, lab: TheLab, owner: str 
 
 @router.post("")
 def let_in(
-    request: Request, name: str, form: Form, visitor: SignedIn, lab: TheLab, owner: str = ""
+    request: Request, name: str, edits: EditedForm, visitor: SignedIn, lab: TheLab, owner: str = ""
 ) -> Response:
     environment = view.show(lab, visitor.actor, name, owner, in_order_to="share")
+    if edits.is_untouched:
+        return redirect(path_of(environment))
     try:
-        share.share(lab, visitor.actor, name, share.NewShare.typed(form), owner)
+        share.share(lab, visitor.actor, name, share.NewShare.typed(edits.form), owner)
     except (Conflict, Invalid, Unavailable) as problem:
-        return _page(request, environment, problem, form)
+        return _page(request, environment, problem, edits.form)
     return redirect(path_of(environment))
 
 

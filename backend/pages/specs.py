@@ -6,6 +6,7 @@ from backend.services.images import records as images
 from backend.services.lab import Lab
 from backend.services.machines import summary
 from backend.services.specs import presets
+from backend.services.specs.fields import NO_DATASETS
 
 
 def spec_fields(form: dict[str, str]) -> dict[str, object]:
@@ -13,6 +14,8 @@ def spec_fields(form: dict[str, str]) -> dict[str, object]:
 
 
 def names_in(typed: str) -> list[str] | None:
+    if typed.strip() == NO_DATASETS:
+        return []
     return typed.replace(",", " ").split() or None
 
 

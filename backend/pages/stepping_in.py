@@ -4,6 +4,7 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
+from backend.pages.edits import EditedForm
 from backend.pages.rendering import address, page, path_of, redirect, submitted
 from backend.pages.visitors import Form, SignedIn
 from backend.services.environments import view
@@ -24,23 +25,32 @@ def show(request: Request, name: str, visitor: SignedIn, lab: TheLab, owner: str
 
 @router.post("/override")
 def override_it(
-    request: Request, name: str, form: Form, visitor: SignedIn, lab: TheLab, owner: str = ""
+    request: Request, name: str, edits: EditedForm, visitor: SignedIn, lab: TheLab, owner: str = ""
 ) -> Response:
+    then, fields = address("environments", name, owner=owner), edits.changed
+    if edits.is_untouched:
+        return redirect(then)
+    if not edits.has_changed("until"):
+        end = view.show(lab, visitor.actor, name, owner).guaranteed_until
+        fields["until"] = end.isoformat() if end and end > lab.now() else "now"
     return submitted(
-        lambda: override(lab, visitor.actor, name, Override.typed(form), owner),
-        address("environments", name, owner=owner),
-        partial(_page, request, lab, visitor, name, owner, form),
+        lambda: override(lab, visitor.actor, name, Override.typed(fields), owner),
+        then,
+        partial(_page, request, lab, visitor, name, owner, edits.form),
     )
 
 
 @router.post("/priority")
 def prioritise_it(
-    request: Request, name: str, form: Form, visitor: SignedIn, lab: TheLab, owner: str = ""
+    request: Request, name: str, edits: EditedForm, visitor: SignedIn, lab: TheLab, owner: str = ""
 ) -> Response:
+    then = address("environments", name, owner=owner)
+    if edits.is_untouched:
+        return redirect(then)
     return submitted(
-        lambda: prioritise(lab, visitor.actor, name, NewPriority.typed(form), owner),
-        address("environments", name, owner=owner),
-        partial(_page, request, lab, visitor, name, owner, form),
+        lambda: prioritise(lab, visitor.actor, name, NewPriority.typed(edits.form), owner),
+        then,
+        partial(_page, request, lab, visitor, name, owner, edits.form),
     )
 
 

@@ -103,6 +103,7 @@ async def _fields_from_here(request: Request, lab: Lab) -> dict[str, str]:
 async def _form_from_here(request: Request, lab: TheLab) -> dict[str, str]:
     fields = await _fields_from_here(request, lab)
     request.state.form_id = fields.pop("form_id", "")
+    request.state.form_shown = fields.pop("form_shown", "")
     fields.pop("form_key", None)
     return fields
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated, TypeVar
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import BeforeValidator, Field, WithJsonSchema, WrapValidator
 
 from backend.protocol import quantities
 from backend.protocol.quantities import MIB, TIB, quoted
@@ -33,8 +33,13 @@ CpuMillis = Annotated[
     _between(LEAST_CPU, 10_000_000, quantities.parse_cpus, quantities.show_cpus),
     WithJsonSchema({"type": ["number", "string"], "examples": [2, 0.5]}),
 ]
-Memory = Annotated[
-    int, _between(LEAST_MEMORY, 64 * TIB, quantities.parse_size, quantities.show_size), _SIZE
+_MEMORY = _between(LEAST_MEMORY, 64 * TIB, quantities.parse_size, quantities.show_size)
+Memory = Annotated[int, _MEMORY, _SIZE]
+MemoryOrZero = Annotated[
+    int,
+    _MEMORY,
+    WrapValidator(lambda value, read: 0 if str(value).strip() == "0" else read(value)),
+    _SIZE,
 ]
 # A disk is one file, and ext4 ends those at 16T.
 DiskSize = Annotated[

@@ -85,6 +85,17 @@ def show_size(size: int) -> str:
     return f"{size}B"
 
 
+def exact_size(size: int) -> str:
+    """For a form's field, from which it must be read back unchanged."""
+    texts = (show_size(size), f"{size // MIB}M", f"{size // KIB}K")
+    return next((text for text in texts if parse_size(text) == size), f"{size}B")
+
+
+def exact_number(number: float) -> str:
+    """For a form's field, from which it must be read back unchanged."""
+    return f"{Decimal(str(number)).normalize():f}"
+
+
 def show_cpus(millis: int) -> str:
     return f"{Decimal(millis) / 1000:f} CPU{'' if millis == 1000 else 's'}"
 

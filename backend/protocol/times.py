@@ -40,9 +40,17 @@ def zone_named(typed: str) -> str:
 
 
 def parse_time(
-    typed: str, zone: ZoneInfo, now: datetime, after: datetime | None = None
+    typed: str,
+    zone: ZoneInfo,
+    now: datetime,
+    after: datetime | None = None,
+    present: datetime | None = None,
 ) -> datetime:
-    """Return UTC. What names no whole date is the next such time from `after`, or from now."""
+    """Return UTC. What names no whole date is the next such time from `after`, or from now.
+
+    `present` is the time that is being changed. Its day stays unless another day is named, or
+    unless the result would not be later than `after`.
+    """
     text = " ".join(unicodedata.normalize("NFKC", typed[: _LONGEST_TEXT + 1]).lower().split())
     text = text.replace(",", "") if not text.startswith(("in ", "+")) else text
     if text == "now":
@@ -55,6 +63,9 @@ def parse_time(
         day, clock, offset = _split(_with_offset(text, zone, now))
         since = (after or now).astimezone(offset or zone)
         found = _date(day, clock, now.astimezone(offset or zone).date(), since)
+        if present and _fits(day, same_day := present.astimezone(offset or zone).date()):
+            wall = datetime.combine(same_day, time(), offset or zone) + clock
+            found = same_day if after is None or wall > after else found
     except (_Unreadable, OverflowError):
         example = '"tomorrow 9:00", "4 March 14:30" or "2030-03-04T09:00:00Z"'
         raise ValueError(f"must be a time such as {example}, not {quoted(typed)}") from None
@@ -84,6 +95,12 @@ def weeks_later(moment: datetime, weeks: int, zone: ZoneInfo) -> datetime:
 def show_time(moment: datetime, zone: ZoneInfo) -> str:
     local = moment.astimezone(zone)
     return f"{local:%a} {local.day} {local:%b %Y, %H:%M %Z}"
+
+
+def typed_time(moment: datetime, zone: ZoneInfo) -> str:
+    """As a form's field holds it."""
+    local = moment.astimezone(zone)
+    return f"{local.day} {local:%b %Y %H:%M}"
 
 
 def show_span(start: datetime, end: datetime, zone: ZoneInfo) -> str:
@@ -170,6 +187,11 @@ def _date(text: str, clock: timedelta, today: date, since: datetime) -> date:
     if weekday not in (None, found.weekday()):
         raise ValueError(f"is unclear: {found.day} {found:%b %Y} is a {found:%A}")
     return found
+
+
+def _fits(text: str, day: date) -> bool:
+    """Whether these words name no day at all, or only this day's weekday."""
+    return not text or _word(text.removeprefix("on "), _WEEKDAYS) == day.weekday()
 
 
 def _written(text: str, first: date) -> date:

@@ -22,13 +22,20 @@ _STILL_NOW = timedelta(minutes=1)
 
 
 def read_time(
-    field: str, typed: str, zone: ZoneInfo, now: datetime, after: datetime | None = None
+    field: str,
+    typed: str,
+    zone: ZoneInfo,
+    now: datetime,
+    after: datetime | None = None,
+    present: datetime | None = None,
 ) -> datetime:
-    """One that is not past."""
+    """One that is not past, unless it is the `present` value, which is being changed."""
     try:
-        moment = times.parse_time(typed, zone, now, after)
+        moment = times.parse_time(typed, zone, now, after, present)
     except ValueError as error:
         raise Invalid(f"{field} {error}.", field=field) from None
+    if moment == present:
+        return moment
     if moment < now - _STILL_NOW:
         raise Invalid(f"{field} is in the past: {times.show_time(moment, zone)}.", field=field)
     return max(moment, now)
@@ -54,8 +61,9 @@ class Span(Zoned):
         now: datetime,
         start: datetime | None = None,
         length: timedelta | None = None,
+        present_end: datetime | None = None,
     ) -> tuple[datetime, datetime]:
-        """`start` and `length` stand for what is left out."""
+        """`start` and `length` stand for what is left out. `present_end` gives an end its day."""
         if self.start is not None:
             start = read_time("start", self.start, zone, now)
         if start is None:
@@ -63,7 +71,7 @@ class Span(Zoned):
         if self.end is not None and self.duration:
             raise Invalid("end and duration say the same thing. Give one of them.", field="end")
         if self.end is not None:
-            end = read_time("end", self.end, zone, now, after=max(start, now))
+            end = read_time("end", self.end, zone, now, max(start, now), present_end)
         elif length := self.duration or length:
             end = start + length
         else:

@@ -2,7 +2,7 @@
 
 import time
 
-from backend.services import topics
+from backend.services import form_receipts, topics
 from backend.services.clusters import keep_alive, starting
 from backend.services.commands import endings, feeding, forgetting, silence
 from backend.services.environments import expiry
@@ -49,6 +49,7 @@ _STEPS = (
     silence.tell_of_silent_machines,
     forgetting.forget_the_old,
     outbox.forget_the_old,
+    form_receipts.delete_expired,
     needs.end_waits,
     tally.keep_up,
 )

@@ -106,6 +106,7 @@ def test_a_new_token_is_shown_again_only_to_that_browser_and_only_for_a_minute(s
     timekeeping.one_pass(stage.lab)
     reloaded = form.press(browser, name="ci")
     assert (reloaded.status_code, secret in reloaded.text) == (200, False)
+    assert re.findall(r'"response": (.*)', stage.dump()) == ["null"]
     assert token_names(ada) == ["ci"]
 
 

@@ -294,7 +294,8 @@ def test_a_change_that_does_not_fit_leaves_the_reservation_as_before(stage, agen
     refused(ada.patch("/reservations/class", json={"cpus": 5}), "never_fits")
     assert stage.dump_but_for_demand() == before
 
-    changed = ok(ada.patch("/reservations/class", json={"start": "7:00", "cpus": 4}))
+    earlier = {"start": "7:00", "end": "10:00", "cpus": 4}
+    changed = ok(ada.patch("/reservations/class", json=earlier))
     assert [(one["start"], one["end"]) for one in changed["times"]] == [
         (stamp(f"{day} 7:00"), stamp(f"{day} 10:00")) for day in (0, 7, 14)
     ]

@@ -2,6 +2,7 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
+from backend.pages.edits import EditedForm
 from backend.pages.rendering import page, redirect, submitted
 from backend.pages.visitors import Form, SignedIn
 from backend.services.actors import Actor
@@ -20,11 +21,15 @@ def list_templates(request: Request, visitor: SignedIn, lab: TheLab) -> Response
 
 
 @router.post("/lending/{template}/limit")
-def limit(template: str, request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+def limit(
+    template: str, request: Request, edits: EditedForm, visitor: SignedIn, lab: TheLab
+) -> Response:
+    if edits.is_untouched:
+        return redirect("/admin/lending")
     return submitted(
-        lambda: templates.limit(lab, visitor.actor, template, TemplateChange.typed(form)),
+        lambda: templates.limit(lab, visitor.actor, template, TemplateChange.typed(edits.form)),
         "/admin/lending",
-        partial(_lending_page, request, lab, visitor.actor, form),
+        partial(_lending_page, request, lab, visitor.actor, edits.form),
     )
 
 

@@ -2,6 +2,7 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
+from backend.pages.edits import EditedForm
 from backend.pages.rendering import address, page, redirect, submitted
 from backend.pages.tables import Asked, Looking
 from backend.pages.visitors import Form, SignedIn
@@ -44,13 +45,18 @@ def show(request: Request, machine: str, visitor: SignedIn, lab: TheLab) -> Resp
 
 
 @router.post("/{machine}")
-def change(request: Request, machine: str, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
-    given = {name: text for name, text in form.items() if text.strip()}
-    fields = _BLANKS.get(request.state.form_id, {}) | given
+def change(
+    request: Request, machine: str, edits: EditedForm, visitor: SignedIn, lab: TheLab
+) -> Response:
+    here, blanks = address("admin", "machines", machine), _BLANKS.get(request.state.form_id, {})
+    if edits.is_untouched:
+        return redirect(here)
+    fields = {name: blank for name, blank in blanks.items() if edits.has_changed(name)}
+    fields |= {name: text for name, text in edits.changed.items() if text.strip()}
     return submitted(
         lambda: manage.change(lab, visitor.actor, machine, manage.MachineChange.whole(fields)),
-        address("admin", "machines", machine),
-        partial(machine_page, request, lab, visitor.actor, machine, form),
+        here,
+        partial(machine_page, request, lab, visitor.actor, machine, edits.form),
     )
 
 

@@ -1,35 +1,63 @@
 """Quotas, exceptions and presets."""
 
+from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from backend.pages.edits import EditedForm
 from backend.pages.rendering import page, redirect, submitted
 from backend.pages.specs import choices, spec_fields
 from backend.pages.visitors import Form, SignedIn
+from backend.protocol.names import folded
+from backend.protocol.quantities import exact_number, exact_size, show_duration
+from backend.protocol.times import typed_time
 from backend.services.actors import Actor
 from backend.services.errors import Problem
 from backend.services.lab import Lab
 from backend.services.people import groups
 from backend.services.people import view as people
+from backend.services.people.records import name_from
 from backend.services.quotas import manage, view
 from backend.services.specs import presets
 from backend.web.dependencies import TheLab
 
 router = APIRouter()
 
+_LIMIT_AS_TYPED: dict[str, Callable[[Any], str]] = {
+    "memory": exact_size,
+    "disk": exact_size,
+    "longest": lambda seconds: show_duration(timedelta(seconds=seconds)),
+}
+
 
 @router.get("/quotas")
 def list_quotas(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
-    return _quotas_page(request, lab, visitor.actor, dict(request.query_params))
+    """The form opens with the quota that has the id `quota`, or with a person's or group's own."""
+    actor, asked = visitor.actor, dict(request.query_params)
+    quota_id = asked.pop("quota", "")
+    quota = next((quota for quota in view.listing(lab, actor) if quota.id == quota_id), None)
+    if not quota and (asked.get("person") or asked.get("group")):
+        quota = _quota_replaced_by(lab, actor, asked)
+    return _quotas_page(
+        request, lab, actor, {}, values=_as_typed(quota, actor) or asked, editing=quota
+    )
 
 
 @router.post("/quotas")
-def set_quota(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+def set_quota(request: Request, edits: EditedForm, visitor: SignedIn, lab: TheLab) -> Response:
+    if edits.is_untouched:
+        return redirect("/admin/quotas")
+    quota = _quota_replaced_by(lab, visitor.actor, edits.form)
+    fields = edits.over(_as_typed(quota, visitor.actor))
+    if quota and quota.until and not edits.has_changed("until"):
+        fields["until"] = quota.until.isoformat()
     return submitted(
-        lambda: manage.put(lab, visitor.actor, manage.NewQuota.typed(form)),
+        lambda: manage.put(lab, visitor.actor, manage.NewQuota.typed(fields)),
         "/admin/quotas",
-        partial(_quotas_page, request, lab, visitor.actor, form),
+        partial(_quotas_page, request, lab, visitor.actor, edits.form),
     )
 
 
@@ -40,16 +68,20 @@ def remove_quota(quota_id: str, _: Form, visitor: SignedIn, lab: TheLab) -> Resp
 
 
 @router.get("/presets")
-def list_presets(request: Request, visitor: SignedIn, lab: TheLab) -> Response:
-    return _presets_page(request, lab, visitor.actor, {})
+def list_presets(request: Request, visitor: SignedIn, lab: TheLab, preset: str = "") -> Response:
+    """The form opens with the values of `preset`."""
+    return _presets_page(request, lab, visitor.actor, {}, values=presets.as_typed(lab, preset))
 
 
 @router.post("/presets")
-def set_preset(request: Request, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+def set_preset(request: Request, edits: EditedForm, visitor: SignedIn, lab: TheLab) -> Response:
+    if edits.is_untouched:
+        return redirect("/admin/presets")
+    fields = edits.over(presets.as_typed(lab, edits.form.get("name", "")))
     return submitted(
-        lambda: presets.put(lab, visitor.actor, presets.NewPreset.typed(spec_fields(form))),
+        lambda: presets.put(lab, visitor.actor, presets.NewPreset.typed(spec_fields(fields))),
         "/admin/presets",
-        partial(_presets_page, request, lab, visitor.actor, form),
+        partial(_presets_page, request, lab, visitor.actor, edits.form),
     )
 
 
@@ -59,14 +91,41 @@ def remove_preset(preset: str, _: Form, visitor: SignedIn, lab: TheLab) -> Respo
     return redirect("/admin/presets")
 
 
+def _quota_replaced_by(lab: Lab, actor: Actor, form: dict[str, str]) -> view.QuotaView | None:
+    person, group = folded(form.get("person", "")), folded(form.get("group", "")).removeprefix("@")
+    whose = name_from(lab, person) if person else f"@{group}" if group else view.EACH_PERSON
+    theirs = (quota for quota in view.listing(lab, actor) if quota.whose == whose)
+    is_exception = bool(form.get("until", "").strip())
+    return next((quota for quota in theirs if bool(quota.until) == is_exception), None)
+
+
+def _as_typed(quota: view.QuotaView | None, actor: Actor) -> dict[str, str]:
+    if not quota:
+        return {}
+    fields = {name: _LIMIT_AS_TYPED.get(name, exact_number)(x) for name, x in quota.limits.items()}
+    if quota.whose != view.EACH_PERSON:
+        fields["group" if quota.whose.startswith("@") else "person"] = quota.whose.removeprefix("@")
+    if quota.until:
+        fields["until"] = typed_time(quota.until, actor.zone)
+    return fields
+
+
 def _quotas_page(
-    request: Request, lab: Lab, actor: Actor, typed: dict[str, str], problem: Problem | None = None
+    request: Request,
+    lab: Lab,
+    actor: Actor,
+    typed: dict[str, str],
+    problem: Problem | None = None,
+    values: dict[str, str] | None = None,
+    editing: view.QuotaView | None = None,
 ) -> Response:
     return page(
         request,
         "admin/quotas.html",
         problem,
         typed,
+        values=values or {},
+        editing=editing,
         quotas=view.listing(lab, actor),
         people=[one.name for one in people.everyone(lab, actor)],
         groups=[one.name for one in groups.listing(lab, actor)],
@@ -74,6 +133,13 @@ def _quotas_page(
 
 
 def _presets_page(
-    request: Request, lab: Lab, actor: Actor, typed: dict[str, str], problem: Problem | None = None
+    request: Request,
+    lab: Lab,
+    actor: Actor,
+    typed: dict[str, str],
+    problem: Problem | None = None,
+    values: dict[str, str] | None = None,
 ) -> Response:
-    return page(request, "admin/presets.html", problem, typed, **choices(lab, actor))
+    return page(
+        request, "admin/presets.html", problem, typed, values=values or {}, **choices(lab, actor)
+    )

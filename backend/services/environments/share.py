@@ -44,13 +44,12 @@ def warning(colleague: str, name: str, cluster: str | None = None) -> str:
 def share(
     lab: Lab, actor: Actor, name: str, request: NewShare, owner: str | None = None
 ) -> EnvironmentView:
-    """Sharing with the same person again sets a new end."""
+    """Sharing with the same person again sets a new end. Only a `duration` makes it earlier."""
     with lab.database.read() as session:
         records.find(lab, session, actor, name, owner).must_allow("share")
     colleague_id = finding.in_person_field(lab, actor, request.person)
     if colleague_id == actor.id:
         raise Invalid("person is you, and you may enter already.", field="person")
-    length = request.duration or USUAL_LENGTH
     with change(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner).must_allow("share")
         environment, colleague = record.environment, session.get_one(Person, colleague_id)
@@ -65,11 +64,14 @@ def share(
         if not request.understood:
             text = warning(colleague.name, environment.name, cluster_name_of(environment))
             raise Conflict(text, "needs_consent")
+        now = lab.now()
+        until = now + (request.duration or USUAL_LENGTH)
+        if not request.duration and (present := record.shares.get(colleague.name)):
+            until = max(until, present.until)
         theirs = delete(Share).where(col(Share.environment_id) == environment.id)
         session.exec(theirs.where(col(Share.person_id) == colleague.id))
-        until = lab.now() + length
         session.add(Share(environment_id=environment.id, person_id=colleague.id, until=until))
-        detail = f"With {colleague.name}, for {show_duration(length)}."
+        detail = f"With {colleague.name}, for {show_duration(until - now)}."
         audit.record(lab, session, actor, "environment.share", record.full_name, detail)
         announce(session, topics.access(colleague.id))
         record.announce(session)

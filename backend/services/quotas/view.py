@@ -16,6 +16,8 @@ from backend.services.people.records import known
 from backend.services.quotas.rules import AT_ONCE, Quotas, Rule
 from backend.store.tables import Person, Quota
 
+EACH_PERSON = "each person"
+
 
 def _number(value: float) -> str:
     return f"{round(value, 2):g}"
@@ -83,7 +85,7 @@ def _limits(lab: Lab, session: Session, person: Person) -> list[LimitView]:
 
 
 def view_of(session: Session, quota: Quota) -> QuotaView:
-    whose = f"@{quota.group}" if quota.group else "each person"
+    whose = f"@{quota.group}" if quota.group else EACH_PERSON
     if quota.person_id:
         whose = session.get_one(Person, quota.person_id).name
     named = {stored: _in_units(stored, most) for stored, most in quota.limits if most is not None}

@@ -1,7 +1,5 @@
 """People book, change and cancel. A refusal leaves all as it was."""
 
-from zoneinfo import ZoneInfo
-
 from sqlmodel import Session
 
 from backend.protocol.quantities import quoted
@@ -19,12 +17,12 @@ from backend.services.people.records import group_names_of
 from backend.services.receipts import Attempt
 from backend.services.reservations import records, release
 from backend.services.reservations.booking import book
-from backend.services.reservations.placing import Spans
 from backend.services.reservations.records import Booking
 from backend.services.reservations.request import NewReservation, ReservationChange, times_of
+from backend.services.reservations.rescheduling import reschedule
 from backend.services.reservations.view import ReservationView, views
-from backend.services.spans import Span
 from backend.services.specs import resolve
+from backend.services.usage import needs
 from backend.store.tables import Environment, Person, Reservation
 
 OF_A_DISK = ("kind", "image", "datasets", "disk_bytes")
@@ -71,27 +69,45 @@ def change(
 ) -> ReservationView:
     """Of all its weeks that are left."""
     with changing(lab, actor) as session:
-        booking = records.find(lab, session, actor, name, owner).must_be_changed_by(actor)
-        reservation = booking.reservation
-        if reservation.batch:
-            raise Conflict(
-                f"{booking.name} was booked with the rest of its cluster. Cancel it, which cancels "
-                "all, and book the cluster again.",
-                "of_a_cluster",
-            )
-        spans = _new_times(lab, booking, request)
-        reservation.spec = _spec(lab, session, actor, request, reservation.spec)
-        if reservation.environment_id:
-            environment = session.get_one(Environment, reservation.environment_id)
-            _must_suit(reservation.spec, environment)
-        reservation.revision += 1
-        shown = _done(lab, session, actor, book(lab, session, booking, spans), "reservation.change")
-        if actor.id != booking.owner.id:
-            text = (
-                f"{actor.name} has changed your reservation {shown.name}. It is for {shown.when}."
-            )
-            booking.tell(lab, session, "reservation-changed", "was changed", text)
-        return shown
+        return _change(lab, session, actor, name, request, owner)
+
+
+def preview_change(
+    lab: Lab, actor: Actor, name: str, request: ReservationChange, owner: str | None = None
+) -> ReservationView:
+    """The reservation as `change` would leave it. Nothing is saved."""
+    actor.must_not_be_read_only()
+    with needs.noting_refusals(lab), lab.database.trial() as session:
+        return _change(lab, session, actor, name, request, owner)
+
+
+def _change(
+    lab: Lab,
+    session: Session,
+    actor: Actor,
+    name: str,
+    request: ReservationChange,
+    owner: str | None,
+) -> ReservationView:
+    booking = records.find(lab, session, actor, name, owner).must_be_changed_by(actor)
+    reservation = booking.reservation
+    if reservation.batch:
+        raise Conflict(
+            f"{booking.name} was booked with the rest of its cluster. Cancel it, which cancels "
+            "all, and book the cluster again.",
+            "of_a_cluster",
+        )
+    spans = reschedule(booking, request, lab.now())
+    reservation.spec = _spec(lab, session, actor, request, reservation.spec)
+    if reservation.environment_id:
+        environment = session.get_one(Environment, reservation.environment_id)
+        _must_suit(reservation.spec, environment)
+    reservation.revision += 1
+    shown = _done(lab, session, actor, book(lab, session, booking, spans), "reservation.change")
+    if actor.id != booking.owner.id:
+        text = f"{actor.name} has changed your reservation {shown.name}. It is for {shown.when}."
+        booking.tell(lab, session, "reservation-changed", "was changed", text)
+    return shown
 
 
 def cancel(lab: Lab, actor: Actor, name: str, owner: str | None = None, reason: str = "") -> None:
@@ -166,37 +182,6 @@ def _must_suit(spec: Spec, environment: Environment) -> None:
         if getattr(spec, name) != getattr(environment.spec, name):
             field = name.removesuffix("_bytes")
             raise Invalid(f"{field} is that of {environment.name}, and cannot change.", field=field)
-
-
-def _new_times(lab: Lab, booking: Booking, request: ReservationChange) -> Spans:
-    """The reservation is rewritten to begin with the next of its weeks."""
-    reservation, now = booking.reservation, lab.now()
-    zone = ZoneInfo(reservation.time_zone)
-    if all(getattr(request, name) is None for name in (*Span.model_fields, "weeks")):
-        left = [
-            (x.starts_at, x.guaranteed_until) for x in booking.leases if x.guaranteed_until > now
-        ]
-        if left:
-            return left
-    asked = times_of(reservation.starts_at, reservation.ends_at, reservation.weeks, zone)
-    is_held = [
-        any(
-            one.starts_at < end and max(start, now) < one.guaranteed_until for one in booking.leases
-        )
-        and end > now
-        for start, end in asked
-    ]
-    if not any(is_held):
-        raise Conflict(f"{booking.name} is over.", "over")
-    asked, is_held = asked[is_held.index(True) :], is_held[is_held.index(True) :]
-    zone, (start, end) = request.zone(zone), asked[0]
-    span = request.read(zone, now, start, end - start)
-    spans = times_of(*span, request.weeks or len(asked), zone)
-    reservation.starts_at, reservation.ends_at = span
-    reservation.weeks, reservation.time_zone = len(spans), zone.key
-    # A week that was lost to maintenance is not asked for again.
-    lost = {one for one, held in zip(asked, is_held, strict=True) if not held}
-    return spans[:1] + [one for one in spans[1:] if one not in lost]
 
 
 def _done(

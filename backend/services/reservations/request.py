@@ -17,7 +17,11 @@ from backend.services.specs.fields import SpecFields
 
 
 class ReservationChange(SpecFields, Span):
-    """What is left out stays as it is. Times are those of the next of its weeks."""
+    """What is left out stays as it is. Times are those of its next occurrence.
+
+    A time without a date stays on its day. A new `start` alone keeps the end, or keeps the length
+    if it is not before that end.
+    """
 
     weeks: Annotated[Whole, Field(ge=1, le=53)] | None = None
     """How many weeks running, at the same time on the clock."""

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from backend.protocol import hardware
-from backend.protocol.amounts import CpuMillis, DiskSize, Memory, Whole
+from backend.protocol.amounts import CpuMillis, DiskSize, Memory, MemoryOrZero, Whole
 from backend.protocol.images import is_a_disk
 from backend.protocol.names import DatasetName, ImageName, Label, any_case
-from backend.protocol.quantities import MIB, show_size
+from backend.protocol.quantities import MIB, exact_number, exact_size, show_size
 from backend.protocol.spec import LEAST_VM_MEMORY, WHOLE_CARD, Hardware, Kind, Spec
 from backend.services.errors import Invalid
 from backend.services.requests import Request
@@ -18,6 +18,8 @@ _IN_A_SPEC = {
     **{"gpu_share": "card_millis", "gpu_memory": "gpu_memory_bytes"},
     **{name: name for name in ("gpus", "kind", "image", "datasets", "move_scratch")},
 }
+NO_DATASETS = "-"
+"""In a form, where a blank field stands for all datasets."""
 _OF_CARDS = ("gpu_share", "gpu_memory", "gpu_models", "gpu_capability")
 
 
@@ -49,7 +51,8 @@ class SizeFields(Request):
     gpus: Annotated[Whole, Field(ge=0, le=1024)] | None = None
     gpu_share: hardware.CardMillis | None = None
     """Of one card. It is cooperative: nothing stops a program from taking more."""
-    gpu_memory: Memory | None = None
+    gpu_memory: MemoryOrZero | None = None
+    """The least on each GPU. 0 takes back an earlier minimum."""
     gpu_models: hardware.Models | None = None
     gpu_capability: hardware.Capability | None = None
     move_scratch: bool | None = None
@@ -62,6 +65,8 @@ class SizeFields(Request):
             for name, value in self
             if value is not None
         }
+        if self.gpu_memory == 0:
+            given["gpu_memory"] = None
         if self.gpus == 0:
             given |= {"gpu_memory": None, "gpu_models": (), "gpu_capability": None}
             given["gpu_share"] = WHOLE_CARD
@@ -91,3 +96,28 @@ class SpecFields(SizeFields):
     kind: Annotated[Kind, BeforeValidator(any_case)] | None = None
     image: Annotated[ImageName, BeforeValidator(_as_people_type_it)] | None = None
     datasets: list[DatasetName] | None = Field(default=None, max_length=100)
+
+
+def typed(spec: Spec) -> dict[str, str]:
+    """The fields of a form that would give exactly this spec."""
+    wanted, is_shared = spec.hardware, spec.card_millis < WHOLE_CARD
+    return {
+        "cpus": exact_number(spec.cpu_millis / 1000),
+        "memory": exact_size(spec.memory_bytes),
+        "disk": exact_size(spec.disk_bytes),
+        "gpus": str(spec.gpus or ""),
+        "gpu_share": exact_number(spec.card_millis / WHOLE_CARD) if is_shared else "",
+        "gpu_memory": exact_size(spec.gpu_memory_bytes) if spec.gpu_memory_bytes else "",
+        "gpu_models": ", ".join(wanted.gpu_models),
+        "gpu_capability": ".".join(map(str, wanted.gpu_capability or ())),
+        "move_scratch": "" if spec.move_scratch else "false",
+        "architecture": wanted.architecture or "",
+        "cpu_vendor": wanted.cpu_vendor or "",
+        "cpu_flags": ", ".join(wanted.cpu_flags),
+        "cpu_level": f"v{wanted.cpu_level}" if wanted.cpu_level else "",
+        "labels": ", ".join(wanted.labels),
+        "machine": wanted.machine or "",
+        "kind": "vm" if spec.kind == "vm" else "",
+        "image": spec.image or "",
+        "datasets": NO_DATASETS if spec.datasets == () else ", ".join(spec.datasets or ()),
+    }

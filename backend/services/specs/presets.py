@@ -4,7 +4,7 @@ from sqlmodel import select
 
 from backend.protocol.amounts import Duration
 from backend.protocol.names import Label, folded
-from backend.protocol.quantities import quoted, seconds_of
+from backend.protocol.quantities import from_seconds, quoted, seconds_of, show_duration
 from backend.services import audit
 from backend.services.acting import change
 from backend.services.actors import Actor
@@ -12,7 +12,7 @@ from backend.services.errors import NotFound
 from backend.services.lab import Lab
 from backend.services.requests import Description
 from backend.services.specs import resolve, view
-from backend.services.specs.fields import SpecFields
+from backend.services.specs.fields import SpecFields, typed
 from backend.store.tables import Preset
 
 
@@ -31,6 +31,16 @@ class PresetView(view.SpecView):
 def listing(lab: Lab, actor: Actor) -> list[PresetView]:
     with lab.database.read() as session:
         return [_view(preset) for preset in session.exec(select(Preset).order_by(Preset.name))]
+
+
+def as_typed(lab: Lab, name: str) -> dict[str, str]:
+    """The fields of a form that would set this preset as it is. Empty if there is none."""
+    with lab.database.read() as session:
+        if not (preset := session.get(Preset, folded(name))):
+            return {}
+        duration = from_seconds(preset.duration_seconds)
+        own = {"name": preset.name, "description": preset.description}
+        return own | {"duration": show_duration(duration) if duration else ""} | typed(preset.spec)
 
 
 def put(lab: Lab, actor: Actor, request: NewPreset) -> PresetView:

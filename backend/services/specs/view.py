@@ -16,6 +16,8 @@ class SpecView(BaseModel):
     disk_bytes: int
     gpus: int
     gpu_share: float | None
+    gpu_memory_bytes: int | None = None
+    """The least that each of its GPUs must have."""
     move_scratch: bool
     needs: list[str]
     """What else its machine and cards must be, in words."""
@@ -35,6 +37,7 @@ def view_of(spec: Spec) -> SpecView:
         disk_bytes=spec.disk_bytes,
         gpus=spec.gpus,
         gpu_share=spec.card_millis / WHOLE_CARD if spec.card_millis < WHOLE_CARD else None,
+        gpu_memory_bytes=spec.gpu_memory_bytes,
         move_scratch=spec.move_scratch,
         needs=_needs(spec),
         size=f"a VM with {size}" if spec.kind == "vm" else size,

@@ -70,12 +70,17 @@ def show(name: ReservationName, owner: Owner = None, as_json: Json = False) -> N
         _show(client.reservation(name, owner=owner), as_json)
 
 
-@_group.command(epilog=examples("reservations change paper --gpus 2"))
+@_group.command(
+    epilog=examples(
+        "reservations change paper --gpus 2",
+        "reservations change class --start 15:00 --end 17:00",
+    )
+)
 @with_fields(**SPAN, weeks=_WEEKS, **SPEC)
 def change(
     name: ReservationName, fields: Fields, owner: Owner = None, as_json: Json = False
 ) -> None:
-    """Change all its weeks that are left. If that does not fit, it stays as it is."""
+    """Change all its remaining weeks. What you leave out stays, also the day and the end."""
     with Client() as client:
         _show(client.change_reservation(name, owner=owner, **fields), as_json)
 

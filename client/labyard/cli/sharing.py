@@ -16,7 +16,9 @@ app = typer.Typer()
 def share(
     name: EnvironmentName,
     person: str,
-    duration: Annotated[str | None, typer.Option(help="Such as 2h or 3d. Or 8h.")] = None,
+    duration: Annotated[
+        str | None, typer.Option(help="Such as 2h or 3d. Without it 8h, and a longer share stays.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="They may act as me there.")] = False,
     as_json: Json = False,
 ) -> None:
