@@ -6,7 +6,7 @@ from backend.api.callers import Caller
 from backend.api.lists import Items, ThePage
 from backend.services import enrolment
 from backend.services.environments import disks
-from backend.services.machines import maintenance, manage, retiring, summary, view
+from backend.services.machines import impact, maintenance, manage, retiring, summary, view
 from backend.services.overview import survey
 from backend.services.overview import view as overview
 from backend.web.dependencies import TheLab
@@ -57,6 +57,20 @@ def retire_machine(
     return retiring.retire(lab, actor, machine, body or retiring.Retirement())
 
 
+@router.post("/machines/{machine}/retire/preview")
+def preview_retirement(
+    machine: str, actor: Caller, lab: TheLab, body: retiring.Retirement | None = None
+) -> impact.Impact:
+    """Who would be affected, and with `give_up_disks` whose disks would go. Nothing changes."""
+    return retiring.preview(lab, actor, machine, body or retiring.Retirement())
+
+
+@router.post("/machines/{machine}/drain/preview")
+def preview_drain(machine: str, actor: Caller, lab: TheLab) -> impact.Impact:
+    """Who would be affected. Nothing changes."""
+    return impact.preview_drain(lab, actor, machine)
+
+
 @router.delete("/machines/{machine}/credential", status_code=204)
 def revoke_machine(machine: str, actor: Caller, lab: TheLab) -> None:
     """Its agent is shut out until it is enrolled again. What runs there runs on."""
@@ -87,4 +101,11 @@ def preview_maintenance(
 
 @router.delete("/maintenance/{maintenance_id}", status_code=204)
 def cancel_maintenance(maintenance_id: str, actor: Caller, lab: TheLab) -> None:
+    """What it has taken from reservations and guarantees is given back, as far as that is free."""
     maintenance.cancel(lab, actor, maintenance_id)
+
+
+@router.post("/maintenance/{maintenance_id}/cancel")
+def undo_maintenance(maintenance_id: str, actor: Caller, lab: TheLab) -> maintenance.Cancellation:
+    """The same as deleting it, but the answer says what was given back and what was not."""
+    return maintenance.cancel(lab, actor, maintenance_id)

@@ -40,6 +40,14 @@ def change_reservation(
     return manage.change(lab, actor, name, body, owner)
 
 
+@router.post("/reservations/{name}/preview")
+def preview_reservation_change(
+    name: str, body: ReservationChange, actor: Caller, lab: TheLab, owner: str | None = None
+) -> ReservationView:
+    """The reservation as this change would leave it. Nothing is saved."""
+    return manage.preview_change(lab, actor, name, body, owner)
+
+
 @router.delete("/reservations/{name}", status_code=204)
 def cancel_reservation(
     name: str, actor: Caller, lab: TheLab, owner: str | None = None, reason: Description = ""

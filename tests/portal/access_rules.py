@@ -105,6 +105,7 @@ RULES = {
     "GET /api/v1/reservations": (PEOPLE, None),
     "GET /api/v1/reservations/{name}": (STOPPERS, None),
     "PATCH /api/v1/reservations/{name}": (STOPPERS, {"duration": "2h"}),
+    "POST /api/v1/reservations/{name}/preview": (STOPPERS, {"duration": "2h"}),
     "DELETE /api/v1/reservations/{name}": (STOPPERS, None),
     "POST /api/v1/me/feed": (PEOPLE, None),
     "DELETE /api/v1/me/feed": (PEOPLE, None),
@@ -128,6 +129,8 @@ RULES = {
     "POST /api/v1/maintenance/preview": (ADMIN, CLOSED | {"machine": "m1"}),
     "GET /api/v1/machines/{machine}": (PEOPLE, None),
     "POST /api/v1/machines/{machine}/retire": (ADMIN, None),
+    "POST /api/v1/machines/{machine}/retire/preview": (ADMIN, None),
+    "POST /api/v1/machines/{machine}/drain/preview": (ADMIN, None),
     "DELETE /api/v1/machines/{machine}/credential": (ADMIN, None),
     "POST /api/v1/agent/renew": (MACHINE, {"credential": f"labyard_machine_{'0' * 64}"}),
     "GET /api/v1/restore": (ADMIN, None),
@@ -141,6 +144,7 @@ RULES = {
     "GET /api/v1/people/{person}": (ADMIN, None),
     "GET /api/v1/people/{person}/quota": (ADMIN, None),
     "DELETE /api/v1/maintenance/{maintenance_id}": (ADMIN, None),
+    "POST /api/v1/maintenance/{maintenance_id}/cancel": (ADMIN, None),
     "GET /api/v1/datasets": (PEOPLE, None),
     "POST /api/v1/datasets": (ADMIN, {"name": "new", "source": "/data/new"}),
     "GET /api/v1/datasets/{dataset}": (VIEWERS, None),
@@ -210,7 +214,7 @@ RULES = {
     "POST /reserve": (PEOPLE, BOOKING | {"name": "new"}),
     "GET /reservations": (PEOPLE, None),
     "GET /reservations/{name}": (STOPPERS, None),
-    "POST /reservations/{name}": (STOPPERS, {"duration": "2h"}),
+    "POST /reservations/{name}": (STOPPERS, {"duration": "2h", "confirmed": "true"}),
     "POST /reservations/{name}/cancel": (STOPPERS, None),
     "POST /feed": (PEOPLE, None),
     "GET /feeds/{secret}.ics": (ANYONE, None),
@@ -243,6 +247,7 @@ RULES = {
     "POST /admin/machines": (ADMIN, {"machine": "new"}),
     "GET /admin/machines/{machine}": (ADMIN, None),
     "POST /admin/machines/{machine}": (ADMIN, {"labels": "new"}),
+    "POST /admin/machines/{machine}/drain": (ADMIN, {"drained": "false"}),
     "POST /admin/machines/{machine}/retire": (ADMIN, None),
     "POST /admin/machines/{machine}/maintenance": (ADMIN, CLOSED | {"confirmed": "true"}),
     "POST /admin/maintenance/{maintenance_id}/cancel": (ADMIN, None),
@@ -279,6 +284,7 @@ RULES = {
 }
 # What machines observe is no one's doing, and a question changes nothing.
 NOT_AUDITED = {"POST /api/v1/availability", "POST /api/v1/agent/hello", "POST /api/v1/agent/report"}
-NOT_AUDITED |= {"POST /api/v1/maintenance/preview", "POST /api/v1/agent/output"}
+NOT_AUDITED |= {route for route in RULES if route.endswith("/preview")}
+NOT_AUDITED |= {"POST /api/v1/agent/output"}
 NOT_AUDITED |= {"POST /api/v1/clusters/{name}/keep-alive", "POST /api/v1/agent/input"}
 NOT_AUDITED |= {"POST /api/v1/runs/{run}/input", "DELETE /api/v1/runs/{run}/input"}

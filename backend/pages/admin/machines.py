@@ -2,6 +2,7 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
+from backend.pages.admin.confirming import Question
 from backend.pages.edits import EditedForm
 from backend.pages.rendering import address, page, redirect, submitted
 from backend.pages.tables import Asked, Looking
@@ -11,7 +12,7 @@ from backend.services.actors import Actor
 from backend.services.environments import view as environments
 from backend.services.errors import Conflict, Invalid, NotFound, Problem
 from backend.services.lab import Lab
-from backend.services.machines import maintenance, manage, retiring, summary, view
+from backend.services.machines import impact, maintenance, manage, retiring, summary, view
 from backend.services.overview import survey
 from backend.services.reservations import view as reservations
 from backend.web.dependencies import TheLab
@@ -60,12 +61,41 @@ def change(
     )
 
 
+@router.post("/{machine}/drain")
+def drain(request: Request, machine: str, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    """Also resumes it. If draining affects anyone, it first shows whom."""
+    actor, confirmed = visitor.actor, form.pop("confirmed", "")
+    try:
+        asked = manage.MachineChange.typed(form)
+        if asked.drained and (affected := impact.preview_drain(lab, actor, machine).affected):
+            fields = {"form_id": "drain", "drained": "true", "reason": asked.reason}
+            question = Question(f"Drain {machine}?", "Drain it", affected, fields)
+            if not question.is_answered_by(confirmed):
+                return machine_page(request, lab, actor, machine, form, question=question)
+        manage.change(lab, actor, machine, asked)
+    except (Conflict, Invalid) as problem:
+        return machine_page(request, lab, actor, machine, form, problem)
+    return redirect(address("admin", "machines", machine))
+
+
 @router.post("/{machine}/retire")
 def retire(request: Request, machine: str, form: Form, visitor: SignedIn, lab: TheLab) -> Response:
+    """Before it gives disks up, it shows whose they are."""
+    actor, confirmed = visitor.actor, form.pop("confirmed", "")
     try:
-        left = retiring.retire(lab, visitor.actor, machine, retiring.Retirement.typed(form))
+        asked = retiring.Retirement.typed(form)
+        if asked.give_up_disks:
+            question = Question(
+                f"Give up the disks on {machine}? This cannot be undone.",
+                "Give them up, and retire it",
+                retiring.preview(lab, actor, machine, asked).affected,
+                {"form_id": "retire", "give_up_disks": "true", "reason": asked.reason},
+            )
+            if not question.is_answered_by(confirmed):
+                return machine_page(request, lab, actor, machine, form, question=question)
+        left = retiring.retire(lab, actor, machine, asked)
     except (Conflict, Invalid) as problem:
-        return machine_page(request, lab, visitor.actor, machine, form, problem)
+        return machine_page(request, lab, actor, machine, form, problem)
     return redirect("/admin/machines" if left.retired else address("admin", "machines", machine))
 
 
@@ -76,7 +106,7 @@ def machine_page(
     name: str,
     typed: dict[str, str],
     problem: Problem | None = None,
-    preview: maintenance.Preview | None = None,
+    question: Question | None = None,
 ) -> Response:
     found, machine = survey.take(lab, actor, only=name), view.show(lab, actor, name)
     if not (uses := found.machines(list(found.briefs.values()))):
@@ -93,7 +123,7 @@ def machine_page(
         environments=environments.on_machine(lab, actor, name),
         reservations=reservations.on_machine(lab, actor, name),
         maintenance=[one for one in maintenance.listing(lab, actor) if one.machine == name],
-        preview=preview,
+        question=question,
     )
 
 

@@ -1,7 +1,6 @@
 """Time in which a machine is closed. Only by force does it break a promise."""
 
 from datetime import datetime
-from typing import Literal
 
 from pydantic import BaseModel
 from sqlmodel import Session, col, select
@@ -17,6 +16,8 @@ from backend.services.environments.runs import Run
 from backend.services.errors import Conflict, Invalid, NotFound
 from backend.services.lab import Lab
 from backend.services.leases import displace, ending
+from backend.services.machines import impact, maintenance_undo
+from backend.services.machines.impact import Affected
 from backend.services.machines.records import named
 from backend.services.notices.post import when
 from backend.services.people.records import zone_of
@@ -26,6 +27,7 @@ from backend.services.reservations.records import Booking
 from backend.services.spans import Span
 from backend.store.changes import announce
 from backend.store.tables import Lease, Machine, Maintenance, Start
+from backend.store.tables.leases import Displaced
 
 
 class NewMaintenance(Span):
@@ -44,13 +46,9 @@ class MaintenanceView(BaseModel):
     reason: str
 
 
-class Affected(BaseModel):
-    owner: str
-    name: str
-    what: Literal["environment", "reservation"]
-    is_promised: bool
-    """It takes `force`."""
-    effect: str
+class Cancellation(MaintenanceView):
+    restored: list[maintenance_undo.MaintenanceOutcome]
+    """What the maintenance had moved, shortened or cancelled, and what has become of each."""
 
 
 class Preview(BaseModel):
@@ -76,16 +74,17 @@ def preview(lab: Lab, actor: Actor, request: NewMaintenance) -> Preview:
         there = records.having(session, *_overlapping(closed))
         booked, running = _make_way(lab, session, closed)
         stuck = {booking.full_name for booking, _ in booked}
+        loss = "It cannot move, and loses that time."
         promised = {run.start.id for run in running}
         affected = [
-            _of_reservation(booking, booking.full_name in stuck)
+            impact.of_reservation(booking, loss if booking.full_name in stuck else None)
             for booking in {booking.full_name: booking for booking, _ in there}.values()
         ]
         on_it = (Start.machine_id == closed.machine_id, Start.wanted == Wanted.RUNNING)
         for run in runs.present(session, *on_it, Lease.starts_at < closed.ends_at):
             affected.append(_of_environment(run, run.start.id in promised))
         shown = _view(actor, closed, request.machine).model_dump(exclude={"id", "reason"})
-        return Preview(**shown, affected=sorted(affected, key=lambda one: not one.is_promised))
+        return Preview(**shown, affected=impact.worst_first(affected))
 
 
 def plan(lab: Lab, actor: Actor, request: NewMaintenance) -> MaintenanceView:
@@ -93,6 +92,7 @@ def plan(lab: Lab, actor: Actor, request: NewMaintenance) -> MaintenanceView:
     with change(lab, actor) as session:
         closed = _add(lab, session, request, *request.read(request.zone(actor.zone), lab.now()))
         shown = _view(actor, closed, request.machine)
+        before = maintenance_undo.snapshot(session, closed.machine_id)
         booked, running = _make_way(lab, session, closed)
         affected = [f"the reservation {booking.full_name}" for booking, _ in booked]
         affected += [f"the environment {run.full_name}" for run in running]
@@ -108,6 +108,7 @@ def plan(lab: Lab, actor: Actor, request: NewMaintenance) -> MaintenanceView:
             _cut_guarantee(lab, session, run, closed)
         for _, lease in booked:
             _cut_reservation(lab, session, lease, closed)
+        closed.displaced = maintenance_undo.changed_since(session, before)
         displace.on(lab, session, closed.machine_id)
         detail = " ".join([f"{shown.when}.", closed.reason, *(f"Cut: {one}." for one in affected)])
         audit.record(lab, session, actor, "maintenance.plan", request.machine, detail)
@@ -115,17 +116,22 @@ def plan(lab: Lab, actor: Actor, request: NewMaintenance) -> MaintenanceView:
         return shown
 
 
-def cancel(lab: Lab, actor: Actor, maintenance_id: str) -> None:
-    """Also of one that is under way, which then ends."""
+def cancel(lab: Lab, actor: Actor, maintenance_id: str) -> Cancellation:
+    """Give back what it took, as far as that is still free. One that is under way ends."""
     actor.must_be_admin("cancel maintenance")
     with change(lab, actor) as session:
         if not (closed := session.get(Maintenance, maintenance_id)):
             raise NotFound("There is no such maintenance.")
         session.delete(closed)
-        displace.on(lab, session, closed.machine_id)
         shown = _view(actor, closed, session.get_one(Machine, closed.machine_id).name)
-        audit.record(lab, session, actor, "maintenance.cancel", shown.machine, f"{shown.when}.")
+        displaced = closed.displaced or Displaced()
+        restored = maintenance_undo.restore(lab, session, displaced, shown.machine)
+        displace.on(lab, session, closed.machine_id)
+        outcomes = (f"{entry.owner}/{entry.name}: {entry.effect}" for entry in restored)
+        detail = " ".join([f"{shown.when}.", *outcomes])
+        audit.record(lab, session, actor, "maintenance.cancel", shown.machine, detail)
         announce(session, topics.ROOM)
+        return Cancellation(**dict(shown), restored=restored)
 
 
 def _add(
@@ -163,16 +169,6 @@ def _make_way(
     repair.mend(lab, session, is_by_choice=True)
     there = _overlapping(closed)
     return records.having(session, *there), runs.present(session, *there)
-
-
-def _of_reservation(booking: Booking, is_stuck: bool) -> Affected:
-    return Affected(
-        owner=booking.owner.name,
-        name=booking.name,
-        what="reservation",
-        is_promised=is_stuck,
-        effect="It cannot move, and loses that time." if is_stuck else "It moves to other room.",
-    )
 
 
 def _of_environment(run: Run, is_promised: bool) -> Affected:

@@ -1,11 +1,13 @@
 """A machine leaves the lab once nothing of anyone's is left on it."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from pydantic import BaseModel
 from sqlmodel import Session, col, delete, select, update
 
 from backend.protocol.messages import Observed
+from backend.protocol.quantities import show_size
 from backend.services import audit, topics, walls
 from backend.services.acting import change
 from backend.services.actors import THE_PORTAL, Actor
@@ -15,7 +17,8 @@ from backend.services.errors import Conflict
 from backend.services.lab import Lab
 from backend.services.leases import ending
 from backend.services.lending import recall
-from backend.services.machines import states
+from backend.services.machines import impact, states
+from backend.services.machines.impact import Affected, Impact
 from backend.services.machines.records import named, present
 from backend.services.moves import copies, evacuation
 from backend.services.notices.post import post
@@ -62,11 +65,8 @@ def retire(lab: Lab, actor: Actor, name: str, request: Retirement) -> Retirement
     actor.must_be_admin("retire machines")
     with change(lab, actor) as session:
         machine = named(session, name)
-        if request.give_up_disks and states.is_heard(lab, session, machine.id):
-            raise Conflict(
-                f"{machine.name} is reporting, so its disks can move and need not be given up.",
-                "still_there",
-            )
+        if request.give_up_disks:
+            _must_be_silent(lab, session, machine)
         was_retiring, machine.is_retiring = machine.is_retiring, True
         machine.drained = request.reason or machine.drained or "It is being retired."
         repair.mend(lab, session)
@@ -77,6 +77,62 @@ def retire(lab: Lab, actor: Actor, name: str, request: Retirement) -> Retirement
         audit.record(lab, session, actor, "machine.retire", machine.name, detail)
         announce(session, topics.ROOM)
         return _finish_if_empty(lab, session, machine)
+
+
+def preview(lab: Lab, actor: Actor, name: str, request: Retirement) -> Impact:
+    """What `retire` would do, and to whom. Nothing changes."""
+    actor.must_be_admin("retire machines")
+    with lab.database.trial() as session:
+        machine = named(session, name)
+        if not request.give_up_disks:
+            waits = "It cannot move yet, and the machine waits for it."
+            affected = impact.try_draining(lab, session, machine, waits)
+            return Impact.of(machine.name, affected + impact.still_running(session, machine))
+        _must_be_silent(lab, session, machine)
+        affected = impact.try_draining(lab, session, machine, "It cannot move, and is cancelled.")
+        return Impact.of(machine.name, [*affected, *_disks_given_up(session, machine)])
+
+
+def _must_be_silent(lab: Lab, session: Session, machine: Machine) -> None:
+    if states.is_heard(lab, session, machine.id):
+        raise Conflict(
+            f"{machine.name} is reporting, so its disks can move and need not be given up.",
+            "still_there",
+        )
+
+
+def _disks_given_up(session: Session, machine: Machine) -> Iterator[Affected]:
+    for disk, environment, owner in _disks(session, machine):
+        if not _holds_its_files(session, disk, environment):
+            continue
+        is_lost = not _whole_copy(session, environment)
+        effect = (
+            f"It is deleted for good, with its disk of {show_size(environment.spec.disk_bytes)}."
+        )
+        if not is_lost:
+            effect = "It is kept, since its disk has been copied to another machine."
+        elif environment.deleted_at:
+            effect = "It is in the trash, and can no longer be undeleted."
+        names = {"owner": owner.name, "name": environment.name}
+        yield Affected(**names, what="environment", is_promised=is_lost, effect=effect)
+    for stray, _ in strays.present(session, Machine.id == machine.id):
+        papers = stray.found.papers if stray.found else None
+        yield Affected(
+            owner=papers.owner_name if papers else "unknown",
+            name=papers.name if papers else stray.disk_id,
+            what="disk",
+            is_promised=True,
+            effect="This stray disk is forgotten, and can no longer be adopted.",
+        )
+
+
+def _holds_its_files(session: Session, disk: Disk, environment: Environment) -> bool:
+    return bool(disk.made_at) and disk == copies.disk_of(session, environment)
+
+
+def _whole_copy(session: Session, environment: Environment) -> Disk | None:
+    copy = copies.copy_of(session, environment)
+    return copy if copy and copy.made_at else None
 
 
 def finish_those_empty(lab: Lab, session: Session) -> None:
@@ -142,9 +198,8 @@ def _give_up(lab: Lab, session: Session, machine: Machine) -> list[str]:
         booking.tell(lab, session, "reservation-cancelled", "has lost its room", text, machine.id)
     in_trash: Counter[str] = Counter()
     for disk, environment, owner in _disks(session, machine):
-        if disk.made_at and disk == copies.disk_of(session, environment):
-            copy = copies.copy_of(session, environment)
-            if copy and copy.made_at:
+        if _holds_its_files(session, disk, environment):
+            if copy := _whole_copy(session, environment):
                 evacuation.settle_on(lab, session, environment, copy)
             elif environment.deleted_at:
                 in_trash[owner.id] += 1

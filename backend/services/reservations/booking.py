@@ -21,7 +21,14 @@ from backend.store.tables import Environment, Lease, Person
 MOST_TIMES_OF_ONE_PERSON = 500
 
 
-def book(lab: Lab, session: Session, booking: Booking, spans: placing.Spans) -> Booking:
+def book(
+    lab: Lab,
+    session: Session,
+    booking: Booking,
+    spans: placing.Spans,
+    preferred: Sequence[tuple[str, tuple[str, ...]]] = (),
+) -> Booking:
+    """`preferred` has a machine and its GPUs for each span. Without it, the first stays put."""
     reservation, now, old = booking.reservation, lab.now(), booking.leases
     under_way = next((one for one in old if one.starts_at <= now < one.guaranteed_until), None)
     kept = under_way if spans[0][0] <= now else None
@@ -30,7 +37,7 @@ def book(lab: Lab, session: Session, booking: Booking, spans: placing.Spans) -> 
             release.let_go(lab, session, booked, "its reservation was changed")
             booked.released_at = now
     inside = runs.present(session, Lease.draws_on == kept.id) if kept else []
-    requests = _requests(lab, session, booking, spans, kept if inside else None)
+    requests = _requests(lab, session, booking, spans, preferred, kept if inside else None)
     left_out = {one.id for one in old}
     machines = capacity.without(capacity.machines(lab, session, "head"), left_out)
     if kept and _is_within(reservation.spec, kept):
@@ -71,15 +78,21 @@ def book(lab: Lab, session: Session, booking: Booking, spans: placing.Spans) -> 
 
 
 def _requests(
-    lab: Lab, session: Session, booking: Booking, spans: placing.Spans, in_use: Lease | None
+    lab: Lab,
+    session: Session,
+    booking: Booking,
+    spans: placing.Spans,
+    preferred: Sequence[tuple[str, tuple[str, ...]]],
+    in_use: Lease | None,
 ) -> list[model.Request]:
     requests = placing.requests_for(lab, session, booking.reservation, spans)
     if not requests[0].disk_on and (
         tied := placing.machine_of_others(session, booking.reservation)
     ):
         requests = [replace(one, disk_on=tied) for one in requests]
-    for old in booking.leases[:1]:
-        requests[0] = replace(requests[0], prefers=old.machine_id, prefers_cards=tuple(old.cards))
+    present = [(old.machine_id, tuple(old.cards)) for old in booking.leases[:1]]
+    for index, (machine_id, cards) in enumerate(preferred or present):
+        requests[index] = replace(requests[index], prefers=machine_id, prefers_cards=cards)
     if in_use:
         requests[0] = replace(requests[0].staying(), disk_on=in_use.machine_id)
     return requests

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from pydantic import BaseModel
 from sqlmodel import Field
 
 from backend.protocol.spec import WHOLE_CARD, Spec
@@ -82,6 +83,33 @@ class Reservation(Table, table=True):
     ended_at: datetime | None = None
 
 
+class DisplacedOccurrence(BaseModel, frozen=True):
+    """One occurrence of a reservation, as it was before maintenance was planned."""
+
+    lease_id: str
+    reservation_id: str
+    machine_id: str
+    cards: tuple[str, ...]
+    span: tuple[datetime, datetime]
+    left: tuple[datetime, datetime] | None = None
+    """What it kept of that time, on whichever machine."""
+    was_last: bool = False
+    """The whole reservation ended with it."""
+    deleted_environment: str | None = None
+    """The name of one that was made for the reservation, and was deleted as that ended."""
+
+
+class DisplacedGuarantee(BaseModel, frozen=True):
+    lease_id: str
+    until: datetime
+    own_until: datetime | None
+
+
+class Displaced(BaseModel, frozen=True):
+    occurrences: tuple[DisplacedOccurrence, ...] = ()
+    guarantees: tuple[DisplacedGuarantee, ...] = ()
+
+
 class Maintenance(Table, table=True):
     id: str = own_id()
     machine_id: str = id_of("machine")
@@ -89,6 +117,8 @@ class Maintenance(Table, table=True):
     ends_at: datetime
     reason: str
     created_at: datetime
+    displaced: Displaced | None = document(Displaced, nullable=True, default=None)
+    """What cancelling it gives back."""
 
 
 class QueueEntry(Table, table=True):

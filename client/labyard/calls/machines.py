@@ -4,7 +4,16 @@ from typing_extensions import Unpack
 
 from labyard.calls.base import Calls, segment
 from labyard.fields import SpanFields, Words
-from labyard.models import Affected, Disk, Enrolment, Machine, Maintenance, Overview, Retirement
+from labyard.models import (
+    Affected,
+    Disk,
+    Enrolment,
+    Machine,
+    Maintenance,
+    MaintenanceOutcome,
+    Overview,
+    Retirement,
+)
 
 
 class MachineCalls(Calls):
@@ -55,6 +64,17 @@ class MachineCalls(Calls):
         body = {"reason": reason, "give_up_disks": give_up_disks}
         return Retirement.of(self._call("POST", f"/machines/{segment(name)}/retire", body))
 
+    def affected_by_retiring(self, name: str, *, give_up_disks: bool = False) -> list[Affected]:
+        """Nothing changes."""
+        path = f"/machines/{segment(name)}/retire/preview"
+        preview = self._call("POST", path, {"give_up_disks": give_up_disks})
+        return [Affected.of(entry) for entry in preview["affected"]]
+
+    def affected_by_draining(self, name: str) -> list[Affected]:
+        """Nothing changes."""
+        preview = self._call("POST", f"/machines/{segment(name)}/drain/preview")
+        return [Affected.of(entry) for entry in preview["affected"]]
+
     def revoke_machine(self, name: str) -> None:
         """Its agent is shut out until it is enrolled again."""
         self._call("DELETE", f"/machines/{segment(name)}/credential")
@@ -73,5 +93,7 @@ class MachineCalls(Calls):
         preview = self._call("POST", "/maintenance/preview", {"machine": machine, **span})
         return [Affected.of(one) for one in preview["affected"]]
 
-    def cancel_maintenance(self, maintenance_id: str) -> None:
-        self._call("DELETE", f"/maintenance/{segment(maintenance_id)}")
+    def cancel_maintenance(self, maintenance_id: str) -> list[MaintenanceOutcome]:
+        """Give back what it took from reservations and guarantees, as far as that is free."""
+        cancelled = self._call("POST", f"/maintenance/{segment(maintenance_id)}/cancel")
+        return [MaintenanceOutcome.of(entry) for entry in cancelled["restored"]]

@@ -31,6 +31,13 @@ class RoomCalls(Calls):
         path = f"/reservations/{segment(name)}"
         return Reservation.of(self._call("PATCH", path, fields, owner=owner))
 
+    def preview_reservation_change(
+        self, name: str, *, owner: str | None = None, **fields: Unpack[ReservationChangeFields]
+    ) -> Reservation:
+        """The reservation as `change_reservation` would leave it. Nothing is saved."""
+        path = f"/reservations/{segment(name)}/preview"
+        return Reservation.of(self._call("POST", path, fields, owner=owner))
+
     def cancel_reservation(
         self, name: str, *, owner: str | None = None, reason: str | None = None
     ) -> None:

@@ -1,17 +1,24 @@
 """Admins' commands for machines and their time."""
 
+import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from labyard.cli.help import examples
 from labyard.cli.options import SPAN, Fields, MachineName, with_fields
-from labyard.cli.output import Json, counted, say, show_json, show_list, size, tell
+from labyard.cli.output import Json, counted, say, show_json, show_list, size, table, tell
 from labyard.client import Client
+from labyard.errors import LabyardError
+from labyard.models import Affected
 
 app = typer.Typer()
 
 Reason = Annotated[str, typer.Option(help="Members see it.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list who is affected.")]
 
 
 @app.command(epilog=examples("admin add-machine gpu3"))
@@ -71,10 +78,20 @@ def retire(
         bool,
         typer.Option("--give-up-disks", help="It is dead: delete the environments on it for good."),
     ] = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Take a machine out of the lab. Disks move off it as their environments stop."""
     with Client() as client:
+        preview = partial(client.affected_by_retiring, name, give_up_disks=give_up_disks)
+        if dry_run:
+            _show_affected(preview(), as_json)
+            return
+        if give_up_disks:
+            _confirm(preview, f"Give up the disks on {name} for good?", yes)
+            if not (yes or sys.stdin.isatty()):
+                raise LabyardError("Giving up disks cannot be undone. Add --yes to do that.")
         left = client.retire_machine(name, reason=reason, give_up_disks=give_up_disks)
     if as_json or left.retired:
         tell(left, as_json, f"{left.machine} is retired. Stop its agent.")
@@ -95,9 +112,20 @@ def revoke_machine(name: MachineName) -> None:
 
 
 @app.command(epilog=examples("admin drain gpu3 --reason 'A fan is broken'"))
-def drain(name: MachineName, reason: Reason = "", as_json: Json = False) -> None:
+def drain(
+    name: MachineName,
+    reason: Reason = "",
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
     """Give a machine nothing new. What runs there runs on, and its reservations move."""
     with Client() as client:
+        preview = partial(client.affected_by_draining, name)
+        if dry_run:
+            _show_affected(preview(), as_json)
+            return
+        _confirm(preview, f"Drain {name}?", yes)
         machine = client.change_machine(name, drained=True, reason=reason)
         stuck = [one for one in client.reservations(everyone=True) if one.state == "endangered"]
     line = f"{machine.name} is drained. To undo that: labyard admin resume {machine.name}"
@@ -121,24 +149,22 @@ def plan_maintenance(
     fields: Fields,
     reason: Reason = "",
     force: Annotated[bool, typer.Option("--force", help="Cut short what is in the way.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list who is affected.")] = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Close a machine for a time. Reservations move, and all else is stopped with notice."""
     with Client() as client:
+        preview = partial(client.affected_by_maintenance, machine, **fields)
         if dry_run:
-            show_list(
-                client.affected_by_maintenance(machine, **fields),
-                as_json,
-                "Nobody is affected.",
-                owner=lambda one: one.owner,
-                name=lambda one: one.name,
-                what=lambda one: one.what,
-                effect=lambda one: one.effect,
-            )
+            _show_affected(preview(), as_json)
             return
+        # Without --force the portal refuses if anyone would lose time, so there is nothing to ask.
+        is_refused = not force and any(entry.is_promised for entry in preview())
+        _confirm(preview, f"Plan this maintenance on {machine}?", yes or is_refused)
         planned = client.plan_maintenance(machine, reason=reason, force=force, **fields)
     tell(planned, as_json, f"{planned.machine} is closed {planned.when}.")
+    say(f"To undo that: labyard admin cancel-maintenance {planned.id}")
 
 
 @app.command()
@@ -159,7 +185,34 @@ def maintenance(as_json: Json = False) -> None:
 
 @app.command()
 def cancel_maintenance(maintenance_id: str) -> None:
-    """Call it off, or end it early."""
+    """Call it off, or end it early. Reservations and guarantees get back what it took."""
     with Client() as client:
-        client.cancel_maintenance(maintenance_id)
+        restored = client.cancel_maintenance(maintenance_id)
     say("The maintenance is called off.")
+    for entry in restored:
+        say(f"{entry.owner}/{entry.name}: {entry.effect}")
+
+
+def _show_affected(affected: list[Affected], as_json: bool) -> None:
+    show_list(
+        affected,
+        as_json,
+        "Nobody is affected.",
+        owner=lambda entry: entry.owner,
+        name=lambda entry: entry.name,
+        what=lambda entry: entry.what,
+        effect=lambda entry: entry.effect,
+    )
+
+
+def _confirm(preview: Callable[[], list[Affected]], question: str, yes: bool) -> None:
+    """List who is affected. On a terminal, ask, and ask again if the list has changed meanwhile."""
+    shown = None
+    while (affected := preview()) != shown:
+        rows = ((f"{entry.owner}/{entry.name}", entry.what, entry.effect) for entry in affected)
+        for line in table(rows).splitlines() or ["Nobody is affected."]:
+            say(line)
+        if yes or not sys.stdin.isatty():
+            return
+        typer.confirm(question, abort=True, err=True)
+        shown = affected

@@ -78,11 +78,16 @@ def show(name: ReservationName, owner: Owner = None, as_json: Json = False) -> N
 )
 @with_fields(**SPAN, weeks=_WEEKS, **SPEC)
 def change(
-    name: ReservationName, fields: Fields, owner: Owner = None, as_json: Json = False
+    name: ReservationName,
+    fields: Fields,
+    owner: Owner = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the result.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Change all its remaining weeks. What you leave out stays, also the day and the end."""
     with Client() as client:
-        _show(client.change_reservation(name, owner=owner, **fields), as_json)
+        call = client.preview_reservation_change if dry_run else client.change_reservation
+        _show(call(name, owner=owner, **fields), as_json)
 
 
 @_group.command()

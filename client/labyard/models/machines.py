@@ -88,12 +88,22 @@ class Maintenance(Reply):
 
 
 class Affected(Reply):
-    """By maintenance."""
+    """By maintenance, or by draining or retiring a machine."""
 
     owner: str
     name: str
     what: str
     is_promised: bool
+    effect: str
+
+
+class MaintenanceOutcome(Reply):
+    """What became of something that a cancelled maintenance had affected."""
+
+    owner: str
+    name: str
+    what: str
+    is_restored: bool
     effect: str
 
 
