@@ -10,6 +10,8 @@ from backend.web.dependencies import TheLab
 
 router = APIRouter()
 
+_IF_EMPTIED = {"gpu_memory": "0", "gpu_share": "100%"}
+
 
 @router.get("/environments/{name}/resize")
 def ask(request: Request, name: str, visitor: SignedIn, lab: TheLab, owner: str = "") -> Response:
@@ -27,8 +29,9 @@ def resize_it(
     fields = edits.changed
     if edits.has_changed("leave_scratch"):
         fields["move_scratch"] = "false" if fields.pop("leave_scratch", "") else "true"
-    if edits.shown.get("gpu_memory") and not edits.form.get("gpu_memory", "").strip():
-        fields["gpu_memory"] = "0"
+    for field, value in _IF_EMPTIED.items():
+        if edits.shown.get(field) and not edits.form.get(field, "").strip():
+            fields[field] = value
     try:
         return redirect(path_of(resize(lab, visitor.actor, name, NewSize.typed(fields), owner)))
     except (Conflict, Invalid) as problem:

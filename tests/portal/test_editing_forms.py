@@ -32,7 +32,7 @@ EDITING_FORMS = {
             "ada",
             "/environments/train/resize",
             {"cpus": "1.125", "memory": f"{ODD_SIZE}B", "gpus": "1", "gpu_memory": "20G"}
-            | {"leave_scratch": "true"},
+            | {"gpu_share": "0.5", "leave_scratch": "true"},
         )
     ],
     "/environments/{name}/shares": [
@@ -187,6 +187,7 @@ def test_changing_one_field_leaves_all_others_exactly_as_they_were(stage, ada, e
     assert differences(lambda: look(ada, "train"), *resizing, cpus="1") == {"cpus", "size"}
     emptied = differences(lambda: look(ada, "train"), *resizing, gpu_memory="")
     assert emptied == {"gpu_memory_bytes", "needs"}
+    assert differences(lambda: look(ada, "train"), *resizing, gpu_share="") == {"gpu_share", "size"}
 
     changing = ("ada", "/reservations/class", "Change")
     changed = differences(lambda: booking(ada, "class"), *changing, cpus="1")

@@ -1,6 +1,7 @@
 """One press of a button acts once and reports the truth, however often the form arrives."""
 
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from urllib.parse import parse_qsl
@@ -117,6 +118,31 @@ def test_a_second_click_that_carries_the_cookie_from_a_new_password_is_not_refus
         answer = form.press(browser, password="long enough")
         assert answer.headers.get("Location") == "/account?saved=true"
     assert browser.get("/account").status_code == 200
+
+
+def test_a_double_click_on_a_slow_portal_shows_the_result_of_the_first_click(stage, ada, agent):
+    with new_page(stage.url) as page:
+        take_cookies(page, stage.url, stage.browser("ada").cookies)
+
+        def click_twice(label):
+            """Both requests reach the portal before it can answer the first."""
+            place = middle_of(page.get_by_role("button", name=label))
+            with stage.lab.database.write():
+                for _ in range(2):
+                    with page.expect_request(lambda request: request.method == "POST"):
+                        page.mouse.click(*place)
+                    time.sleep(0.2)
+
+        page.goto(f"{stage.url}/account/tokens")
+        page.get_by_label("What is it for?").fill("ci")
+        click_twice("Make a token")
+        secret = page.locator("#token").inner_text().rpartition("=")[2]
+        assert token_names(stage.caller(secret)) == ["ci"]
+
+        page.goto(f"{stage.url}/ask")
+        page.get_by_label("Name", exact=True).fill("train")
+        click_twice("Create")
+        expect(page).to_have_url(f"{stage.url}/environments/train")
 
 
 def middle_of(button):

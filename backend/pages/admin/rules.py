@@ -52,7 +52,7 @@ def set_quota(request: Request, edits: EditedForm, visitor: SignedIn, lab: TheLa
         return redirect("/admin/quotas")
     quota = _quota_replaced_by(lab, visitor.actor, edits.form)
     fields = edits.over(_as_typed(quota, visitor.actor))
-    if quota and quota.until and not edits.has_changed("until"):
+    if quota and quota.until and fields["until"] == typed_time(quota.until, visitor.actor.zone):
         fields["until"] = quota.until.isoformat()
     return submitted(
         lambda: manage.put(lab, visitor.actor, manage.NewQuota.typed(fields)),
