@@ -4,7 +4,7 @@ import time
 
 from backend.services import form_receipts, topics
 from backend.services.clusters import keep_alive, starting
-from backend.services.commands import endings, feeding, forgetting, silence
+from backend.services.commands import endings, feeding, forgetting, silence, stdin
 from backend.services.environments import expiry
 from backend.services.lab import Lab
 from backend.services.leases import coming_back, displace, held_back, idle, lengthen, queue
@@ -35,6 +35,7 @@ _STEPS = (
     held_back.begin_those_who_can,
     coming_back.start_those_due,
     queue.take_turns,
+    stdin.abandon_the_overdue,
     endings.end_those_due,
     feeding.feed_those_due,
     lengthen.renew_or_warn,

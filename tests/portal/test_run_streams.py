@@ -125,7 +125,7 @@ def test_input_ends_only_with_its_last_piece_and_goes_with_its_run(stage, agent,
     with stage.lab.database.read() as session:
         assert session.exec(select(InputPiece)).all() == []
     refused(send(ada, submit(ada)["id"], b"abc"), "takes_no_input")
-    refused(ada.post("/runs/1/input", json={"data": "a"}), "invalid")
+    refused(ada.post("/runs/1/input", json={"data": "to be, or not."}), "invalid")
 
 
 def test_input_past_a_limit_is_refused_and_fails_its_run(agent, ada, client, labyard):
@@ -138,6 +138,29 @@ def test_input_past_a_limit_is_refused_and_fails_its_run(agent, ada, client, lab
     client.run(["wc"], input="x" * 100_000)
     with pytest.raises(Refused, match="all your unfinished runs"):
         client.run(["wc"], input="x" * 100_000)
+
+
+def test_input_for_a_clusters_command_is_refused(agent, ada, labyard):
+    line = ["cluster", "create", "sim", "--size", "1", "--no-wait", "--", "wc"]
+    done = labyard(*line, stdin=b"data")
+    assert (done.returncode, b"cannot be given standard input" in done.stderr) == (1, True)
+    assert labyard(*line).returncode == 0
+
+
+def test_a_sender_that_falls_silent_stops_only_a_run_that_has_a_part(stage, agent, ada):
+    half, inherited = (agent.start_of(submit(ada, stdin="sent")["environment"]) for _ in "12")
+    ok(send(ada, 1, b"half"))
+    stage.reach("0:14")
+    assert (input_at(agent, inherited), agent.start_of("run-1")["wanted"]) == (
+        (b"", False),
+        "running",
+    )
+    assert input_at(agent, half) == (b"half", False)
+    stage.reach("0:16")
+    assert (shown(ada, 1)["state"], input_at(agent, inherited)) == ("failed", (b"", True))
+    finish(agent, "run-2")
+    assert "broke off after 4" in shown(ada, 1)["detail"]
+    assert "standard input was empty" in shown(ada, 2)["detail"]
 
 
 def test_the_folder_is_shown_to_its_owner_on_the_page_and_in_the_notice(stage, agent, ada, labyard):

@@ -2,7 +2,9 @@
 
 import json
 import os
+import random
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -54,7 +56,8 @@ def nothing_stays(lab, machine):
     yield
     until(lambda: not lab.admin.environments(everyone=True) and not keepers_on(machine))
     until(lambda: not list(machine.state_folder.glob("starts/*")))
-    assert machine.disks() == []
+    lab.admin.empty_trash(everyone=True)
+    until(lambda: not machine.disks(), what=machine.disks)
 
 
 def begun(ada, script, **fields):
@@ -159,6 +162,23 @@ def test_a_killed_keeper_loses_nothing(ada, machine):
         machine.start_agent()
     assert ended(ada, run).exit_status == 4
     assert ada.client.run_log(run).split() == list(map(str, range(1001)))
+
+
+def test_input_and_output_stay_whole_through_kills_of_portal_agent_and_keeper(lab, ada, machine):
+    lab.until_online()
+    sent = random.Random(8).randbytes(40 * 1024**2)
+    with ThreadPoolExecutor() as pool:
+        work = pool.submit(ada.labyard, "run", "--name", "copy", "cat", stdin=sent)
+        until(lambda: [run for run in ada.client.runs() if run.name == "copy" and run.log_bytes])
+        lab.hub.portal.end()
+        machine.agent.end()
+        for keeper in keepers_on(machine):
+            keeper.kill()
+        assert not work.done()
+        lab.hub.start_portal()
+        machine.start_agent()
+        done = work.result()
+    assert (done.returncode, done.stdout == sent) == (0, True), done.stderr
 
 
 def test_an_agent_that_dies_as_it_lets_a_command_begin_does_not_run_it_again(

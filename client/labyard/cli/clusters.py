@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from labyard.cli import completion
+from labyard.cli import completion, piped_input
 from labyard.cli.following import queue_flag_named
 from labyard.cli.help import examples
 from labyard.cli.options import (
@@ -240,7 +240,10 @@ def delete(
 
 
 def _carrying(command: list[str] | None) -> Fields:
-    return {"command": command, "usual_folder": present_folder()} if command else {}
+    if not command:
+        return {}
+    piped_input.refuse_it("A cluster's command cannot be given standard input. Use a file instead.")
+    return {"command": command, "usual_folder": present_folder()}
 
 
 def _say_how_to_follow(member: str) -> None:

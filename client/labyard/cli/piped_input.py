@@ -7,6 +7,7 @@ as under cron or CI, may never end.
 import errno
 import os
 import queue
+import select
 import stat
 import sys
 import threading
@@ -25,6 +26,14 @@ _SECONDS_BEFORE_A_HINT = 10
 _SECONDS_TO_NOTICE_CTRL_C = 0.1
 _SECONDS_TO_GATHER = 0.1
 _BLOCKS_READ_AHEAD = 16
+
+
+def refuse_it(reason: str) -> None:
+    """For a command that cannot pass input on. It waits for none."""
+    with suppress(AttributeError, OSError, ValueError):  # It is closed.
+        is_ready = not sys.stdin.isatty() and select.select([sys.stdin], [], [], 0)[0]
+        if is_ready and os.read(sys.stdin.fileno(), 1):
+            raise LabyardError(f"{reason} If it needs none, add </dev/null to this command.")
 
 
 class Source:
