@@ -7,14 +7,18 @@ from typing import Annotated, TypeVar
 
 from anyio import CapacityLimiter, to_thread
 from anyio.lowlevel import RunVar
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import ValidationError
 
 from backend.api.callers import CallingAgent
 from backend.protocol.commands import Input, InputWanted, Output, Received
 from backend.protocol.messages import Enrolled, EnrolmentRequest, Hello, Renewal, Report, Welcome
+from backend.protocol.quantities import MIB
 from backend.services import enrolment, orders, reports, topics
 from backend.services.commands import output, stdin
+from backend.services.errors import Invalid
 from backend.web.dependencies import TheLab, TheOrigin
+from backend.web.guards import allow_body
 
 router = APIRouter(prefix="/agent", include_in_schema=False)
 
@@ -22,6 +26,8 @@ T = TypeVar("T")
 
 _READING, _WRITING = RunVar[CapacityLimiter]("reading"), RunVar[CapacityLimiter]("writing")
 _THREADS_OF_EACH = 2
+# After a restore a report describes each disk, and the trash may hold thousands.
+_LARGEST_REPORT = 64 * MIB
 
 
 @router.post("/enrol", status_code=201)
@@ -40,7 +46,13 @@ async def hello(body: Hello, agent: CallingAgent, lab: TheLab) -> Welcome:
 
 
 @router.post("/report", status_code=204)
-async def report(body: Report, agent: CallingAgent, lab: TheLab) -> None:
+async def report(request: Request, agent: CallingAgent, lab: TheLab) -> None:
+    # Read here, and not as a parameter, so that only a known agent can send this much.
+    allow_body(request.scope, _LARGEST_REPORT)
+    try:
+        body = Report.model_validate_json(await request.body())
+    except ValidationError as error:
+        raise Invalid.of(error.errors()) from None
     await _in_turn(_WRITING, reports.record, lab, agent, body)
 
 

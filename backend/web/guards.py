@@ -31,10 +31,10 @@ class Guards:
 
         async def receive_within_limit() -> Message:
             nonlocal received
-            _check(declared)
+            _check(scope, declared)
             message = await receive()
             received += len(message.get("body", b""))
-            _check(received)
+            _check(scope, received)
             return message
 
         async def send_with_headers(message: Message) -> None:
@@ -50,6 +50,11 @@ class Guards:
         await self._app(scope, receive_within_limit, send_with_headers)
 
 
-def _check(size: int) -> None:
-    if size > LARGEST_BODY:
-        raise TooLarge(f"The body is too large: a request may have {show_size(LARGEST_BODY)}.")
+def allow_body(scope: Scope, size: int) -> None:
+    """Raise the limit for this request. Call it once the caller is known, and before reading."""
+    scope.setdefault("state", {})["largest_body"] = size
+
+
+def _check(scope: Scope, size: int) -> None:
+    if size > (largest := scope.get("state", {}).get("largest_body", LARGEST_BODY)):
+        raise TooLarge(f"The body is too large: a request may have {show_size(largest)}.")

@@ -37,6 +37,7 @@ def test_a_finished_runs_temporary_files_and_caches_can_be_brought_back(ada):
     done = ada.labyard("run", "--name", "fit", "--", "sh", "-c", script)
     assert done.returncode == 0, done.stderr
     name = f"fit-{ada.client.runs()[0].id}"
+    assert f"labyard undelete {name}" in done.stderr
     assert ada.client.environments() == []
 
     assert ada.labyard("undelete", name).returncode == 0

@@ -1,8 +1,9 @@
 """A run's environment goes to the trash as its command ends, unless it holds results."""
 
+from collections.abc import Collection
 from typing import Any
 
-from sqlmodel import Session, col
+from sqlmodel import Session, col, select
 
 from backend.services import audit
 from backend.services.actors import THE_PORTAL
@@ -33,8 +34,21 @@ def clear_away(lab: Lab, session: Session, command: Command) -> None:
         audit.record(lab, session, THE_PORTAL, "environment.delete", subject, "Its run has ended.")
 
 
-def in_words(command: Command, run_id: str, kept: str | None) -> str:
-    """`kept` names its environment, if that is still there."""
+def in_trash(
+    session: Session, submission_ids: Collection[int | None], index: int | None = None
+) -> dict[str, str]:
+    """The names under which these runs' disks are in the trash, by command."""
+    query = select(Command.id, Environment.name).join(Environment)
+    query = query.where(col(Command.submission_id).in_(submission_ids))
+    query = query.where(col(Environment.purge_at).is_not(None), col(Command.ended_at).is_not(None))
+    query = query.where(Environment.owner_id == Command.owner_id)
+    if index is not None:
+        query = query.where(Command.index == index)
+    return dict(session.exec(query).all())
+
+
+def in_words(command: Command, run_id: str, kept: str | None, trashed: str | None) -> str:
+    """`kept` names its environment if that is still there, and `trashed` if it is in the trash."""
     files = command.outcome.files if command.outcome else None
     wrote = ""
     if files and files.count:
@@ -45,11 +59,15 @@ def in_words(command: Command, run_id: str, kept: str | None) -> str:
             f"{wrote} Its environment is kept until you delete it: labyard start {kept}, or "
             f"labyard delete {kept}"
         ).strip()
-    if _has_output(command) and not command.archive_bytes:
-        return (
-            "Its disk went to the trash. labyard trash lists it, and labyard undelete restores it."
+    sentences = []
+    if trashed:
+        sentences.append(
+            "Its disk is in the trash, with /tmp, /var/tmp and caches. Until it is purged, "
+            f"labyard undelete {trashed} brings it back."
         )
-    return f"{wrote} To fetch that: labyard runs files {run_id}" if command.archive_bytes else ""
+    if command.archive_bytes:
+        sentences.append(f"{wrote} To fetch that: labyard runs files {run_id}")
+    return " ".join(sentences)
 
 
 def _has_output(command: Command) -> bool:

@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlmodel import Session, col, or_, select
@@ -11,6 +11,7 @@ from sqlmodel import Session, col, or_, select
 from backend.protocol.names import folded
 from backend.protocol.quantities import quoted
 from backend.services.actors import Actor
+from backend.services.commands import leftovers
 from backend.services.errors import Forbidden, NotFound
 from backend.store.tables import Command, Membership, Person, Submission
 
@@ -25,6 +26,8 @@ class Found:
     owner: Person
     commands: Sequence[Command]
     is_a_task: bool = False
+    trashed: Mapping[str, str] = field(default_factory=dict)
+    """The names under which commands' disks are in the trash, by command."""
 
     @property
     def id(self) -> str:
@@ -52,7 +55,8 @@ def id_of(command: Command) -> str:
 def of(session: Session, submission: Submission) -> Found:
     theirs = select(Command).where(Command.submission_id == submission.id)
     commands = session.exec(theirs.order_by(col(Command.index))).all()
-    return Found(submission, session.get_one(Person, submission.owner_id), commands)
+    owner = session.get_one(Person, submission.owner_id)
+    return Found(submission, owner, commands, trashed=leftovers.in_trash(session, [submission.id]))
 
 
 def find(session: Session, actor: Actor, typed: str) -> Found:
@@ -88,4 +92,8 @@ def visible(
     commands = defaultdict(list)
     for command in session.exec(theirs.order_by(col(Command.index))):
         commands[command.submission_id].append(command)
-    return [Found(one, owner, commands[one.id], index is not None) for one, owner in rows]
+    trashed = leftovers.in_trash(session, [row[0].id for row in rows], index)
+    return [
+        Found(submission, owner, commands[submission.id], index is not None, trashed)
+        for submission, owner in rows
+    ]

@@ -106,11 +106,17 @@ def _missing_output(command: Command, limit: int | None) -> str:
 def of_its_files(found: Found, kept: Mapping[str, str]) -> str:
     """`kept` names the environments that ended commands have left, by command."""
     if not found.is_an_array:
-        return leftovers.in_words(found.commands[0], found.id, kept.get(found.commands[0].id))
+        [command] = found.commands
+        trashed_as = found.trashed.get(command.id)
+        return leftovers.in_words(command, found.id, kept.get(command.id), trashed_as)
+    trashed = [found.trashed[task.id] for task in found.commands if task.id in found.trashed]
     packed = sum(bool(command.archive_bytes) for command in found.commands)
     names = [kept[command.id] for command in found.commands if command.id in kept]
     listed = ", ".join(names[:_TASKS_NAMED]) + " and more" * (len(names) > _TASKS_NAMED)
     sentences = (
+        trashed
+        and f"The trash has the disks of {len(trashed)} of its tasks, with /tmp, /var/tmp and "
+        f"caches. Until they are purged, labyard undelete {trashed[0]} brings one back.",
         names and f"These environments are kept with their files until you delete them: {listed}.",
         packed
         and f"To fetch what {packed} wrote on their own disks: labyard runs files {found.id}",
