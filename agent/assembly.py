@@ -16,8 +16,10 @@ from agent.rounds.all import Rounds
 from agent.rounds.cards import CardWatch
 from agent.rounds.tickets import Tickets
 from backend.protocol.messages import Hello
+from backend.provisioners.alarms import Alarms
 from backend.provisioners.clusters import underlay
 from backend.provisioners.docker.provisioner import DockerProvisioner
+from backend.provisioners.drive import Drive
 from backend.provisioners.host import Host
 from backend.provisioners.interface import Provisioner
 from backend.provisioners.libvirt.provisioner import LibvirtProvisioner
@@ -34,9 +36,11 @@ def assemble(
     may_emulate: bool,
 ) -> Agent:
     minors: dict[str, int] = {}
-    host = Host(
-        member.machine_id, machine.address or patiently(portal.own_address), machine, minors
+    address, drive = (
+        machine.address or patiently(portal.own_address),
+        Drive(folder, machine.least_free_disk),
     )
+    host = Host(member.machine_id, address, machine, minors, drive, Alarms())
     vms = LibvirtProvisioner(folder, host, walls, may_emulate)
     containers = DockerProvisioner(folder, host, walls)
     provisioners: list[Provisioner] = [containers, vms]
@@ -52,7 +56,7 @@ def assemble(
         machine,
         partial(inventory.free_disk_bytes, machine, folder),
         Rounds(
-            *(both, walls, tickets, CardWatch(both, minors), vms, sender, folder, machine, found),
+            *(both, walls, tickets, CardWatch(both, minors), vms, sender, host, found),
             underlay=lambda: underlay.find(host.address, inventory.own_addresses()),
         ),
         Courier(containers.commands, portal),

@@ -6,7 +6,7 @@ from concurrent.futures import wait
 from backend.protocol.images import Saved, SaveOrder
 from backend.protocol.messages import StartOrder
 from backend.protocol.spec import Spec
-from backend.provisioners.interface import Mounts, Provisioner, Reading, Work
+from backend.provisioners.interface import Exposure, Mounts, Provisioner, Reading, Work
 from backend.provisioners.waiting import in_thread
 
 
@@ -25,6 +25,15 @@ class ByKind:
 
     def read(self, order: StartOrder) -> Reading:
         return self._of[order.spec.kind].read(order)
+
+    def keep_disk(self, order: StartOrder) -> None:
+        self._of[order.spec.kind].keep_disk(order)
+
+    def exposure(self, order: StartOrder) -> Exposure | None:
+        return self._of[order.spec.kind].exposure(order)
+
+    def set_paused(self, order: StartOrder, is_paused: bool) -> None:
+        self._of[order.spec.kind].set_paused(order, is_paused)
 
     def work(self, order: StartOrder) -> Work:
         return self._of[order.spec.kind].work(order)

@@ -55,8 +55,8 @@ def check_system(report: Report, folder: Path, settings: MachineSettings) -> Non
     if (free := shutil.disk_usage(there).free) < settings.least_free_disk:
         report.fail(
             "disk",
-            f"Only {show_size(free)} is free in {folder}, so environments that write are stopped. "
-            "Make room there. labyard admin disks shows whose disks are large.",
+            f"Only {show_size(free)} is free in {folder}, so no environment can start here. "
+            "Free some space there. labyard admin disks shows whose disks are large.",
         )
     else:
         report.ok("disk", f"{show_size(free)} is free in {folder}.")

@@ -33,6 +33,7 @@ def take(settings: MachineSettings, folder: Path) -> Inventory:
         cpu_millis=settings.cpus or max(1000, round(cpus * 1000 * share)),
         memory_bytes=settings.memory or int(memory * share) // MIB * MIB,
         disk_bytes=settings.disk or int(disk) // MIB * MIB,
+        hold_back=settings.hold_back,
         boot=_boot(),
     )
 
@@ -44,7 +45,9 @@ def _boot() -> str:
 
 
 def free_disk_bytes(settings: MachineSettings, folder: Path) -> int:
-    return int(shutil.disk_usage(folder).free * (1 - settings.hold_back))
+    """What the lab may give to disks."""
+    spare = max(0, shutil.disk_usage(folder).free - settings.least_free_disk)
+    return int(spare * (1 - settings.hold_back))
 
 
 def offered_cores(inventory: Inventory, cores: set[int]) -> list[int]:

@@ -131,9 +131,8 @@ class Agent:
             self._pass_due.wait(_SECONDS_BETWEEN_PASSES)
             self._pass_due.clear()
             if orders := self._orders:
-                sight = self._one_pass(orders)
-                if sight != self._sight:
-                    self._sight = sight
+                before, self._sight = self._sight, self._one_pass(orders)
+                if self._sight != before:
                     self._report_due.set()
 
     def _one_pass(self, orders: Orders) -> tuple[Picture, Listing | None]:
@@ -149,7 +148,8 @@ class Agent:
             or (seen[order.id] is Observed.UNKNOWN and order.has_run)
         ]
         if not orders.is_on_hold:
-            self._rounds.insides.look_after(running)
+            stopping = [order for order in orders.starts if seen[order.id] is Observed.STOPPING]
+            self._rounds.insides.look_after(running, stopping)
         if (instances := self._reconciler.seen) is None:
             return picture, None
         return picture, self._register.listing(orders, picture.disks, instances)

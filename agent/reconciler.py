@@ -1,7 +1,7 @@
 """Makes the machine match its orders. It acts on what they say, never on what they leave out."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from agent import cores
@@ -11,6 +11,7 @@ from agent.leftovers import Leftovers
 from agent.moving.arrivals import Arrivals
 from agent.starts import Start
 from backend.protocol.messages import Condition, Observed, Orders, StartOrder, StartReport
+from backend.protocol.quantities import MIB
 from backend.protocol.spec import Kind
 from backend.provisioners.interface import Instance, Provisioner, ProvisionError
 from backend.settings import MachineSettings
@@ -25,6 +26,8 @@ class Picture:
     starts: tuple[StartReport, ...]
     disks: tuple[str, ...]
     deleted_disks: tuple[str, ...]
+    stored_mib: tuple[int, ...] = field(compare=False)
+    """It changes with every write, which is no reason for a report."""
 
 
 class Reconciler:
@@ -116,8 +119,11 @@ class Reconciler:
 
     def _picture(self, condition: Condition, detail: str, starts: list[StartReport]) -> Picture:
         deleted = tuple(disk for disk, chore in self._deletions.items() if chore.is_done)
-        disks = tuple(disk for one in self._provisioners.values() for disk in one.disks())
-        return Picture(condition, detail, tuple(starts), disks, deleted)
+        disks: dict[str, int] = {}
+        for provisioner in self._provisioners.values():
+            disks |= provisioner.disks()
+        stored_mib = tuple(stored // MIB for stored in disks.values())
+        return Picture(condition, detail, tuple(starts), tuple(disks), deleted, stored_mib)
 
     def _progress(self, kind: Kind, step: str) -> None:
         self._preparing[kind] = step

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from ipaddress import IPv4Address
-from pathlib import Path
 from typing import Any
 
 from agent.inventory import own_addresses
@@ -22,10 +21,10 @@ from backend.protocol.mounts import Check
 from backend.protocol.moves import Dock
 from backend.protocol.vms import Vms
 from backend.provisioners import lxcfs
+from backend.provisioners.host import Host
 from backend.provisioners.interface import Care
 from backend.provisioners.libvirt.provisioner import LibvirtProvisioner
 from backend.provisioners.walls.keeper import Walls
-from backend.settings import MachineSettings
 
 
 class Rounds:
@@ -37,14 +36,14 @@ class Rounds:
         cards: CardWatch,
         vms: LibvirtProvisioner,
         sender: Sender,
-        folder: Path,
-        settings: MachineSettings,
+        host: Host,
         inventory: Inventory,
         underlay: Callable[[], Underlay | None],
     ) -> None:
         self.changed: Callable[[], None] = lambda: None
         self._walls, self._tickets = walls, tickets
         self._vms, self._sender = vms, sender
+        self._alarms, settings = host.alarms, host.settings
         self._orders = Orders(lab_id="0" * 32)
         fetching = Fetching(provisioner)
         checks = Checks(settings.mount_timeout.total_seconds(), lambda: self._checks.hurry())
@@ -61,9 +60,7 @@ class Rounds:
         self._checks = Round[tuple[Check, ...]](
             lambda: checks.advance(self._orders, self.insides.homes()), (), 1, changed
         )
-        self.insides = Insides(
-            provisioner, tickets, self.cards, folder, settings, inventory, changed
-        )
+        self.insides = Insides(provisioner, tickets, self.cards, host, inventory, changed)
         # The kernel may take seconds to answer while many containers start. No report waits for it.
         self._network = Round(network, network(), 5, changed)
         self._fetching = Round(lambda: fetching.advance(self._orders.to_fetch), None, 5)
@@ -105,6 +102,7 @@ class Rounds:
             cards=self._vms.cards.complete(self.cards.finding),
             outside=self.insides.outside,
             dock=self._dock.finding,
+            drive=self.insides.drive.finding,
             vms=self._vms.offer.vms,
             lacks=(*([] if lxcfs.running() else [lxcfs.LACKING]), *self._vms.cards.lacks()),
         )
@@ -112,6 +110,7 @@ class Rounds:
         return {
             "surroundings": surroundings,
             "insides": self.insides.findings(),
+            "alarms": self._alarms.standing(),
             "saved": saved,
             "removed_images": removed,
         }

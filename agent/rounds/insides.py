@@ -1,24 +1,23 @@
 """The rounds of running environments: their mounts, use and activity, and what to tell them."""
 
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
+from agent.rounds import storage
 from agent.rounds.activity import ActivityWatch
 from agent.rounds.outside import OutsideUse
 from agent.rounds.round import Round
-from agent.rounds.storage import StorageWatch
 from agent.rounds.terminals import Terminals
 from agent.rounds.tickets import NO_TICKET, Tickets
 from agent.rounds.usage import Meters
 from backend.protocol.cards import Cards
+from backend.protocol.disk_space import DriveState
 from backend.protocol.messages import Inventory, Orders, StartOrder
 from backend.protocol.usage import Activity, Inside, Notice, Outside
+from backend.provisioners.host import Host
 from backend.provisioners.interface import Care, Mounts, ProvisionError
 from backend.provisioners.waiting import in_thread
-from backend.settings import MachineSettings
 
 _CARDS_LOST = Notice(
     topic="cards",
@@ -33,8 +32,7 @@ class Insides:
         provisioner: Care,
         tickets: Tickets,
         cards: Round[Cards],
-        folder: Path,
-        settings: MachineSettings,
+        host: Host,
         inventory: Inventory,
         changed: Callable[[], None],
     ) -> None:
@@ -42,10 +40,14 @@ class Insides:
         self._orders = Orders(lab_id="0" * 32)
         self._running: Sequence[StartOrder] = ()
         self._meters, self._terminals = Meters(provisioner), Terminals(provisioner)
-        self._outside_use, self.outside = OutsideUse(settings, inventory), Outside()
-        self._storage = StorageWatch(
-            provisioner, lambda: shutil.disk_usage(folder).free, settings.least_free_disk
+        self._outside_use, self.outside = OutsideUse(host.settings, inventory), Outside()
+        self._stopping: Sequence[StartOrder] = ()
+        self._alarms = host.alarms
+        self._storage = storage.StorageWatch(
+            provisioner, host.drive, host.alarms, storage.PAUSE_MARKS
         )
+        self.drive = Round(self._watch_drive, DriveState(), storage.SECONDS_BETWEEN_LOOKS, changed)
+        self._disks = Round(self._keep_disks, None, 2)
         activity = ActivityWatch(provisioner)
         self._mounts = Round[dict[str, Mounts]](self._keep_mounts, {}, 2, changed)
         self._notices = Round[dict[str, tuple[Notice, ...]]](self._measure, {}, 2, changed)
@@ -56,20 +58,26 @@ class Insides:
             2,
         )
         self._cardless = Round[set[str]](self._find_cardless, set(), 15)
-        self.rounds = (self._mounts, self._notices, self._lapsing, self._activity, self._cardless)
+        self.rounds = (
+            *(self._mounts, self._notices, self._lapsing, self._activity, self._cardless),
+            *(self.drive, self._disks),
+        )
 
     def follow(self, orders: Orders) -> None:
         self._orders = orders
+        self._alarms.keep_only({order.id for order in orders.starts})
         if orders.words:
             self._notices.hurry()
 
     def findings(self) -> list[Inside]:
         meters, mounts, notices = self._meters.of, self._mounts.finding, self._notices.finding
+        paused = self._storage.paused
         return [
             Inside(
                 start_id=order.id,
                 usage=meters[order.id].usage if order.id in meters else None,
-                activity=self._activity.finding.get(order.id),
+                # A pause is not idleness, and must not cost it its guarantee.
+                activity=None if order.id in paused else self._activity.finding.get(order.id),
                 notices=notices.get(order.id, ()),
                 home=mounts[order.id].home if order.id in mounts else None,
                 datasets=mounts[order.id].datasets if order.id in mounts else (),
@@ -77,7 +85,8 @@ class Insides:
             for order in self._running
         ]
 
-    def look_after(self, running: Sequence[StartOrder]) -> None:
+    def look_after(self, running: Sequence[StartOrder], stopping: Sequence[StartOrder]) -> None:
+        self._stopping = stopping
         if running != self._running:
             self._running = running
             self._mounts.hurry()
@@ -97,6 +106,20 @@ class Insides:
                 found[start_id] = result.result()
         return found
 
+    def _watch_drive(self) -> DriveState:
+        return self._storage.look([*self._running, *self._stopping])
+
+    def _keep_disks(self) -> None:
+        """One disk's problem holds up no other. The round logs each new one."""
+        problems = []
+        for order in self._running:
+            try:
+                self._provisioner.keep_disk(order)
+            except ProvisionError as error:
+                problems.append(f"The disk of {order.owner.name}/{order.name}: {error}")
+        if problems:
+            raise ProvisionError(" ".join(problems))
+
     def _of_mounts(self, order: StartOrder) -> Iterator[Notice]:
         mounts, held = self._mounts.finding.get(order.id), {one.uid for one in self._orders.tickets}
         if mounts and mounts.is_kerberized and order.owner.uid not in held:
@@ -114,11 +137,16 @@ class Insides:
         self._meters.read(running)
         meters = self._meters.of
         self.outside = self._outside_use.look([meter.taken for meter in meters.values()])
-        of_storage, notices = self._storage.look(running, meters), {}
+        alarms, notices = self._alarms.standing(), {}
         for order in running:
             found = (
                 *(meters[order.id].notices.values() if order.id in meters else ()),
-                of_storage.get(order.id),
+                *(
+                    Notice(topic=alarm.topic, text=alarm.text, at=alarm.at)
+                    for alarm in alarms
+                    if alarm.start_id == order.id
+                ),
+                self._storage.warnings.get(order.id),
                 self._lapsing.finding.get(order.owner.uid),
                 *self._of_mounts(order),
                 _CARDS_LOST if order.id in self._cardless.finding else None,

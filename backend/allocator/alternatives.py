@@ -52,7 +52,8 @@ def smaller(fleet: Fleet, request: Request) -> Spec | None:
     found = []
     for row in np.flatnonzero(fleet.able(replace(request, spec=least_disk))).tolist():
         room = fleet.room_on(row, free)
-        disk = spec.disk_bytes if request.disk_on else room.disk_bytes
+        fits = request.disk_on or request.least_disk_bytes <= room.disk_bytes
+        disk = spec.disk_bytes if fits else room.disk_bytes
         amounts = (
             _within(spec.cpu_millis, room.cpu_millis, 1000, least_cpu),
             _within(spec.memory_bytes, spec.memory_within(room.memory_bytes), GIB, least_memory),

@@ -7,7 +7,7 @@ from backend.allocator import filters
 from backend.allocator.fleet import Fleet
 from backend.allocator.holds import Leaving
 from backend.allocator.model import Machine, Misfit, Refusal, Request, Room, Shortfall
-from backend.protocol.quantities import quoted, show_cpus, show_gpus, show_room, show_size
+from backend.protocol.quantities import MIB, quoted, show_cpus, show_gpus, show_room, show_size
 
 _MACHINES_NAMED = 4
 _OF_CARDS = ("gpus", "gpu_memory", "gpu_models", "gpu_capability", "gpu_share", "vm_cards")
@@ -68,7 +68,10 @@ def why_not(fleet: Fleet, request: Request) -> Refusal:
     when = "now" if request.starts_at <= fleet.now else "then"
     spec = request.spec
     size = show_room(spec.cpu_millis, spec.memory_bytes, spec.gpu_millis)
-    if overhead := spec.leased_memory_bytes - spec.memory_bytes:
+    if any(short.what == "disk" for misfit in nearest for short in misfit.shortfalls):
+        needed = request.least_space_bytes if request.disk_on else request.least_disk_bytes
+        size += f", with {show_size(-(-needed // MIB) * MIB)} of disk space,"
+    elif overhead := spec.leased_memory_bytes - spec.memory_bytes:
         size += f", with the VM's overhead of {show_size(overhead)},"
     return Refusal(False, f"{who} room for {size} {when}{named and ': '}{named}.", reasons)
 
@@ -195,7 +198,7 @@ def _reason(short: Shortfall, has_cards: bool, state: str) -> str:
         "home": "cannot reach your home",
         "cpus": f"has {show_cpus(short.free)} {state}",
         "memory": f"has {show_size(short.free)} of memory {state}",
-        "disk": f"has {show_size(short.free)} of disk {state}",
+        "disk": f"has {show_size(short.free // MIB * MIB)} of disk {state}",
     }[short.what]
 
 

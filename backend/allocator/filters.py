@@ -77,7 +77,7 @@ def of_health(request: Request, machine: Machine) -> list[Shortfall]:
         return [Shortfall("state", name=machine.unavailable)]
     if request.spec.kind == "vm" and not machine.can_start_vms:
         return [Shortfall("state", name="cannot start VMs just now")]
-    down = [name for name in request.spec.datasets or () if machine.serves.get(name) is False]
+    down = [name for name in request.spec.required_datasets if machine.serves.get(name) is False]
     found = [Shortfall("datasets", name=name) for name in down[:1]]
     if request.home and is_within(request.home, machine.dead_mounts):
         found.append(Shortfall("home"))
@@ -91,6 +91,8 @@ def of_room(request: Request, machine: Machine, room: Room) -> list[Shortfall]:
         ("gpus", spec.gpus, suitable),
         ("cpus", spec.cpu_millis, room.cpu_millis),
         ("memory", spec.leased_memory_bytes, room.memory_bytes),
-        ("disk", 0 if request.has_disk_on(machine.id) else spec.disk_bytes, room.disk_bytes),
+        ("disk", request.least_space_bytes, room.space_bytes)
+        if request.has_disk_on(machine.id)
+        else ("disk", request.least_disk_bytes, room.disk_bytes),
     )
     return [Shortfall(what, needed, free) for what, needed, free in amounts if free < needed]

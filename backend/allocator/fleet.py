@@ -44,6 +44,7 @@ class Fleet:
         offers = chain.from_iterable(offered(machine, self.width) for machine in self.machines)
         self.offered: Amounts = np.fromiter(offers, np.int64).reshape(-1, 2 + self.width)
         self.free_disk = np.array([one.free_disk_bytes for one in self.machines], np.int64)
+        self.free_space = np.array([one.free_space_bytes for one in self.machines], np.int64)
         self._calendars: dict[Leaving, Calendar] = {}
         self._suited: dict[Hashable, tuple[Mask, Mask]] = {}
         self._well: dict[Hashable, Mask] = {}
@@ -59,11 +60,21 @@ class Fleet:
         row = self.rows[machine_id]
         machine = self.machines[row]
         self.machines[row] = replace(machine, leases=(*machine.leases, lease))
-        self.free_disk[row] -= disk_bytes
+        self.take_disk(row, disk_bytes)
         amounts = taken(machine, lease, self.width)
         for leaving in self._calendars:
             for _, start, end in holds.of_lease(lease, leaving, self.now, self.notice):
                 self._calendars[leaving] = self._calendars[leaving].less(row, amounts, start, end)
+
+    def take_disk(self, row: int, size: int) -> None:
+        """The arrays are replaced, so a shallow copy of the fleet has its own."""
+        if size:
+            taken = np.equal(np.arange(len(self.machines)), row) * size
+            self.free_disk, self.free_space = self.free_disk - taken, self.free_space - taken
+
+    def disk_bytes_for(self, request: Request, row: int) -> int:
+        free = int(self.free_disk[row]), int(self.free_space[row])
+        return request.disk_bytes_on(self.machines[row].id, *free)
 
     def suited(self, spec: Spec) -> tuple[Mask, Mask]:
         """The machines whose hardware would do, and their usable cards that would."""
@@ -88,14 +99,17 @@ class Fleet:
 
     def able(self, request: Request) -> Mask:
         """The machines that could take it if they had the CPUs, memory and cards free."""
-        if (key := (request.spec.datasets, request.spec.kind, request.home)) not in self._well:
+        key = request.spec.required_datasets, request.spec.kind, request.home
+        if key not in self._well:
             self._well[key] = self._where(lambda machine: not filters.of_health(request, machine))
         able = self.suited(request.spec)[0] & self._well[key]
-        has_room = self.free_disk >= request.spec.disk_bytes
+        has_space = self.free_disk >= request.least_disk_bytes
         if request.disk_on:
-            has_room |= self._where(lambda machine: request.has_disk_on(machine.id))
+            has_its_disk = self._where(lambda machine: request.has_disk_on(machine.id))
+            can_back_it = np.maximum(self.free_space, 0) >= request.least_space_bytes
+            has_space = np.where(has_its_disk, can_back_it, has_space)
             able &= self._where(request.can_be_on)
-        return able & has_room
+        return able & has_space
 
     def open_cards(self, spec: Spec, free: Amounts) -> Mask:
         return self.suited(spec)[1] & (free[:, CARDS] >= spec.card_millis)
@@ -117,7 +131,8 @@ class Fleet:
         cpu, memory, *shares = free[row].tolist()
         pairs = zip(self.machines[row].offered.cards, shares, strict=False)
         free_cards = tuple(card for card, left in pairs if card.is_usable and left >= card_millis)
-        return Room(max(0, cpu), max(0, memory), max(0, int(self.free_disk[row])), free_cards)
+        disk, space = max(0, int(self.free_disk[row])), max(0, int(self.free_space[row]))
+        return Room(max(0, cpu), max(0, memory), disk, free_cards, space)
 
     def _layer(self, machine: Machine, leaving: Leaving) -> Layer:
         known, gone_by = machine.worked_out, self.now + self.notice

@@ -7,7 +7,12 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, Literal
 
+from backend.protocol.disk_space import LEAST_SHARE, share_of
+from backend.protocol.quantities import GIB
 from backend.protocol.spec import WHOLE_CARD, Spec
+
+# It must hold a cloud image.
+_LEAST_VM_DISK = 4 * GIB
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,8 @@ class Room:
     memory_bytes: int
     disk_bytes: int
     cards: tuple[Card, ...] = ()
+    space_bytes: int = 2**62
+    """For backing a disk that is there already."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,7 @@ class Machine:
     name: str
     offered: Room
     free_disk_bytes: int
+    """For new disks."""
     leases: tuple[Lease, ...] = ()
     unavailable: str | None = None
     """Why it takes nothing for now, as in "is offline"."""
@@ -82,7 +90,10 @@ class Machine:
     labels: frozenset[str] = frozenset()
     shares_cards: bool = False
     unwritten_bytes: int = 2**62
-    """What its file system really has free."""
+    """What its drive has free for new disks, or would have without the trash and what is lent."""
+    trash_bytes: int = 0
+    held_back_bytes: int = 0
+    """Further free space, which only the disks that are there already may use."""
     no_vms: str = ""
     """Why it runs none, as in "it has no libvirt"."""
     can_start_vms: bool = True
@@ -98,8 +109,17 @@ class Machine:
         facts = self.no_vms, self.architecture, self.cpu_vendor, self.cpu_flags, self.labels
         return *facts, self.shares_cards, *map(_but_its_uuid, self.offered.cards)
 
+    @property
+    def free_space_bytes(self) -> int:
+        """For backing the disks that are there already."""
+        return self.unwritten_bytes + self.held_back_bytes
+
     def with_disk_back(self, size: int) -> "Machine":
         return replace(self, free_disk_bytes=min(self.free_disk_bytes + size, self.unwritten_bytes))
+
+    def with_disk_taken(self, size: int) -> "Machine":
+        free, unwritten = self.free_disk_bytes - size, self.unwritten_bytes - size
+        return replace(self, free_disk_bytes=free, unwritten_bytes=unwritten)
 
 
 @dataclass(frozen=True)
@@ -122,6 +142,36 @@ class Request:
     architecture: str = ""
     copy_on: str | None = None
     """A machine that has, or is getting, a copy of its disk."""
+    unbacked_bytes: int = 0
+    """What its disk needs to run, beyond the space that it takes while it is stopped."""
+    is_booked: bool = False
+    """It starts in a reservation, which a lack of disk space must not break."""
+
+    @property
+    def least_disk_bytes(self) -> int:
+        """What it needs on a machine that does not have its disk."""
+        spec = self.spec
+        if self.disk_on or (spec.disk_is_exact and not self.is_booked):
+            return spec.disk_bytes
+        return min(spec.disk_bytes, _LEAST_VM_DISK if spec.kind == "vm" else LEAST_SHARE)
+
+    @property
+    def least_space_bytes(self) -> int:
+        """What it needs on a machine that has its disk."""
+        is_exact = self.spec.disk_is_exact and not self.is_booked
+        return self.unbacked_bytes if is_exact else min(self.unbacked_bytes, LEAST_SHARE)
+
+    def disk_bytes_on(self, machine_id: str, free_disk: int, free_space: int) -> int:
+        """The space that its start takes there. For a new disk, this is its size too."""
+        spec = self.spec
+        if self.has_disk_on(machine_id):
+            wanted = self.unbacked_bytes
+            return wanted if spec.disk_is_exact else share_of(wanted, free_space)
+        if self.disk_on or spec.disk_is_exact:
+            return spec.disk_bytes
+        if spec.kind == "vm":  # It takes its space only as it is written.
+            return max(self.least_disk_bytes, min(spec.disk_bytes, free_disk // GIB * GIB))
+        return share_of(spec.disk_bytes, free_disk)
 
     def can_be_on(self, machine: Machine) -> bool:
         """As far as its disk goes."""
@@ -183,6 +233,8 @@ class Placement:
     lease: Lease
     must_wait: bool = False
     """Someone else is still in its room."""
+    disk_bytes: int = 0
+    """See `Request.disk_bytes_on`."""
 
 
 @dataclass(frozen=True)

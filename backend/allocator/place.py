@@ -42,6 +42,7 @@ def place_in(
             request, fleet.machines[row], fleet.room_on(row, free), fitting.sum()
         ),
         Lease(*amounts, request.starts_at, request.ends_at, False, cards, spec.card_millis),
+        disk_bytes=fleet.disk_bytes_for(request, row),
     )
 
 
@@ -77,12 +78,16 @@ def _best_served(fleet: Fleet, request: Request, fitting: Mask) -> Mask:
     for machine_id in (request.disk_on, request.copy_on, request.prefers):
         if machine_id in fleet.rows and fitting[preferred := fleet.rows[machine_id]]:
             return _only(fitting, preferred)
-    if not request.datasets:
+    if request.datasets:
+        served = np.array(
+            [sum(bool(m.serves.get(name)) for name in request.datasets) for m in fleet.machines]
+        )
+        fitting = fitting & (served == served[fitting].max())
+    if request.disk_on or request.spec.disk_is_exact:
         return fitting
-    served = np.array(
-        [sum(bool(m.serves.get(name)) for name in request.datasets) for m in fleet.machines]
-    )
-    return np.asarray(fitting & (served == served[fitting].max()))
+    # A default disk shrinks only if no machine that fits can give all of it.
+    has_plenty = fitting & (fleet.free_disk // 2 >= request.spec.disk_bytes)
+    return has_plenty if has_plenty.any() else fitting
 
 
 def _open_cards(fleet: Fleet, request: Request, free: Amounts, fitting: Mask) -> Mask:

@@ -90,11 +90,10 @@ def turns(fleet: Fleet, ordered: Iterable[Waiting], lookahead: timedelta) -> Ite
         # From here on, those in its way need their notice.
         is_due = bool(found and found[0].lease.starts_at <= fleet.now + fleet.notice + lookahead)
         planned += bool(found) and not is_due
-        for request, one in zip(waiting.requests, found or (), strict=False):
+        for one in found or ():
             is_in_use = one.lease.starts_at <= fleet.now and not one.must_wait
             lease = replace(one.lease, id=waiting.id, in_use=is_in_use)
-            disk_bytes = 0 if request.has_disk_on(one.machine.id) else request.spec.disk_bytes
-            fleet.hold(one.machine.id, lease, disk_bytes)
+            fleet.hold(one.machine.id, lease, one.disk_bytes)
             quota.hold(lease)
         yield Turn(waiting, tuple(found or ()), is_due)
 

@@ -20,6 +20,7 @@ def emptied(fleet: Fleet) -> Fleet:
                 one.offered, cards=tuple(replace(c, is_usable=True) for c in one.offered.cards)
             ),
             free_disk_bytes=one.offered.disk_bytes,
+            unwritten_bytes=one.offered.disk_bytes,
             leases=(),
             unavailable=None,
             taken_from_outside=Room(0, 0, 0),

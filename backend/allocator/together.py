@@ -98,8 +98,7 @@ def first_left_over(fleet: Fleet, batch: Batch) -> tuple[int, Fleet] | None:
         free = fleet.calendar(Leaving.NOBODY).room(request.starts_at, request.ends_at)
         if not (found := place_in(fleet, request, free)):
             return number, fleet
-        is_new = not request.has_disk_on(found.machine.id)
-        fleet.hold(found.machine.id, found.lease, request.spec.disk_bytes * is_new)
+        fleet.hold(found.machine.id, found.lease, found.disk_bytes)
     return None
 
 
@@ -111,7 +110,7 @@ def how_many_fit(fleet: Fleet, request: Request, free: Amounts) -> Amounts:
         shares = fleet.suited(spec)[1] * (free[:, CARDS] // spec.card_millis)
         counts = np.minimum(counts, shares.sum(axis=1) // spec.gpus)
     if not request.disk_on:
-        counts = np.minimum(counts, fleet.free_disk // spec.disk_bytes)
+        counts = np.minimum(counts, fleet.free_disk // request.least_disk_bytes)
     return np.asarray(counts * fleet.able(request))
 
 
@@ -130,7 +129,6 @@ def _sets_of_machines(fleet: Fleet, batch: Batch) -> Iterator[Mask]:
 def _one_by_one(fleet: Fleet, batch: Batch, free: Amounts, alike: Mask) -> list[Placement] | None:
     """Those that fit beside their disks come first, and then the largest."""
     fleet, free = copy(fleet), free.copy()
-    fleet.free_disk = fleet.free_disk.copy()
     members = np.array([batch.beside.count(one.id) for one in fleet.machines], np.int64)
     largest_first = sorted(enumerate(batch.requests), key=lambda pair: _size(pair[1]), reverse=True)
     tries = [(number, one.staying()) for number, one in largest_first if one.disk_on]
@@ -143,9 +141,7 @@ def _one_by_one(fleet: Fleet, batch: Batch, free: Amounts, alike: Mask) -> list[
         if found := place_in(fleet, request, free, among):
             row = fleet.rows[found.machine.id]
             free[row] -= taken(found.machine, found.lease, fleet.width)
-            fleet.free_disk[row] -= request.spec.disk_bytes * (
-                not request.has_disk_on(found.machine.id)
-            )
+            fleet.take_disk(row, found.disk_bytes)
             members[row] += 1
             placed[number] = _explained(batch, request, found)
     is_whole = len(placed) == len(batch.requests)

@@ -73,6 +73,8 @@ class Outcome(Message):
     """Its container was told to stop before it had ended."""
     killed_for_memory: bool = False
     """It, or any other program there."""
+    missing_dataset: Text = ""
+    """One that it looked for, and that was not mounted then."""
     log_bytes: Offset = 0
     """The size of its log when it ended."""
     overflow: Literal["whole", "cut"] | None = None

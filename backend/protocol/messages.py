@@ -4,12 +4,14 @@ Orders and reports are whole pictures, never steps, so none can be lost or repla
 """
 
 from enum import StrEnum
+from typing import Annotated
 
 from pydantic import Field, IPvAnyAddress
 
 from backend.protocol.cards import Cards
 from backend.protocol.clusters import ClusterOrder, Underlay
 from backend.protocol.commands import CommandOrder
+from backend.protocol.disk_space import DriveState
 from backend.protocol.images import Removal, Saved, SaveOrder
 from backend.protocol.lending import LoanOrder
 from backend.protocol.message import Count, Id, Message, Text
@@ -17,7 +19,7 @@ from backend.protocol.mounts import Check, DatasetOrder, HomeRule, Source
 from backend.protocol.moves import CopyOrder, Dock, Shipment
 from backend.protocol.papers import Listing
 from backend.protocol.spec import Spec
-from backend.protocol.usage import Inside, Outside
+from backend.protocol.usage import Alarm, Inside, Outside
 from backend.protocol.vms import BootLog, Vms
 from backend.protocol.walls import WallsOrder
 
@@ -57,6 +59,8 @@ class Inventory(Message):
     cpu_millis: Count
     memory_bytes: Count
     disk_bytes: Count
+    hold_back: float = Field(default=0, ge=0, lt=1)
+    """The share of the drive's free space that its reports leave out, and new disks do not get."""
     boot: Text = ""
     """Another after each restart of the machine."""
 
@@ -119,6 +123,8 @@ class StartOrder(Message):
     disk_id: Id
     disk_is_new: bool
     """Only a new disk may be made. An empty one never stands in for one that is missing."""
+    is_booked: bool = False
+    """It was reserved for this time, so it starts even if only a part of its disk can be backed."""
     host_key: str = Field(repr=False)
     authority: str
     """The public key that signs the gateway's certificates."""
@@ -208,6 +214,7 @@ class Surroundings(Message):
     cards: Cards = Cards()
     outside: Outside = Outside()
     dock: Dock | None = None
+    drive: DriveState = DriveState()
     vms: Vms | None = None
     """None until the agent has looked."""
     lacks: tuple[Text, ...] = ()
@@ -222,7 +229,10 @@ class Report(Message):
     free_disk_bytes: Count
     starts: tuple[StartReport, ...] = ()
     disks: tuple[Id, ...] = ()
+    stored_mib: tuple[Annotated[int, Field(ge=0, lt=2**32)], ...] = ()
+    """What each of `disks` takes on the drive."""
     deleted_disks: tuple[Id, ...] = ()
+    alarms: tuple[Alarm, ...] = ()
     surroundings: Surroundings = Surroundings()
     insides: tuple[Inside, ...] = ()
     saved: tuple[Saved, ...] = ()

@@ -40,6 +40,8 @@ class Spec(BaseModel):
     cpu_millis: int
     memory_bytes: int
     disk_bytes: int
+    disk_is_exact: bool = False
+    """Someone chose that size, so it waits for all of that space and does not start with less."""
     gpus: int = 0
     card_millis: int = WHOLE_CARD
     """Of each card. Less than the whole only with one."""
@@ -52,8 +54,15 @@ class Spec(BaseModel):
     """What `image` stood for when it was asked for, if it is the catalogue's or a saved one."""
     datasets: tuple[str, ...] | None = None
     """None is all that the owner may read, also those that come later."""
+    mentioned_datasets: tuple[str, ...] = ()
+    """Those whose paths are in a run's command, folder or variables."""
     move_scratch: bool = True
     """Without it, /scratch is empty after a move to another machine."""
+
+    @property
+    def required_datasets(self) -> tuple[str, ...]:
+        """It starts only where all of these can be mounted."""
+        return self.mentioned_datasets if self.datasets is None else self.datasets
 
     @property
     def gpu_millis(self) -> int:

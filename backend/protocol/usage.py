@@ -21,6 +21,17 @@ class Notice(Message):
     at: datetime | None = None
 
 
+class Alarm(Notice):
+    """A notice that also goes to the owner's inbox, and to the admins'."""
+
+    start_id: Id
+    subject: Text
+    """It follows the environment's name."""
+    for_admins: Text
+    """What they should know beyond the text."""
+    at: datetime
+
+
 class Activity(Message):
     quiet_seconds: Count
     """For how long it has been watched without real use."""

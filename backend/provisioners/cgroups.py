@@ -34,6 +34,25 @@ def counts_of(pid: int) -> Counts:
     )
 
 
+def unwritten_bytes(pid: int) -> int:
+    """What its group has written to files, and the kernel has only in memory."""
+    folders = _folders(pid)
+    if "memory" in folders:
+        memory = _pairs(folders["memory"] / "memory.stat")
+        return memory["total_dirty"] + memory["total_writeback"]
+    memory = _pairs(folders[""] / "memory.stat")
+    return memory["file_dirty"] + memory["file_writeback"]
+
+
+def set_frozen(pid: int, is_frozen: bool) -> None:
+    """Unlike `docker pause`, this works while Docker is down or its drive is full."""
+    folders = _folders(pid)
+    if "freezer" in folders:
+        (folders["freezer"] / "freezer.state").write_text("FROZEN" if is_frozen else "THAWED")
+    else:
+        (folders[""] / "cgroup.freeze").write_text(str(int(is_frozen)))
+
+
 def processes_with(pid: int) -> list[int]:
     """All in its group, itself included."""
     folders = _folders(pid)

@@ -2,6 +2,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 
+from backend.provisioners.alarms import Alarms
+from backend.provisioners.drive import Drive
 from backend.settings import MachineSettings
 
 
@@ -15,6 +17,8 @@ class Host:
     settings: MachineSettings
     minors: Mapping[str, int]
     """The number in /dev/nvidiaN, by card. The agent keeps it up to date."""
+    drive: Drive
+    alarms: Alarms
 
     @property
     def stop_grace_seconds(self) -> int:

@@ -48,10 +48,21 @@ class Reading:
     killed_for_memory: int
     disk_bytes: int
     free_disk_bytes: int
-    stored_bytes: int
-    """What its disk takes on the machine."""
+    unbacked_bytes: int
+    """The part of its disk that it cannot use, because the machine has no space for it."""
+    inodes: int
+    free_inodes: int
     held_memory_bytes: int
     """What it takes of the machine's memory. A VM keeps all that it has once used."""
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Of a running start whose disk takes space on the machine's drive only as it is written."""
+
+    stored_bytes: int
+    unwritten_bytes: int
+    """What it has accepted from its programs, and has yet to write to the drive."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +117,15 @@ class Care(Protocol):
 
     def read(self, order: StartOrder) -> Reading:
         """Never waits for a file server."""
+
+    def keep_disk(self, order: StartOrder) -> None:
+        """Keep its disk backed by real space, and raise an alarm if it is damaged or deleted."""
+
+    def exposure(self, order: StartOrder) -> Exposure | None:
+        """None if a full drive cannot harm it."""
+
+    def set_paused(self, order: StartOrder, is_paused: bool) -> None:
+        """Suspend all its programs, or let them go on. `stop` ends a pause by itself."""
 
     def work(self, order: StartOrder) -> Work:
         """Costs more than `read`."""
@@ -174,8 +194,8 @@ class Provisioner(Care, Protocol):
     def forget(self, start_id: str) -> None:
         """Remove an instance that is not alive. Its disk stays."""
 
-    def disks(self) -> list[str]:
-        """The ids of the disks on this machine. Works while the engine is down."""
+    def disks(self) -> dict[str, int]:
+        """The bytes that each disk takes on the drive, by id. Works while the engine is down."""
 
     def delete_disk(self, disk_id: str) -> None:
         """Remove a disk for good, or raise if it is in use. One that is not there is no error."""

@@ -52,6 +52,12 @@ class Datasets:
     """By what was tried: when to try again, and the reason."""
 
     def mount_for_start(self, pid: int, order: StartOrder) -> None:
+        ordered = {dataset.name for dataset in order.datasets}
+        for name in order.spec.required_datasets if order.command else ():
+            if name not in ordered:
+                raise ProvisionError(
+                    f"The dataset {name} has been removed, or you may no longer read it."
+                )
         for dataset, mounted in zip(order.datasets, self.keep(pid, order), strict=True):
             if dataset.required and mounted.problem:
                 raise ProvisionError(
@@ -66,8 +72,10 @@ class Datasets:
             stale = {one.name for one in order.datasets if "Stale" in one.problem}
             for point in (self.folder / "datasets").iterdir():
                 is_as_wanted = point.name in wanted and made.get(point.name) == wanted[point.name]
-                if not is_as_wanted or point.name in self._stale - stale:
-                    self._unmount(point)
+                if not point.is_symlink() and (
+                    not is_as_wanted or point.name in self._stale - stale
+                ):
+                    self._unmount(order, point)
                     made.pop(point.name, None)
             self._stale = stale
             new = [one for one in order.datasets if one.name not in made]
@@ -82,12 +90,16 @@ class Datasets:
 
     def _mount(self, pid: int, order: StartOrder, dataset: DatasetOrder) -> str:
         """Return the problem, if there is one."""
+        point = self.folder / "datasets" / dataset.name
         if dataset.problem and not dataset.required:
+            if (link := _link_for(order, point)) and not point.is_symlink():
+                point.symlink_to(link)
             return dataset.problem
         retry_at, problem = self._failures.get(_key(dataset), (0, ""))
         if time.monotonic() < retry_at:
             return problem
-        point = self.folder / "datasets" / dataset.name
+        if point.is_symlink():
+            point.unlink()
         point.mkdir(exist_ok=True)
         try:
             run_apart(
@@ -100,15 +112,15 @@ class Datasets:
                 account=account_of(order.owner),
             )
         except ProvisionError as error:
-            self._unmount(point)  # An empty folder would pass for an empty dataset.
+            self._unmount(order, point)  # An empty folder would pass for an empty dataset.
             self._failures[_key(dataset)] = time.monotonic() + self.seconds, str(error)
             return str(error)
         return ""
 
-    def _unmount(self, point: Path) -> None:
+    def _unmount(self, order: StartOrder, point: Path) -> None:
         # It is gone from the environment before the kernel waits for its server.
         with suppress(ProvisionError):
-            run_apart(detach, self.seconds, point=point)
+            run_apart(detach, self.seconds, point=point, link=_link_for(order, point))
 
     def _made(self) -> dict[str, Any]:
         file = self.folder / "mounted.json"
@@ -117,6 +129,11 @@ class Datasets:
     def _record(self, made: dict[str, Any]) -> None:
         if made != self._made():
             write_whole(self.folder / "mounted.json", json.dumps(made), lasting=False)
+
+
+def _link_for(order: StartOrder, point: Path) -> str | None:
+    """What stands for a dataset that a command lacks, so that its use is seen (`missing.sh`)."""
+    return f"/run/.missing-datasets/{point.name}" if order.command else None
 
 
 def is_kerberized(pid: int) -> bool:

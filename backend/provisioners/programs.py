@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -32,24 +33,35 @@ def run(
     accept: tuple[int, ...] = (0,),
     variables: dict[str, str] | None = None,
 ) -> str:
+    done = _finished(command, timeout, stdin, variables or {})
+    if done.returncode not in accept:
+        name = Path(command[0]).name
+        raise ProvisionError(f"{name} failed: {last_lines(done.stderr or done.stdout)}")
+    return done.stdout
+
+
+def status_of(*command: str | Path, timeout: float) -> int:
+    return _finished(command, timeout, "", {}).returncode
+
+
+def _finished(
+    command: Sequence[str | Path], timeout: float, stdin: str, variables: dict[str, str]
+) -> subprocess.CompletedProcess[str]:
     name = Path(command[0]).name
     try:
-        done = subprocess.run(
+        return subprocess.run(
             command,
             input=stdin,
             capture_output=True,
             text=True,
             errors="replace",
             timeout=timeout,
-            env={**os.environ, "PATH": PATH, "LC_ALL": "C.UTF-8", **(variables or {})},
+            env={**os.environ, "PATH": PATH, "LC_ALL": "C.UTF-8", **variables},
         )
     except FileNotFoundError:
         raise ProvisionError(f"The machine lacks the program {name}. Install it.") from None
     except subprocess.TimeoutExpired:
         raise ProvisionError(f"{name} did not finish within {timeout:g} s.") from None
-    if done.returncode not in accept:
-        raise ProvisionError(f"{name} failed: {last_lines(done.stderr or done.stdout)}")
-    return done.stdout
 
 
 def run_apart(module: ModuleType, seconds: float, **arguments: object) -> Any:

@@ -26,7 +26,7 @@ from backend.store.tables import Dataset, Disk, Environment, Lease, Machine, Per
 _MOST_DELETIONS_AT_ONCE = 64
 
 _STARTS = (
-    select(Start, Environment, Disk, col(Lease.cards))
+    select(Start, Environment, Disk, Lease)
     .join(Environment, col(Environment.id) == Start.environment_id)
     .join(Disk, col(Disk.id) == Start.disk_id)
     .join(Lease, col(Lease.id) == Start.lease_id)
@@ -63,15 +63,16 @@ def current(lab: Lab, agent: Agent) -> Orders:
                 spec=environment.spec,
                 disk_id=disk.id,
                 disk_is_new=disk.made_at is None and disk.copy_of is None,
+                is_booked=bool(lease.draws_on) and not start.ran_at,
                 host_key=environment.host_key,
                 authority=authority,
                 home=settings.home,
                 may_be_root=settings.root,
                 datasets=_datasets_of(lab, session, machine, environment, datasets),
-                cards=tuple(cards),
+                cards=tuple(lease.cards),
                 command=commands[environment.id].order if environment.id in commands else None,
             )
-            for start, environment, disk, cards in rows
+            for start, environment, disk, lease in rows
         )
         # A disk goes only after the last start on it has ended.
         to_delete = set(session.exec(_UNWANTED, params=its)) - {start.disk_id for start in starts}
@@ -119,7 +120,7 @@ def _datasets_of(
             name=dataset.name,
             source=_source(lab, dataset),
             writable=mounted[dataset.name],
-            required=environment.spec.datasets is not None,
+            required=dataset.name in environment.spec.required_datasets,
             problem=problems.get(dataset.id, ""),
         )
         for dataset in datasets

@@ -7,8 +7,9 @@ from sqlmodel import Session, col, select
 
 from backend.protocol.amounts import LONGEST
 from backend.protocol.messages import Hello, Observed, Report, StartReport, Welcome
+from backend.protocol.quantities import MIB
 from backend.protocol.usage import Inside
-from backend.services import audit, surroundings, topics
+from backend.services import alarms, audit, surroundings, topics
 from backend.services.actors import THE_PORTAL, Agent
 from backend.services.clusters import watching
 from backend.services.commands import carried, endings
@@ -32,7 +33,7 @@ _STARTS = select(Start).where(
     col(Start.ended_at).is_(None),
     col(Start.is_held_back).is_(False),
 )
-_DISKS = select(Disk.id, col(Disk.made_at), col(Disk.delete_asked_at)).where(
+_DISKS = select(Disk.id, col(Disk.made_at), col(Disk.delete_asked_at), Disk.stored_bytes).where(
     col(Disk.machine_id) == bindparam("machine"), col(Disk.deleted_at).is_(None)
 )
 
@@ -67,10 +68,13 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
             findings.record_all(session, machine, report)
             return
         saved.record(session, machine, report)
+        alarms.record(lab, session, machine, report.alarms)
 
-        changed = _record_disks(session, machine, report, now)
         seen = {start.id: start for start in report.starts}
         starts = session.exec(_STARTS, params={"machine": machine.id}).all()
+        have_ended = {key for key, start in seen.items() if start.observed.has_ended}
+        in_use = {start.disk_id for start in starts if start.id not in have_ended}
+        changed = _record_disks(session, machine, report, in_use, now)
         logs = {
             start.environment_id: seen[start.id].boot_log for start in starts if start.id in seen
         }
@@ -178,13 +182,18 @@ def _record_inside(start: Start, seen: Inside) -> bool:
     return now.model_copy(update={"usage": before.usage, "activity": before.activity}) != before
 
 
-def _record_disks(session: Session, machine: Machine, report: Report, now: datetime) -> set[str]:
+def _record_disks(
+    session: Session, machine: Machine, report: Report, in_use: set[str], now: datetime
+) -> set[str]:
     """Return the ids of the environments whose disks have changed."""
     changed = set()
     present, deleted = set(report.disks), set(report.deleted_disks)
     known = session.exec(_DISKS, params={"machine": machine.id}).all()
     findings.record_unknown(session, machine, report, {key for key, *_ in known})
-    for key, made_at, delete_asked_at in known:
+    stored_mib = dict(zip(report.disks, report.stored_mib, strict=False))
+    for key, made_at, delete_asked_at, stored_bytes in known:
+        if key in stored_mib and key not in in_use and stored_mib[key] * MIB != stored_bytes:
+            session.get_one(Disk, key).stored_bytes = stored_mib[key] * MIB
         if not ((key in present and not made_at) or (key in deleted and delete_asked_at)):
             continue
         disk = session.get_one(Disk, key)

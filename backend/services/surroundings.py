@@ -56,4 +56,4 @@ def _with_the_lost(before: Cards, now: Cards) -> Cards:
 def _what_matters(found: Surroundings) -> object:
     """Figures change all the time, and wake nobody."""
     cards = [(c.uuid, c.problem, bool(c.outsiders), c.for_vms) for c in found.cards.found]
-    return found.checks, found.vms, cards
+    return found.checks, found.vms, found.drive, cards

@@ -57,7 +57,7 @@ from backend.provisioners.docker.provisioner import DockerProvisioner
 
 folder = Path(sys.argv[1])
 machine_id = membership.load(folder).machine_id
-provisioner = DockerProvisioner(folder, Host(machine_id, None, None, {}), None)
+provisioner = DockerProvisioner(folder, Host(machine_id, None, None, {}, None, None), None)
 
 def look():
     [instance] = provisioner.instances()

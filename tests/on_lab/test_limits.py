@@ -137,17 +137,3 @@ def test_its_use_is_shown(ada):
     assert (usage.cpus < 1.2, usage.memory_bytes < 200 << 20) == (True, True)
     assert 60 << 20 < usage.disk_bytes < 70 << 20
     assert "of memory and 6" in ada.labyard("show", "busy").stdout
-
-
-def test_one_who_would_fill_the_machine_is_warned_and_then_stopped_alone(lab, ada, bob):
-    machine = lab.machines[ada.create("filler").machine]
-    assert bob.create("quiet").machine == machine.name
-    with machine.with_settings(least_free_disk="1000T"):
-        growing = "while head -c 2M /dev/urandom >> data; do sync data; sleep 0.5; done"
-        with ada.shell("filler") as shell:
-            ada.output("filler", f"setsid -f sh -c '{growing}' &>/dev/null")
-            shell.until_told("it will be stopped")
-        assert "its files grew fastest" in ada.until_state("filler", "stopped").detail
-        assert bob.client.environment("quiet").state == "running"
-    ada.settle(ada.client.start("filler"))
-    assert int(ada.output("filler", "stat -c %s data")) >= 2 << 20

@@ -49,7 +49,7 @@ class ObedientProvisioner:
         self.running.pop(start_id, None)
 
     def disks(self):
-        return sorted(self.stored.copy())
+        return dict.fromkeys(sorted(self.stored.copy()), 0)
 
     def delete_disk(self, disk_id):
         self.stored.discard(disk_id)

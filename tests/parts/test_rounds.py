@@ -13,14 +13,14 @@ import pytest
 from agent.rounds import all as all_rounds
 from agent.rounds import checks, outside
 from agent.rounds.cards import CardWatch
-from agent.rounds.storage import StorageWatch
 from backend.protocol.cards import Cards as Found
 from backend.protocol.cards import Outsider
-from backend.protocol.lending import LoanOrder
 from backend.protocol.messages import Orders
 from backend.protocol.quantities import GIB
 from backend.protocol.usage import Usage
+from backend.provisioners.alarms import Alarms
 from backend.provisioners.docker import cards as for_containers
+from backend.provisioners.drive import Drive
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.programs import SILENCE
 from backend.settings import MachineSettings
@@ -158,40 +158,13 @@ def test_only_a_servers_silence_counts_against_its_other_mounts(monkeypatch, pro
     assert len(until(lambda: trying.advance(Orders(lab_id="0" * 32), set()))) == dead
 
 
-def growing(name, loan=None):
-    return SimpleNamespace(id=name, name=name, owner=SimpleNamespace(name=name), loan=loan)
-
-
-def test_what_is_lent_is_stopped_for_room_before_a_person_who_writes_more():
-    halted = []
-    provisioner = SimpleNamespace(halt=lambda order, _: halted.append(order.id))
-    watch = StorageWatch(provisioner, lambda: 0, GIB)
-    meters = {"hog": SimpleNamespace(growth=GIB), "lent": SimpleNamespace(growth=GIB // 100)}
-    orders = [growing("hog"), growing("lent", LoanOrder(grace_seconds=1))]
-    until(lambda: watch.look(orders, meters) and halted)
-    assert halted[0] == "lent"
-
-
-def test_a_stop_for_room_that_fails_is_tried_again_and_falls_on_nobody_else():
-    halted = []
-
-    def halt(order, _):
-        halted.append(order.id)
-        raise ProvisionError("Docker does not answer.")
-
-    watch = StorageWatch(SimpleNamespace(halt=halt), lambda: 0, GIB)
-    meters = {"hog": SimpleNamespace(growth=GIB), "small": SimpleNamespace(growth=GIB // 100)}
-    orders = [growing(one) for one in meters]
-    until(lambda: watch.look(orders, meters) and len(halted) > 2)
-    assert set(halted) == {"hog"}
-
-
 def test_a_report_asks_the_kernel_nothing_about_the_network(tmp_path, monkeypatch):
     """While many containers start, it may take longer to answer than a machine may be silent."""
     addresses, underlay = Mock(return_value=(IPv4Address("192.0.2.7"),)), Mock(return_value=None)
     monkeypatch.setattr(all_rounds, "own_addresses", addresses)
     vms = Mock(offer=Mock(vms=None), cards=Mock(complete=lambda found: found, lacks=tuple))
     parts = Mock(), Mock(), Mock(), Mock(), vms, Mock()
-    rounds = all_rounds.Rounds(*parts, tmp_path, MachineSettings(), Mock(), underlay)
+    host = Mock(settings=MachineSettings(), drive=Drive(tmp_path, GIB), alarms=Alarms())
+    rounds = all_rounds.Rounds(*parts, host, Mock(), underlay)
     addresses.side_effect = underlay.side_effect = TimeoutError
     assert rounds.findings()["surroundings"].addresses == (IPv4Address("192.0.2.7"),)

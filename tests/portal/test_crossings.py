@@ -111,6 +111,7 @@ def test_a_disk_is_held_once_and_not_against_its_own_reservation(stage, agent, a
     ok(ada.delete("/reservations/large"))
     reserve(ada, "run", "9:00", "12:00", disk="40G", new_environment="x", weeks=3)
     ok(ada.post("/environments/x/start"))
+    stage.settle()
     create(bob, "his", disk="60G")
 
 

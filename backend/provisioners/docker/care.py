@@ -1,7 +1,9 @@
 """Looks after the containers that run, on the agent's rounds."""
 
+import math
 import os
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,10 +14,13 @@ from docker.errors import NotFound
 from backend.protocol.images import Origin, Saved, SaveOrder
 from backend.protocol.messages import StartOrder
 from backend.protocol.spec import Spec
+from backend.provisioners import cgroups
 from backend.provisioners.clusters import files as cluster_files
 from backend.provisioners.clusters.keeper import ClusterNetworks
+from backend.provisioners.disk_guard import RESCUED, DiskGuard
 from backend.provisioners.disks import Disks
 from backend.provisioners.docker import (
+    backing,
     cards,
     container,
     kit,
@@ -25,6 +30,7 @@ from backend.provisioners.docker import (
     saving,
     start_files,
 )
+from backend.provisioners.docker.apart import stop_programs
 from backend.provisioners.docker.bases import Base, Bases
 from backend.provisioners.docker.carried import ContainerCommands
 from backend.provisioners.docker.depot import ContainerDepot
@@ -35,6 +41,7 @@ from backend.provisioners.host import Host
 from backend.provisioners.inside import variables
 from backend.provisioners.interface import (
     Depot,
+    Exposure,
     Mounts,
     Progress,
     ProvisionError,
@@ -42,6 +49,7 @@ from backend.provisioners.interface import (
     Work,
 )
 from backend.provisioners.mounts import Datasets, is_kerberized
+from backend.provisioners.programs import run_apart
 from backend.provisioners.walls.keeper import Walls
 from backend.provisioners.walls.rules import Bridge
 
@@ -55,6 +63,7 @@ class ContainerCare:
         self._lent = LentNetwork(self._engine, walls, host.machine_id, folder / "lent")
         self._bases = Bases(self._engine, folder / "bases", host.settings)
         self._disks = Disks(folder / "disks", Disk)
+        self._guard = DiskGuard(host.drive, host.alarms)
         self.depot: Depot = ContainerDepot(self._disks, self._bases)
         self.commands = ContainerCommands(self._start_folder, self._disks, self._container)
         self._ours = f"{container.MACHINE_LABEL}={host.machine_id}"
@@ -87,6 +96,30 @@ class ContainerCare:
         return self._container(order).read(self._disks[order.disk_id])
 
     @explained()
+    def keep_disk(self, order: StartOrder) -> None:
+        disk, drive = self._disks[order.disk_id], self._host.drive
+        if not disk.is_in_use():
+            return  # It has just ended.
+        if not self._watch_disk(order):
+            self.halt(order, RESCUED)
+        elif not disk.is_suspect:
+            inside = os.statvfs(f"/proc/{self._container(order).pid}/root")
+            with self._guard.own_writes(disk):
+                drive.shortages[order.id] = backing.keep_backed(
+                    disk, drive, order.spec.disk_is_exact, inside.f_bavail * inside.f_frsize
+                )
+
+    @explained()
+    def exposure(self, order: StartOrder) -> Exposure | None:
+        if backing.is_backed(disk := self._disks[order.disk_id], self._host.drive):
+            return None
+        return Exposure(disk.stored_bytes, cgroups.unwritten_bytes(self._container(order).pid))
+
+    @explained()
+    def set_paused(self, order: StartOrder, is_paused: bool) -> None:
+        cgroups.set_frozen(self._container(order).pid, is_paused)
+
+    @explained()
     def work(self, order: StartOrder) -> Work:
         return self._container(order).work()
 
@@ -113,7 +146,7 @@ class ContainerCare:
     def halt(self, order: StartOrder, reason: str) -> None:
         with suppress(OSError):  # The disk that it would be kept on may be full.
             (self._start_folder(order.id) / "halted").write_text(reason)
-        self._engine.api.stop(self._container(order).id, timeout=self._host.stop_grace_seconds)
+        self._end_container(order, self._container(order), self._host.stop_grace_seconds)
 
     @explained()
     def save(self, order: StartOrder, save: SaveOrder) -> Saved:
@@ -125,6 +158,25 @@ class ContainerCare:
     def clear_images(self) -> None:
         if self._prepared:
             self._bases.clear({*self._disks.base_ids(), self._prepared[0].id})
+
+    def _watch_disk(self, order: StartOrder) -> bool:
+        """Return False if its file is lost, but for the loop device, which is then kept."""
+        if not (is_there := self._guard.watch(order, disk := self._disks[order.disk_id])):
+            disk.keep_attached(True)
+        return is_there
+
+    def _end_container(self, order: StartOrder, found: running.Running, grace: int) -> bool:
+        """Return False if programs were still running after `grace` seconds, and were killed."""
+        deadline, have_ended = time.monotonic() + grace, True
+        with suppress(OSError):  # It has just ended.
+            cgroups.set_frozen(found.pid, False)
+        if grace and not (order.command and order.command.stops_its_own):
+            places = {"pid": found.pid, "folder": self._start_folder(order.id)}
+            with suppress(ProvisionError):  # The first process then signals all programs itself.
+                have_ended = run_apart(stop_programs, 2 * grace + 10, grace=grace, **places)
+        seconds_left = max(1, math.ceil(deadline - time.monotonic())) if grace else 0
+        self._engine.api.stop(found.id, timeout=seconds_left if have_ended else 0)
+        return have_ended
 
     def _keep_peoples_walls(self) -> None:
         # They stand while Docker is away, as the containers do.

@@ -4,6 +4,9 @@ here=$start/command
 
 # While these are open, what is written waits for a keeper that is away, and is not refused.
 exec 3<>$here/output 4<>$here/ending 5<>$here/errors 6<>$here/place
+# In a stop the machine signals every program itself, and first says so with SIGUSR1.
+stopped=0 first=-1
+trap 'stopped=1 woken=1' USR1
 until [ -e $here/began ]; do sleep 0.02; done
 
 # The owner's variables are set only once root's rights are gone.
@@ -11,10 +14,10 @@ as_owner="/.labyard/kit/ssh/setpriv --reuid $UID --regid $GID --init-groups"
 . $here/folder.sh 3>&- 4>&- 5>&- 6>&-
 printf '%s %s' $source "$folder" >&6
 . $here/input.sh
+. $here/missing.sh
 sh=/bin/sh
 [ -x $sh ] || sh=$shell
 
-stopped=0 first=-1
 trap 'stopped=1 woken=1; kill -TERM $first 2>/dev/null' TERM
 /.labyard/kit/ssh/env -i --default-signal SHELL="$shell" \
     $PATH/setsid $as_owner "$sh" $here/script "$folder" \
@@ -31,7 +34,7 @@ done
 
 kills=$(cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null |
     awk '$1 == "oom_kill" { print $2 }')
-echo "$status $stopped ${kills:-0}" >&4
+echo "$status $stopped ${kills:-0}$(first_missing_dataset)" >&4
 until [ -e $here/kept/ending ]; do sleep 0.02; done
 
 # What it has left running gets the signal of any stop, and five seconds.

@@ -50,7 +50,8 @@ class ContainerDepot:
         return []
 
     def drop_scratch(self, file: Path) -> None:
-        (disk := Disk(file.parent)).check()
+        if (disk := Disk(file.parent)).needs_repair(0):
+            raise ProvisionError("The disk is damaged. Start it where it is, to have it repaired.")
         try:
             run_apart(scratch, _SECONDS_FOR_SCRATCH, file=file, is_to_drop=True)
         except ProvisionError as error:

@@ -1,16 +1,26 @@
-"""Containers' disks: one sparse ext4 file each, which holds all changes to a base.
+"""Containers' disks: one ext4 file each, which holds all changes to a base.
 
 A disk is mounted only inside its container (see `handover`), so the host has no mount to leak.
 """
 
+import fcntl
 import os
+import struct
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from backend.provisioners.disks import DiskFolder
+from backend.provisioners.docker import ext4
+from backend.provisioners.docker.apart import lost_files
+from backend.provisioners.docker.apart.mounted_disk import SPARE_INODES
 from backend.provisioners.folders import remove_whole
 from backend.provisioners.interface import ProvisionError
-from backend.provisioners.programs import run
+from backend.provisioners.programs import run_apart
+
+_LOOP_SET_STATUS, _LOOP_GET_STATUS, _STATUS_BYTES = 0x4C04, 0x4C05, 232
+_FLAGS_AT, _AUTOCLEAR = 52, 0x4
+_SECONDS_FOR_LOST_FILES = 600
 
 
 class Disk(DiskFolder):
@@ -18,43 +28,90 @@ class Disk(DiskFolder):
     def file(self) -> Path:
         return self.folder / "changes.ext4"
 
+    @property
+    def unbacked_bytes(self) -> int:
+        """The part that is blocked off, because the machine has no space for it."""
+        return int(self.metadata.get("unbacked_bytes", 0))
+
+    @property
+    def loop_device(self) -> Path | None:
+        # The kernel gives the path as seen from a namespace that may be gone. Its end is enough.
+        ending = os.fsencode(f"/{self.folder.name}/{self.file.name}")
+        for backing_file in Path("/sys/block").glob("loop*/loop/backing_file"):
+            with suppress(OSError):  # Detached while we looked.
+                if backing_file.read_bytes().strip().removesuffix(b" (deleted)").endswith(ending):
+                    return Path("/dev", backing_file.parts[-3])
+        return None
+
     def create(self, size: int, base_id: str) -> None:
-        with self._draft(base_id) as draft:
-            draft.file.touch(mode=0o600)
-            os.truncate(draft.file, size)
-            # A sparse file reads as zeros already, so nothing needs to be written out.
-            lazily = "nodiscard,lazy_itable_init=1,lazy_journal_init=1"
-            run("mkfs.ext4", "-q", "-F", "-T", "default", "-m", "1", "-E", lazily, draft.file)
+        with self._draft(base_id, has_spare_inodes=True) as draft:
+            ext4.create(draft.file, size)
 
-    def check(self) -> None:
-        """Mend what a crash left, as a boot would. Takes no time on a clean disk."""
+    def is_in_use(self) -> bool:
+        return self.loop_device is not None
+
+    def damage(self, size: int) -> str:
+        if device := self.loop_device:
+            with suppress(FileNotFoundError):
+                if int(Path("/sys/fs/ext4", device.name, "errors_count").read_text()):
+                    return "its file system has reported errors"
+        if self.file.stat().st_size < size:
+            return "its file on the machine was cut short"
+        superblock = ext4.Superblock.of(self.file)
+        if superblock.has_errors or not superblock.is_valid:
+            return "its file system has reported errors"
+        return ""
+
+    def needs_repair(self, size: int) -> bool:
         self.wait_until_at_rest()
-        try:
-            run("e2fsck", "-p", self.file, accept=(0, 1, 2), timeout=3600)
-        except ProvisionError as error:
-            raise ProvisionError(
-                f"The disk needs an admin to run e2fsck on {self.file}. {error}"
-            ) from error
+        if self.damage(size) or (self.is_suspect and not ext4.is_sound(self.file)):
+            return True
+        return not ext4.recover(self.file)
 
-    def wait_until_at_rest(self, seconds: float = 120) -> None:
+    def repair(self, size: int) -> str:
+        if self.file.stat().st_size < size:
+            os.truncate(self.file, size)
+        ext4.repair(self.file)
+        count = run_apart(lost_files, _SECONDS_FOR_LOST_FILES, file=self.file)
+        self.wait_until_at_rest()
+        return "Files that lost their names are in /lost+found." if count else ""
+
+    def ensure_inodes_for_a_start(self) -> None:
+        """Mounting it takes a few. A disk sets them aside from its first start on."""
+        has_none_aside = not self.metadata.get("has_spare_inodes")
+        if has_none_aside and ext4.Superblock.of(self.file).free_inodes < 2 * SPARE_INODES:
+            ext4.add_inodes(self.file)
+
+    def keep_attached(self, is_kept: bool) -> None:
+        """The kernel then holds a deleted file even after its container has ended."""
+        if not (device := self.loop_device):
+            return
+        with suppress(OSError), device.open("rb") as loop:  # It may have just been detached.
+            status = bytearray(fcntl.ioctl(loop, _LOOP_GET_STATUS, bytes(_STATUS_BYTES)))
+            [flags] = struct.unpack_from("I", status, _FLAGS_AT)
+            if bool(flags & _AUTOCLEAR) == is_kept:
+                struct.pack_into("I", status, _FLAGS_AT, flags ^ _AUTOCLEAR)
+                fcntl.ioctl(loop, _LOOP_SET_STATUS, status)
+
+    def wait_until_at_rest(self, seconds: float = 120, but_for_the_loop: bool = False) -> None:
         """The kernel lets go of the file once its container is gone and all is written."""
         deadline = time.monotonic() + seconds
-        while self._is_attached():
+        while device := self.loop_device:
+            if but_for_the_loop and _is_unmounted(device):
+                return
             if time.monotonic() > deadline:
                 raise ProvisionError("The disk is still in use on the machine.")
             time.sleep(0.02)
 
     def delete(self) -> None:
         self.wait_until_at_rest()
+        self.remove_second_names()
         remove_whole(self.folder)
 
-    def _is_attached(self) -> bool:
-        # The kernel gives the path as seen from a namespace that may be gone. Its end is enough.
-        ending = os.fsencode(f"/{self.folder.name}/{self.file.name}\n")
-        for backing_file in Path("/sys/block").glob("loop*/loop/backing_file"):
-            try:
-                if backing_file.read_bytes().endswith(ending):
-                    return True
-            except OSError:
-                continue  # Detached while we looked.
+
+def _is_unmounted(device: Path) -> bool:
+    try:
+        os.close(os.open(device, os.O_RDONLY | os.O_EXCL))
+    except OSError:
         return False
+    return True

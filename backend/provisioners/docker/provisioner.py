@@ -1,9 +1,12 @@
 """Starts, resizes and stops containers: the order of the steps that are in the files beside it."""
 
 import json
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from docker.errors import NotFound
@@ -13,6 +16,7 @@ from backend.protocol.quantities import show_size
 from backend.protocol.spec import Kind
 from backend.provisioners import cgroups, lxcfs
 from backend.provisioners.docker import (
+    backing,
     container,
     default_image,
     kit,
@@ -22,6 +26,7 @@ from backend.provisioners.docker import (
 from backend.provisioners.docker.apart import handover
 from backend.provisioners.docker.care import ContainerCare
 from backend.provisioners.docker.engine import explained
+from backend.provisioners.docker.running import Running
 from backend.provisioners.folders import write_whole
 from backend.provisioners.interface import (
     Instance,
@@ -32,6 +37,8 @@ from backend.provisioners.mounts import provide_home
 from backend.provisioners.programs import last_lines, run_apart
 from backend.provisioners.readiness import wait_for_sshd
 from backend.provisioners.waiting import unless_cancelled
+
+log = logging.getLogger(__name__)
 
 _SECONDS_FOR_THE_HANDOVER = 100
 _SECONDS_FOR_SSHD = 60
@@ -83,11 +90,16 @@ class DockerProvisioner(ContainerCare):
             details = self._start_container(order, cores)
         self._check_alive(order.id, details)
         pid, base = details["State"]["Pid"], self._bases.get(disk.base_id)
-        places = {"file": disk.file, "base": base.root, "pipe": start_folder / "go"}
         try:
-            run_apart(handover, _SECONDS_FOR_THE_HANDOVER, pid=pid, **places)
-        except ProvisionError as error:
-            raise ProvisionError(f"The disk could not be attached: {error}.") from error
+            self._hand_over(order, pid, base.root)
+        except ProvisionError:
+            if not disk.file.exists() or disk.is_in_use() or order.disk_is_new:
+                raise
+            # Some damage shows only when the disk is mounted.
+            disk.update(is_suspect=True)
+            self._provide_disk(order, progress, cancel)
+            self._hand_over(order, pid, base.root)
+        self._watch_disk(order)
         seconds = self._host.mount_seconds
         home = provide_home(order, disk, lambda: mounts.mount_home(pid, order.owner, seconds))
         self._datasets_of(order).mount_for_start(pid, order)
@@ -126,24 +138,11 @@ class DockerProvisioner(ContainerCare):
 
     @explained()
     def stop(self, order: StartOrder) -> str:
-        ending = ""
-        details = self._inspect(order.id)
-        if details is None:
-            return "Its container was removed from outside Labyard." if order.has_run else ""
-        if not details["State"]["Running"]:
-            ending = _why_it_ended(details["State"])
-        else:
-            # A container that never came up holds nobody's work, and may not hear a signal.
-            has_run = order.has_run or self.commands.has_begun(order)
-            grace = order.loan.grace_seconds if order.loan else self._host.stop_grace_seconds
-            grace = grace if has_run else 0
-            self._engine.api.stop(details["Id"], timeout=grace)
-            details = self._inspect(order.id)
-            if details and details["State"]["Running"]:
-                raise ProvisionError("The container's processes have not ended yet.")
-            if details and details["State"]["ExitCode"] and grace:
-                ending = f"Programs that had not ended after {grace} s were killed."
-        self._disks[order.disk_id].wait_until_at_rest()
+        if self._disks[order.disk_id].is_in_use():
+            with suppress(OSError):
+                self._watch_disk(order)
+        ending = self._stop_container(order)
+        self._put_disk_to_rest(order)
         halted = self._start_folder(order.id) / "halted"
         return halted.read_text() if halted.exists() else ending
 
@@ -158,8 +157,8 @@ class DockerProvisioner(ContainerCare):
         self._datasets.pop(start_id, None)
         self._running.pop(start_id, None)
 
-    def disks(self) -> list[str]:
-        return self._disks.ids()
+    def disks(self) -> dict[str, int]:
+        return self._disks.stored_bytes()
 
     @explained()
     def delete_disk(self, disk_id: str) -> None:
@@ -181,14 +180,73 @@ class DockerProvisioner(ContainerCare):
         return {}
 
     def _provide_disk(self, order: StartOrder, progress: Progress, cancel: threading.Event) -> None:
+        disk, drive, spec = self._disks[order.disk_id], self._host.drive, order.spec
+        self._guard.restore_names(order, disk)
+        if disk.must_be_made(order):
+            base = unless_cancelled(lambda: self._base_of(spec, progress), cancel)
+            drive.wait_for_space(order.id, lambda: -drive.spare_bytes(), progress, cancel)
+            progress("Making the disk")
+            disk.create(spec.disk_bytes, base.id)
+        else:
+            self._guard.check(order, disk, progress, cancel)
+            disk.ensure_inodes_for_a_start()
+        wants_all = spec.disk_is_exact or order.disk_is_new
+        takes_less = order.is_booked or not spec.disk_is_exact
+        back = partial(backing.back, disk, drive, wants_all, takes_less)
+        drive.wait_for_space(order.id, back, progress, cancel)
+
+    def _hand_over(self, order: StartOrder, pid: int, base: Path) -> None:
         disk = self._disks[order.disk_id]
-        if not disk.must_be_made(order):
-            progress("Checking the disk")
-            disk.check()
-            return
-        base = unless_cancelled(lambda: self._base_of(order.spec, progress), cancel)
-        progress("Making the disk")
-        disk.create(order.spec.disk_bytes, base.id)
+        disk.add_second_names()
+        try:
+            run_apart(
+                handover,
+                _SECONDS_FOR_THE_HANDOVER,
+                pid=pid,
+                file=disk.second_name,
+                base=base,
+                pipe=self._start_folder(order.id) / "go",
+                is_backed=self._host.drive.can_reserve,
+                is_limited=disk.unbacked_bytes > 0,
+            )
+        except ProvisionError as error:
+            raise ProvisionError(f"The disk could not be attached: {error}.") from error
+        disk.update(has_spare_inodes=True)
+
+    def _stop_container(self, order: StartOrder) -> str:
+        """Return a sentence on how it ended, if that was not by a plain stop."""
+        details = self._inspect(order.id)
+        if details is None:
+            return "Its container was removed from outside Labyard." if order.has_run else ""
+        if not details["State"]["Running"]:
+            return _why_it_ended(details["State"])
+        # A container that never came up holds nobody's work, and may not hear a signal.
+        has_run = order.has_run or self.commands.has_begun(order)
+        grace = order.loan.grace_seconds if order.loan else self._host.stop_grace_seconds
+        grace = grace if has_run else 0
+        found = Running(details["Id"], details["State"]["Pid"])
+        have_ended = self._end_container(order, found, grace)
+        details = self._inspect(order.id)
+        if details and details["State"]["Running"]:
+            raise ProvisionError("The container's processes have not ended yet.")
+        if grace and (not have_ended or (details and details["State"]["ExitCode"])):
+            return f"Programs that had not ended after {grace} s were killed."
+        return ""
+
+    def _put_disk_to_rest(self, order: StartOrder) -> None:
+        disk = self._disks[order.disk_id]
+        self._guard.restore_names(order, disk)
+        if not disk.file.exists() and (device := disk.loop_device):
+            disk.wait_until_at_rest(but_for_the_loop=True)
+            self._guard.rescue(order, disk, device)
+        disk.keep_attached(False)
+        disk.wait_until_at_rest()
+        self._guard.release(order, disk)
+        self._host.drive.shortages.pop(order.id, None)
+        try:
+            backing.give_back(disk, self._host.drive)
+        except (OSError, ProvisionError) as error:
+            log.warning("The unused space of %s could not be given back: %s", disk.file, error)
 
     def _check_alive(self, start_id: str, details: dict[str, Any] | None) -> None:
         if details is None:

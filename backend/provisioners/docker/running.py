@@ -32,14 +32,20 @@ class Running:
         return holds(self.id, self.pid)
 
     def read(self, disk: Disk) -> Reading:
-        counts, room = cgroups.counts_of(self.pid), os.statvfs(f"/proc/{self.pid}/root")
+        counts, inside = cgroups.counts_of(self.pid), os.statvfs(f"/proc/{self.pid}/root")
+        used_bytes, unbacked = (
+            (inside.f_blocks - inside.f_bfree) * inside.f_frsize,
+            disk.unbacked_bytes,
+        )
         return Reading(
             cpu_seconds=counts.cpu_seconds,
             memory_bytes=counts.memory_bytes,
             killed_for_memory=counts.killed_for_memory,
-            disk_bytes=(room.f_blocks - room.f_bfree) * room.f_frsize,
-            free_disk_bytes=room.f_bavail * room.f_frsize,
-            stored_bytes=disk.file.stat().st_blocks * 512,
+            disk_bytes=max(0, used_bytes - unbacked),
+            free_disk_bytes=inside.f_bavail * inside.f_frsize,
+            unbacked_bytes=unbacked,
+            inodes=inside.f_files,
+            free_inodes=inside.f_ffree,
             held_memory_bytes=counts.memory_bytes,
         )
 

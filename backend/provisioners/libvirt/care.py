@@ -8,10 +8,12 @@ from backend.protocol.images import Saved, SaveOrder
 from backend.protocol.messages import StartOrder
 from backend.protocol.mounts import Mounted
 from backend.protocol.spec import Spec
+from backend.provisioners.disk_guard import RESCUED, DiskGuard
 from backend.provisioners.disks import Disks
 from backend.provisioners.host import Host
 from backend.provisioners.interface import (
     Depot,
+    Exposure,
     Mounts,
     ProvisionError,
     Reading,
@@ -40,6 +42,7 @@ class VmCare:
         self._engine = Engine(self._notice)
         self._bases = Bases(folder / "vm-bases", host.settings)
         self._disks = Disks(folder / "vm-disks", Disk)
+        self._guard = DiskGuard(host.drive, host.alarms)
         self.depot: Depot = VmDepot(self._disks, self._bases)
         self._slots = threading.RLock()
         self._changed: Callable[[], None] = lambda: None
@@ -73,6 +76,20 @@ class VmCare:
     @explained()
     def read(self, order: StartOrder) -> Reading:
         return running.read(self._folder(order.id), self._channel(order.id), order.spec)
+
+    @explained()
+    def keep_disk(self, order: StartOrder) -> None:
+        if not self._guard.watch(order, self._disks[order.disk_id]):
+            self.halt(order, RESCUED)
+
+    @explained()
+    def exposure(self, order: StartOrder) -> Exposure | None:
+        # The drive counts QEMU's writes as soon as it has accepted them.
+        return Exposure(self._folder(order.id).disk.stat().st_blocks * 512, 0)
+
+    @explained()
+    def set_paused(self, order: StartOrder, is_paused: bool) -> None:
+        self._engine.set_paused(order.id, is_paused)
 
     @explained()
     def work(self, order: StartOrder) -> Work:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 _SECONDS_THAT_FIGURES_HOLD = 30
 _MOST_AT_ONCE = 1 << 18
-_FIGURES = re.compile(rb"^\d{1,18}(?: \d{1,18}){4}$", re.MULTILINE)
+_FIGURES = re.compile(rb"^\d{1,18}(?: \d{1,18}){4}(?:(?: \d{1,18}){2})?$", re.MULTILINE)
 
 
 class Figures(NamedTuple):
@@ -19,6 +19,9 @@ class Figures(NamedTuple):
     disk_bytes: int
     free_disk_bytes: int
     typed_at: int
+    inodes: int = 0
+    """0 from a guest that does not say."""
+    free_inodes: int = 0
 
 
 class Channel:

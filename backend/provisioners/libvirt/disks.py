@@ -10,7 +10,12 @@ from backend.provisioners.disks import DiskFolder
 from backend.provisioners.folders import remove_whole
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.libvirt.bases import Base
-from backend.provisioners.programs import run
+from backend.provisioners.programs import run, status_of
+
+_MAGIC, _FEATURES_AT, _CORRUPT = b"QFI\xfb", 72, 0x2
+_SECONDS_TO_CHECK = 24 * 3600
+# qemu-img's exit statuses for no errors, and for leaked space alone.
+_SOUND = (0, 3)
 
 
 class Disk(DiskFolder):
@@ -47,7 +52,29 @@ class Disk(DiskFolder):
             return False
         return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
 
+    def damage(self, size: int) -> str:
+        with self.file.open("rb") as opened:
+            header = opened.read(_FEATURES_AT + 8).ljust(_FEATURES_AT + 8, b"\0")
+        if not header.startswith(_MAGIC):
+            return "the start of its file on the machine was overwritten"
+        if int.from_bytes(header[_FEATURES_AT:]) & _CORRUPT:
+            return "QEMU has found errors in it"
+        return ""
+
+    def needs_repair(self, size: int) -> bool:
+        if self.damage(size):
+            return True
+        checking = "qemu-img", "check", "-f", "qcow2", self.file
+        return self.is_suspect and status_of(*checking, timeout=_SECONDS_TO_CHECK) not in _SOUND
+
+    def repair(self, size: int) -> str:
+        """The guest checks its own file system as it boots."""
+        repairing = "qemu-img", "check", "-f", "qcow2", "-r", "all", self.file
+        run(*repairing, timeout=_SECONDS_TO_CHECK, accept=_SOUND)
+        return ""
+
     def delete(self) -> None:
         if self.is_in_use():
             raise ProvisionError("The disk is still in use on the machine.")
+        self.remove_second_names()
         remove_whole(self.folder)

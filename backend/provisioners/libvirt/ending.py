@@ -1,6 +1,7 @@
 """Ends a VM: by its power button, and then by force."""
 
 import time
+from contextlib import suppress
 
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.libvirt.channel import Channel
@@ -23,6 +24,8 @@ def end(engine: Engine, folder: StartFolder, channel: Channel, seconds: int) -> 
     if folder.id not in engine.running():
         return "" if folder.noted("asked") else _why_it_ended(folder)
     folder.note("asked")
+    with suppress(ProvisionError):
+        engine.set_paused(folder.id, False)
     began, presses = time.monotonic(), 0
     while (passed := time.monotonic() - began) < seconds:
         # A guest that is still booting misses it.

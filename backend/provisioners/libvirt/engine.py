@@ -78,6 +78,13 @@ class Engine:
     def press_power_button(self, uuid: str) -> None:
         self._unless_ended(uuid, lambda domain: domain.shutdown())
 
+    def set_paused(self, uuid: str, is_paused: bool) -> None:
+        def change(domain: Any) -> None:
+            if (domain.state()[0] == _library().VIR_DOMAIN_PAUSED) != is_paused:
+                (domain.suspend if is_paused else domain.resume)()
+
+        self._unless_ended(uuid, change)
+
     def destroy(self, uuid: str) -> None:
         self._unless_ended(uuid, lambda domain: domain.destroy())
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from backend.protocol.messages import StartOrder
@@ -86,20 +87,30 @@ class LibvirtProvisioner(VmCare):
         )
         self._disks[order.disk_id].order_to_drop_scratch.unlink(missing_ok=True)
         folder.note("rebooted", "")
+        self._guard.watch(order, self._disks[order.disk_id])
 
     def resize(self, order: StartOrder, cores: Sequence[int]) -> None:
         raise ProvisionError("A VM gets another size only by a restart.")
 
     @explained()
     def stop(self, order: StartOrder) -> str:
-        folder = self._folder(order.id)
+        folder, disk = self._folder(order.id), self._disks[order.disk_id]
         if not (labels := folder.labels):
+            self._guard.release(order, disk)
             return "Its machine has restarted." if order.has_run else ""
+        if order.has_run and not folder.noted("ended"):
+            with suppress(OSError):
+                self._guard.watch(order, disk)
         # A VM that never came up holds nobody's work, and may not hear its power button.
         how = self._end(folder, self._host.stop_grace_seconds if order.has_run else 0)
         shares.end(folder)
-        if self._disks[order.disk_id].is_in_use():
+        self._guard.restore_names(order, disk)
+        # The mount in the start's folder keeps a deleted file readable.
+        if not disk.file.exists() and folder.disk.exists() and folder.disk.stat().st_size:
+            self._guard.rescue(order, disk, folder.disk)
+        if disk.is_in_use():
             raise ProvisionError("The disk is still in use on the machine.")
+        self._guard.release(order, disk)
         if not folder.noted("ended"):
             self.cards.wait_until_back(labels.cards, _SECONDS_FOR_CARDS_TO_RETURN)
             folder.note("ended")
@@ -119,17 +130,21 @@ class LibvirtProvisioner(VmCare):
             folder.remove()
             self.keep_walls()
 
-    def disks(self) -> list[str]:
-        return self._disks.ids()
+    def disks(self) -> dict[str, int]:
+        return self._disks.stored_bytes()
 
     @explained()
     def delete_disk(self, disk_id: str) -> None:
         self._disks[disk_id].delete()
 
     def _provide_disk(self, order: StartOrder, progress: Progress, cancel: threading.Event) -> Base:
-        disk = self._disks[order.disk_id]
+        disk, drive = self._disks[order.disk_id], self._host.drive
+        self._guard.restore_names(order, disk)
+        drive.wait_for_space(order.id, lambda: -drive.spare_bytes(), progress, cancel)
         if not disk.must_be_made(order):
-            return self._bases.get(disk.base_id)
+            base = self._bases.get(disk.base_id)
+            self._guard.check(order, disk, progress, cancel)
+            return base
         base = unless_cancelled(lambda: self._bases.provide(order.spec, progress), cancel)
         progress("Making the disk")
         disk.create(order.spec.disk_bytes, base)
@@ -154,6 +169,7 @@ class LibvirtProvisioner(VmCare):
                     list(order.cards),
                 )
             )
+        disk.add_second_names()
         folder.show(disk.file, folder.disk)
         folder.show(base.file, folder.base)
 
@@ -172,6 +188,7 @@ class LibvirtProvisioner(VmCare):
         texts = seed.contents(order, home, bridge, guest, given)
         if disk.order_to_drop_scratch.exists():
             texts["drop-scratch"] = order.disk_id
+        texts["stop-seconds"] = str(self._host.stop_grace_seconds)
         seed.write(folder.seed, texts)
         self.keep_walls()  # No code from the disk has run yet, and none runs without the walls.
         parts = domain.Parts(

@@ -38,7 +38,9 @@ def read(folder: StartFolder, channel: Channel, spec: Spec) -> Reading:
         killed_for_memory=channel.last.killed_for_memory if channel.last else 0,
         disk_bytes=disk,
         free_disk_bytes=figures.free_disk_bytes if figures else spec.disk_bytes - disk,
-        stored_bytes=stored,
+        unbacked_bytes=0,
+        inodes=figures.inodes if figures else 0,
+        free_inodes=figures.free_inodes if figures else 0,
         held_memory_bytes=held,
     )
 

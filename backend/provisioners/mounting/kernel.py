@@ -17,6 +17,7 @@ _MS_REC, _MS_PRIVATE = 0x4000, 0x40000
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _AT_EMPTY_PATH, _AT_RECURSIVE, _OPEN_TREE_CLONE = 0x1000, 0x8000, 1
 _MOVE_FROM_AND_TO_DESCRIPTORS = 0x4 | 0x40
+_PUNCH_HOLE = 0x2 | 0x1
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # The same on every architecture.
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -97,6 +98,15 @@ def detached_copy(descriptor: int, limits: int = 0, with_submounts: bool = False
 
 def attach(tree: int, target: int) -> None:
     call("syscall", _MOVE_MOUNT, tree, b"", target, b"", _MOVE_FROM_AND_TO_DESCRIPTORS)
+
+
+def allocate(descriptor: int, offset: int, length: int) -> None:
+    """Unlike `os.posix_fallocate`, this never falls back to writing into the file."""
+    call("fallocate64", descriptor, 0, ctypes.c_int64(offset), ctypes.c_int64(length))
+
+
+def punch_hole(descriptor: int, offset: int, length: int) -> None:
+    call("fallocate64", descriptor, _PUNCH_HOLE, ctypes.c_int64(offset), ctypes.c_int64(length))
 
 
 def act_on_files_as(uid: int, gid: int) -> None:

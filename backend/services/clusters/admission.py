@@ -77,9 +77,8 @@ def decide(
     inside = [one for one in drawn if one]
     if len(inside) == len(wishes):
         return Decision(inside, fleet, quota)
-    for wish, placed in zip(wishes, drawn, strict=True):
-        if placed and not wish.request.has_disk_on(placed.machine.id):
-            fleet.hold(placed.machine.id, placed.lease, wish.request.spec.disk_bytes)
+    for placed in inside:
+        fleet.hold(placed.machine.id, placed.lease, placed.disk_bytes)
     rest = [wish for wish, placed in zip(wishes, drawn, strict=True) if not placed]
     batch = batches.batch_of(session, rest, [one.machine.id for one in inside])
     batch = batch.during(fleet.now, fleet.now + batch.first.length)

@@ -51,12 +51,11 @@ def drawn(
         suited = [m for m in by_id.values() if not beside or _is_like(cluster, m, beside[0])]
         if placed := drawing.place(lab, session, suited, wish):
             found[number], machine = placed, placed.machine
-            disk = 0 if wish.request.has_disk_on(machine.id) else wish.request.spec.disk_bytes
             leases = (
                 *machine.leases,
                 replace(placed.lease, id=new_id(), in_use=not placed.must_wait),
             )
-            by_id[machine.id] = replace(machine, leases=leases).with_disk_back(-disk)
+            by_id[machine.id] = replace(machine, leases=leases).with_disk_taken(placed.disk_bytes)
             beside.append(machine)
     return found
 

@@ -5,7 +5,7 @@ from backend.protocol.quantities import quoted, seconds_of
 from backend.services import advice, audit, topics
 from backend.services.acting import change
 from backend.services.actors import Actor
-from backend.services.commands import carried, concluding, feeding, records, stdin
+from backend.services.commands import carried, concluding, datasets, feeding, records, stdin
 from backend.services.commands.records import Found
 from backend.services.commands.request import NewRun, indices_of, split
 from backend.services.commands.view import RunView, view_of
@@ -65,6 +65,7 @@ def _as_asked(lab: Lab, session: Session, actor: Actor, request: NewRun) -> Subm
         stdin=request.stdin,
         looks_for_files=request.keep is Keep.FILES,
     )
+    spec = datasets.with_those_mentioned(lab, session, actor, spec, order)
     zone, now = request.zone(actor.zone), lab.now()
     duration = request.duration or request.time_limit or resolve.duration_of(session, request)
     return Submission(

@@ -18,7 +18,15 @@ _STOPPED = "Its environment was stopped or deleted."
 def of_one_that_ran(command: Command, spec: Spec, start: Start, lease: Lease) -> tuple[Ending, str]:
     outcome = command.outcome or Outcome()
     if outcome.exit_status is not None and not outcome.was_stopped:
-        return _by_itself(outcome.exit_status, outcome.killed_for_memory, spec)
+        ending, detail = _by_itself(outcome.exit_status, outcome.killed_for_memory, spec)
+        if name := outcome.missing_dataset:
+            ending = Ending.FAILED if ending is Ending.SUCCEEDED else ending
+            detail = (
+                f"It looked for the dataset {name}, which was not available on {command.machine}, "
+                f"so its results may be wrong. Run it again with --datasets {name} to wait for a "
+                f"machine that has it. {detail if outcome.exit_status else ''}"
+            )
+        return ending, f"{detail.strip()} {start.warning}"
     if command.ending is not Ending.OPEN:
         return command.ending, command.detail
     if start.wanted is Wanted.STOPPED:

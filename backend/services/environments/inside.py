@@ -45,16 +45,14 @@ def inside_of(record: Record) -> InsideView:
         notices = [notice for notice in inside.notices if notice.topic == "memory"]
         return InsideView(cards=[], home=inside.home, datasets=[], usage=None, notices=notices)
     cards = [card for card in found.cards.found if card.uuid in run.lease.cards]
-    usage, moved = (
-        inside.usage,
-        [Notice(topic="moved", text=start.warning)] if start.warning else [],
-    )
+    usage = inside.usage
+    warnings = [Notice(topic="placement", text=start.warning)] if start.warning else []
     return InsideView(
         cards=[CardView.model_validate(card, from_attributes=True) for card in cards],
         home=inside.home,
         datasets=list(inside.datasets),
         usage=usage and UsageView(cpus=usage.cpu_millis / 1000, **usage.model_dump()),
-        notices=[*inside.notices, *_of_mounts(run, inside, found), *_of_cards(cards), *moved],
+        notices=[*inside.notices, *_of_mounts(run, inside, found), *_of_cards(cards), *warnings],
     )
 
 

@@ -23,8 +23,8 @@ _ALL = (
 )
 _THESE = _ALL.where(col(Machine.id).in_(bindparam("ids")))
 
-_Moment = tuple[bool, int, datetime | None]
-"""Whether it is silent, what its file system has free, and the time if that matters."""
+_Moment = tuple[bool, int, int, datetime | None]
+"""Whether it is silent, what its drive has free and has lent, and the time if that matters."""
 
 
 @dataclass
@@ -46,9 +46,9 @@ def present(
         last, basis = entry.last, entry.basis
         if not basis.machine:
             continue
-        moment = is_silent, free_bytes + lent_bytes.get(key, 0), now if basis.stopping else None
+        moment = is_silent, free_bytes, lent_bytes.get(key, 0), now if basis.stopping else None
         if not last or last[0] != moment:
-            last = entry.last = moment, _at(basis.machine, basis.stopping, moment)
+            last = entry.last = moment, _at(basis.machine, basis, moment)
         found.append(last[1])
     return found
 
@@ -80,15 +80,17 @@ def _entries_for(lab: Lab, session: Session, stamps: dict[str, str]) -> dict[str
     return found
 
 
-def _at(machine: model.Machine, stopping: Collection[str], moment: _Moment) -> model.Machine:
-    is_silent, unwritten_bytes, now = moment
+def _at(machine: model.Machine, basis: Basis, moment: _Moment) -> model.Machine:
+    is_silent, free_bytes, lent_bytes, now = moment
+    unwritten_bytes = free_bytes + lent_bytes + machine.trash_bytes - basis.starting_bytes
     is_offline = is_silent and machine.unavailable != reading.DRAINED
     return replace(
         machine,
         unavailable=reading.UNAVAILABLE["offline"] if is_offline else machine.unavailable,
         unwritten_bytes=unwritten_bytes,
+        held_back_bytes=int(free_bytes * basis.hold_back / (1 - basis.hold_back)),
         free_disk_bytes=min(machine.free_disk_bytes, unwritten_bytes),
         leases=tuple(
-            replace(one, stop_at=now) if one.id in stopping else one for one in machine.leases
+            replace(one, stop_at=now) if one.id in basis.stopping else one for one in machine.leases
         ),
     )

@@ -31,7 +31,7 @@ _DRAWN_ON = aliased(Lease)
 _COLUMNS: list[Any] = [Lease.id, Lease.machine_id, Lease.reservation_id, Lease.note, Lease.draws_on]
 _COLUMNS += [Lease.cpu_millis, Lease.memory_bytes, Lease.disk_bytes, Lease.cards, Lease.card_millis]
 _COLUMNS += [Lease.starts_at, Lease.guaranteed_until, Lease.booked_at, Lease.stop_at]
-_COLUMNS += [Start.is_held_back, Start.wanted, Start.quiet_seconds]
+_COLUMNS += [Start.is_held_back, Start.wanted, Start.quiet_seconds, Start.ran_at, Start.space_bytes]
 _COLUMNS += [col(_DRAWN_ON.starts_at).label("since"), col(_DRAWN_ON.guaranteed_until).label("to")]
 _LEASES = (
     select(*_COLUMNS)
@@ -49,6 +49,13 @@ _THEIR_DISKS = (
     .where(col(Disk.machine_id).in_(bindparam("ids")), col(Disk.deleted_at).is_(None))
     # Disks in the trash are purged when their space is needed.
     .where(Environment.owner_id != NOBODY, col(Environment.deleted_at).is_(None))
+    .group_by(Disk.machine_id)
+)
+_THEIR_TRASH = (
+    select(Disk.machine_id, func.sum(Disk.stored_bytes))
+    .join(Environment)
+    .where(col(Disk.machine_id).in_(bindparam("ids")), col(Disk.deleted_at).is_(None))
+    .where(col(Environment.deleted_at).is_not(None))
     .group_by(Disk.machine_id)
 )
 _THESE = select(Machine).where(col(Machine.id).in_(bindparam("ids")))
@@ -89,6 +96,9 @@ class Basis:
     longest_silence: timedelta
     stopping: frozenset[str]
     """The ids of the leases whose starts are to end at once."""
+    starting_bytes: int
+    """The disk space that its starts are about to take."""
+    hold_back: float
 
 
 def bases(lab: Lab, session: Session, ids: Collection[str]) -> dict[str, Basis]:
@@ -96,21 +106,27 @@ def bases(lab: Lab, session: Session, ids: Collection[str]) -> dict[str, Basis]:
     for one in session.exec(_THEIR_LEASES, params=these):
         held[one.machine_id].append(one)
     disk_bytes = dict(session.exec(_THEIR_DISKS, params=these).all())
+    trash_bytes = dict(session.exec(_THEIR_TRASH, params=these).all())
     datasets, strays = dict(session.exec(_DATASETS).all()), findings.taken(session)
     for row in session.exec(_THESE, params=these):
         machine = None
         if row.inventory:
             machine = _machine(row, row.inventory, datasets, strays[row.id])
             its_leases = tuple(_lease(lab, one, one.stop_at) for one in held[row.id])
-            # Disks are sparse and may be promised more than there is, but each new one must fit.
+            # Stopped disks take only what their files do, so sizes may add up to more.
             unpromised = machine.offered.disk_bytes - int(disk_bytes.get(row.id, 0))
             unpromised -= strays[row.id].disk_bytes + sum(one.disk_bytes for one in its_leases)
-            machine = replace(machine, leases=its_leases, free_disk_bytes=unpromised)
+            trash = int(trash_bytes.get(row.id, 0))
+            machine = replace(
+                machine, leases=its_leases, free_disk_bytes=unpromised, trash_bytes=trash
+            )
         found[row.id] = Basis(
             _brief(row, machine),
             machine,
             states.longest_silence(lab, row),
             frozenset(one.id for one in held[row.id] if one.wanted is Wanted.STOPPED),
+            sum(one.space_bytes or 0 for one in held[row.id] if not one.ran_at),
+            row.inventory.hold_back if row.inventory else 0,
         )
     return found
 

@@ -96,12 +96,14 @@ def _places(
         if not (machine := by_id.get(booked.machine_id)):
             continue
         span = booked.starts_at, booked.guaranteed_until
-        request = replace(wish.request, starts_at=max(now, span[0]), ends_at=span[1])
+        request = replace(
+            wish.request, starts_at=max(now, span[0]), ends_at=span[1], is_booked=True
+        )
         if found := place_on(Fleet([as_a_machine(machine, booked)], now), request):
             lease = replace(found.lease, draws_on=booked.id, covered=span)
             reason = f"The reservation {name} is on {machine.name}."
             is_empty = can_begin(machine, lease, now, lab.settings.leases.time_to_clear)
-            yield model.Placement(machine, reason, lease, must_wait=not is_empty)
+            yield model.Placement(machine, reason, lease, not is_empty, found.disk_bytes)
 
 
 def _open_to(

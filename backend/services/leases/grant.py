@@ -3,7 +3,7 @@
 from sqlmodel import Session, col, delete, select
 
 from backend.allocator.model import Placement
-from backend.protocol.quantities import from_seconds, seconds_of
+from backend.protocol.quantities import from_seconds, seconds_of, show_size
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases import lengthen
@@ -39,6 +39,13 @@ def record(
     if old:
         disk = copies.provide(session, old, machine_id, spec.move_scratch, now)
     else:
+        if placement.disk_bytes < spec.disk_bytes:
+            warning = (
+                f"Its disk has {show_size(placement.disk_bytes)} and not the usual "
+                f"{show_size(spec.disk_bytes)}, because {placement.machine.name} has little free "
+                "disk space. If you need more, ask for a disk size."
+            )
+            spec = spec.model_copy(update={"disk_bytes": placement.disk_bytes})
         disk = Disk(
             environment_id=environment.id,
             machine_id=machine_id,
@@ -80,6 +87,7 @@ def record(
         owner=as_owner(session, wish.owner),
         placement=reason,
         warning=warning,
+        space_bytes=placement.disk_bytes,
         created_at=now,
         is_held_back=True,
         expected_at=max(now, held.starts_at),

@@ -14,7 +14,7 @@ from backend.services.datasets import access
 from backend.services.lab import Lab
 from backend.services.machines import states
 from backend.services.moves.copies import copies_of, disks_of, is_enough
-from backend.store.tables import Disk, Environment, Lease, Machine, Person, Reservation
+from backend.store.tables import Disk, Environment, Lease, Machine, Person, Reservation, Start
 
 _BOOKED_ON = (
     select(col(Reservation.environment_id), Lease.machine_id)
@@ -102,8 +102,10 @@ class Wishes:
         machine, copy = self._machines[disk.machine_id], self._copies.get(disk.environment_id)
         may_move = bool(disk.made_at) and states.state_of(self._lab, machine) != "offline"
         will_do = copy and is_enough(copy, request.spec.move_scratch)
+        is_backed = request.spec.kind == "vm" or disk.id in self._disks_in_use
         return replace(
             request,
+            unbacked_bytes=0 if is_backed else max(0, disk.size_bytes - disk.stored_bytes),
             may_move=may_move,
             architecture=machine.inventory.architecture if machine.inventory else "",
             copy_on=copy.machine_id if copy and will_do and (may_move or copy.made_at) else None,
@@ -112,6 +114,11 @@ class Wishes:
     @cached_property
     def _disks(self) -> dict[str, Disk]:
         return disks_of(self._session, self._ids)
+
+    @cached_property
+    def _disks_in_use(self) -> set[str]:
+        theirs = select(Start.disk_id).where(col(Start.environment_id).in_(self._ids))
+        return set(self._session.exec(theirs.where(col(Start.ended_at).is_(None))))
 
     @cached_property
     def _copies(self) -> dict[str, Disk]:

@@ -81,7 +81,8 @@ def _place(
         is_named = not template.machines or machine.name in template.machines
         return is_named and starting[machine.id] < _STARTING_ON_A_MACHINE
 
-    request = model.Request(template.spec, fleet.now, fleet.now + _IDLE_FOR)
+    spec = template.spec.model_copy(update={"disk_is_exact": True})
+    request = model.Request(spec, fleet.now, fleet.now + _IDLE_FOR)
     free = fleet.calendar(Leaving.NOBODY).room(request.starts_at, request.ends_at)
     among = np.array([is_open(one) for one in fleet.machines], np.bool_)
     return place.place_in(fleet, request, free, among)

@@ -15,11 +15,12 @@ OPEN = col(Loan.ended_at).is_(None)
 UNDER_WAY = (OPEN, col(Start.ended_at).is_(None))
 STAYING = (*UNDER_WAY, Start.wanted == Wanted.RUNNING)
 
-_INSIDES = (
-    select(Start.machine_id, col(Start.inside))
+_RUNNING_DISKS = (
+    select(Start.machine_id, Disk.size_bytes)
     .select_from(Loan)
     .join(Start, col(Start.environment_id) == Loan.environment_id)
-    .where(*UNDER_WAY)
+    .join(Disk, col(Disk.id) == Start.disk_id)
+    .where(*UNDER_WAY, col(Start.ran_at).is_not(None))
 )
 
 _NEWEST_FIRST = (
@@ -62,9 +63,8 @@ def found(session: Session, *conditions: Any, limit: int | None = None) -> list[
 def written_bytes(session: Session) -> Counter[str]:
     """By machine, what its file system gets back when they go."""
     written: Counter[str] = Counter()
-    for machine_id, inside in session.exec(_INSIDES):
-        if inside and inside.usage:
-            written[machine_id] += inside.usage.disk_bytes
+    for machine_id, size in session.exec(_RUNNING_DISKS):
+        written[machine_id] += size
     return written
 
 

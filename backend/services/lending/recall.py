@@ -45,7 +45,7 @@ def recall(session: Session, one: Lent, why: str) -> None:
 
 def idle_disk_bytes(machine: model.Machine) -> int:
     """Only half of what is unwritten, so that lent disks never bring people's near a full one."""
-    return min(machine.free_disk_bytes, machine.unwritten_bytes // 2)
+    return min(machine.free_disk_bytes, (machine.unwritten_bytes - machine.trash_bytes) // 2)
 
 
 def have_left(lab: Lab, session: Session, machine: Machine) -> bool:

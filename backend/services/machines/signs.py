@@ -18,6 +18,8 @@ class Sign(NamedTuple):
 def in_these(found: Surroundings) -> Iterator[Sign]:
     for lack in found.lacks:
         yield Sign("advice", lack)
+    if found.drive.problem:
+        yield Sign("machine", found.drive.problem)
     if found.vms and found.vms.problem:
         yield Sign("machine", f"No VM can start: {found.vms.problem}")
     for check in found.checks:

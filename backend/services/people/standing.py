@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from sqlmodel import Session
+from sqlmodel import Session, select
 
 from backend.identity.directory.entries import Entry, Group
 from backend.protocol.names import folded
@@ -34,6 +34,12 @@ def role_of(lab: Lab, person: Person, groups: Sequence[Group]) -> tuple[Role, tu
     if person.source is Source.LOCAL or not lab.settings.ldap:
         return person.role, ()
     return role_from(lab.settings.ldap, groups)
+
+
+def admins(lab: Lab, session: Session) -> list[Person]:
+    people = [person for person in session.exec(select(Person)) if is_welcome(lab, person)]
+    groups = records.groups_of_each(session, people)
+    return [person for person in people if role_of(lab, person, groups[person.id])[0] is Role.ADMIN]
 
 
 def role_from(settings: LdapSettings, groups: Sequence[Group]) -> tuple[Role, tuple[str, ...]]:

@@ -20,6 +20,14 @@ from backend.store.tables import Person, Preset
 
 def spec_of(lab: Lab, session: Session, fields: SpecFields, base: Spec | None = None) -> Spec:
     """What is left out comes from the preset, from `base`, or from the lab's defaults."""
+    spec = _filled_in(lab, session, fields, base)
+    # A form that edits sends the present size back, which is no new choice.
+    if fields.disk and not (base and base.disk_bytes == spec.disk_bytes):
+        return spec.model_copy(update={"disk_is_exact": True})
+    return spec
+
+
+def _filled_in(lab: Lab, session: Session, fields: SpecFields, base: Spec | None) -> Spec:
     if fields.image and not fields.kind and images.is_for_vms(session, fields.image):
         fields = fields.model_copy(update={"kind": "vm"})
     if preset := _preset(session, fields):

@@ -77,6 +77,8 @@ class Disk(Table, table=True):
     has_scratch: bool | None = None
     # Observed.
     made_at: datetime | None = None
+    stored_bytes: int = big(default=0, sa_column_kwargs={"server_default": "0"})
+    """What it took on its machine's drive when it was last seen stopped."""
     deleted_at: datetime | None = None
 
 
@@ -117,7 +119,9 @@ class Start(Table, table=True):
     comes_back: bool = flag()
     """Its machine has restarted under it, so another start follows."""
     warning: str = sentence()
-    """Of what the machine that it has moved to lacks."""
+    """Of what the machine that it has moved to lacks, or that its disk is smaller than usual."""
+    space_bytes: int = big(default=0, sa_column_kwargs={"server_default": "0"})
+    """Of its machine's drive. Until it runs, that machine's reports may not show them as taken."""
     # Observed.
     observed: Observed = word(Observed, default=Observed.UNKNOWN)
     detail: str = ""

@@ -14,6 +14,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from backend.provisioners.docker.apart import mounted_disk
 from backend.provisioners.mounting import kernel
 
 LANDING = "/.disk"
@@ -27,7 +28,8 @@ _OF_THE_DRIVER = re.compile(r"/(?:usr/)?(bin|lib64|lib/[^/]+-linux-gnu)/([^/]+)"
 _LOOP_SET_DIRECT_IO = 0x4C08
 
 
-def main(pid: int, file: str, base: str, pipe: str) -> None:
+def main(pid: int, file: str, base: str, pipe: str, is_backed: bool, is_limited: bool) -> None:
+    """`is_backed` says that the file has its space, and `is_limited` that only a part of it has."""
     scratch = Path(pipe).parent
     # A killed agent's handover may still be at work. Wait for it, then see what is left to do.
     fcntl.flock(os.open(scratch, os.O_RDONLY), fcntl.LOCK_EX)
@@ -39,7 +41,7 @@ def main(pid: int, file: str, base: str, pipe: str) -> None:
     paths.remove(LANDING)
     namespace = kernel.namespace_of(pid)
     os.open(pipe, os.O_WRONLY)  # Returns once the first process waits at the other end.
-    disk = _mount_disk(file, base, scratch)
+    disk = _mount_disk(file, base, scratch, is_backed, is_limited)
     kernel.enter(namespace)
     kernel.attach(disk, kernel.place(LANDING))
     drivers = [path for path in paths if _OF_THE_DRIVER.fullmatch(path)]
@@ -68,7 +70,7 @@ def make_mount_point(target: Path, is_folder: bool) -> None:
             target.touch()
 
 
-def _mount_disk(file: str, base: str, scratch: Path) -> int:
+def _mount_disk(file: str, base: str, scratch: Path, is_backed: bool, is_limited: bool) -> int:
     """Return a descriptor of the base and the disk's changes, joined and attached nowhere."""
     kernel.own_namespace()
     # Short relative names on a private tmpfs, since overlay's options cannot hold every path.
@@ -77,21 +79,31 @@ def _mount_disk(file: str, base: str, scratch: Path) -> int:
     Path("changes").mkdir()
     Path("root").mkdir()
     Path("base").symlink_to(base)
-    options = "loop,nodev,noatime,discard,noinit_itable,errors=remount-ro"
+    # After a write has failed, no further one is accepted. A discard would give reserved space up.
+    options = "loop,nodev,noatime,noinit_itable,errors=remount-ro,data_err=abort"
+    options += "" if is_backed else ",discard"
     subprocess.run(["mount", "-t", "ext4", "-o", options, file, "changes"], check=True)
-    _bypass_page_cache(Path("changes").stat().st_dev)
-    for name in ("changes/upper", "changes/work"):
-        Path(name).mkdir(mode=0o755, exist_ok=True)
+    changes = Path("changes")
+    _tune_loop_device(changes.stat().st_dev)
+    if not is_limited:
+        (changes / mounted_disk.UNBACKED).unlink(missing_ok=True)
+    if os.statvfs(changes).f_ffree < mounted_disk.SPARE_INODES:
+        mounted_disk.release_spare_inodes(changes)
+    mounted_disk.make_layers(changes)
     # Without index and metacopy the changes stand alone, and fit any faithful copy of the base.
     layers = "lowerdir=base,upperdir=changes/upper,workdir=changes/work,index=off,metacopy=off"
     kernel.mount("overlay", "root", "overlay", kernel.MS_NODEV, layers)
+    mounted_disk.keep_spare_inodes(changes)
     return kernel.detached_copy(kernel.place("root"))
 
 
-def _bypass_page_cache(device: int) -> None:
-    """Else each block is cached twice, at the cost of the environment's own memory."""
+def _tune_loop_device(device: int) -> None:
     name = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").readlink().name
-    # The host's file system may not do direct I/O, and the disk works without.
+    # A loop device zeroes a range by punching a hole, which would give its reserved space up.
+    with suppress(OSError):
+        Path("/sys/fs/ext4", name, "extent_max_zeroout_kb").write_text("0")
+    # Without direct I/O each block is cached twice, at the cost of the environment's own memory.
+    # The host's file system may not support it, and the disk works without.
     with suppress(OSError), Path("/dev", name).open("rb") as loop:
         fcntl.ioctl(loop, _LOOP_SET_DIRECT_IO, 1)
 

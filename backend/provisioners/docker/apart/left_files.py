@@ -4,14 +4,12 @@ import base64
 import io
 import os
 import stat
-import subprocess
 import zipfile
-from pathlib import Path
 from typing import Any
 
 from backend.provisioners.docker.apart.list_files import files, fingerprint
-from backend.provisioners.docker.apart.scratch import POINT, was_cut_off
-from backend.provisioners.mounting import kernel
+from backend.provisioners.docker.apart.mounted_disk import mount_alone
+from backend.provisioners.docker.apart.scratch import was_cut_off
 
 _MOST_FILES_PACKED = 1000
 _BEST_COMPRESSION = 32
@@ -21,10 +19,7 @@ def main(file: str, before: dict[str, str], named: int, most_bytes: int) -> dict
     """`before` is the result of `list_files`. None if the disk cannot tell."""
     if was_cut_off(file):
         return None
-    kernel.own_namespace()
-    options = "loop,nodev,nosuid,noexec,ro,noload"
-    subprocess.run(["mount", "-t", "ext4", "-o", options, file, POINT], check=True)
-    os.chdir(Path(POINT, "upper"))
+    os.chdir(mount_alone(file, "ro,noload") / "upper")
     found: dict[str, os.stat_result] = {}
     count = 0
     for path, facts in files():

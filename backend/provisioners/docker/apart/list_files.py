@@ -7,12 +7,10 @@ the machine's clock.
 import hashlib
 import os
 import stat
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from backend.provisioners.docker.apart.scratch import POINT
-from backend.provisioners.mounting import kernel
+from backend.provisioners.docker.apart.mounted_disk import mount_alone
 
 _TEMPORARY = {"/tmp", "/var/tmp", "/run", "/var/cache", "/var/lib/labyard"}
 _CACHES = {".cache", "__pycache__", ".nv", ".triton", ".vscode-server"}
@@ -20,12 +18,7 @@ _OF_A_VISIT = {".bash_history", ".lesshst", ".sudo_as_admin_successful", ".Xauth
 
 
 def main(file: str) -> dict[str, str]:
-    attached = ["losetup", "--associated", file, "--noheadings", "--output", "NAME"]
-    [device] = subprocess.check_output(attached, text=True).split()
-    kernel.own_namespace()
-    # A second mount of the same device shows the same live file system.
-    kernel.mount(device, POINT, "ext4", kernel.MS_NODEV | kernel.MS_NOSUID)
-    os.chdir(Path(POINT, "upper"))
+    os.chdir(mount_alone(file) / "upper")
     return {path: fingerprint(path, facts) for path, facts in files()}
 
 

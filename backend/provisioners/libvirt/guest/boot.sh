@@ -51,6 +51,10 @@ for piece in 1 2 3 4; do
     [ -e $kept/room/$piece ] || [ $(($(stat -fc '%f * %S' /))) -lt 50000000 ] ||
         fallocate -l 6M $kept/room/$piece
 done
+for piece in 1 2 3 4; do
+    [ -e $kept/inodes/$piece ] || [ "$(stat -fc %d /)" -lt 2000 ] ||
+        { mkdir -p $kept/inodes/$piece && (cd $kept/inodes/$piece && touch $(seq 200)); }
+done
 # Each start leaves one.
 find /var/lib/cloud/instances -mindepth 1 -maxdepth 1 ! -samefile /var/lib/cloud/instance/. \
     -exec rm -rf {} +
@@ -82,7 +86,21 @@ OOMScoreAdjust=-900
 Restart=always
 RestartSec=2
 END
+# In a shutdown this comes first, while sshd and the sessions still stand.
+cat >/run/systemd/system/labyard-stop.service <<END
+[Unit]
+Description=Time for programs to save their work
+After=labyard-sshd.service systemd-logind.service systemd-user-sessions.service user.slice
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/bin/true
+ExecStop=/usr/bin/python3 -IS $start/terminate $(cat $start/stop-seconds)
+TimeoutStopSec=infinity
+END
 # A program that saves its work on SIGTERM must not be cut off by the SIGHUP that would follow.
-mkdir -p /run/systemd/system/session-.scope.d
-printf '[Scope]\nSendSIGHUP=no\n' >/run/systemd/system/session-.scope.d/labyard.conf
-systemctl start --no-block labyard-sshd.service labyard-reporter.service
+mkdir -p /run/systemd/system/session-.scope.d /run/systemd/system/user@.service.d
+before='[Unit]\nBefore=labyard-stop.service\n'
+printf "$before[Scope]\nSendSIGHUP=no\n" >/run/systemd/system/session-.scope.d/labyard.conf
+printf "$before" >/run/systemd/system/user@.service.d/labyard.conf
+systemctl start --no-block labyard-sshd.service labyard-reporter.service labyard-stop.service

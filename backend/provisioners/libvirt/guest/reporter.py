@@ -30,6 +30,8 @@ def figures() -> "list[int]":
         (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
         disk.f_bavail * disk.f_frsize,
         typed_at,
+        disk.f_files,
+        disk.f_ffree,
     ]
 
 

@@ -1,0 +1,24 @@
+"""How much of a machine's drive a disk gets, and what a machine reports about its drive."""
+
+from backend.protocol.message import Count, Message, Text
+from backend.protocol.quantities import GIB, MIB
+
+LEAST_SHARE = 512 * MIB
+
+
+def share_of(wanted_bytes: int, free_bytes: int) -> int:
+    """The space for a disk whose size nobody chose. It leaves most of a small drive to others.
+
+    The result exceeds `free_bytes` only if even the least share does not fit.
+    """
+    if wanted_bytes <= free_bytes // 2:
+        return wanted_bytes
+    return min(wanted_bytes, max(LEAST_SHARE, free_bytes // 4 // GIB * GIB))
+
+
+class DriveState(Message):
+    """The file system that holds a machine's disks."""
+
+    lacking_bytes: Count = 0
+    """What waiting starts and paused environments need beyond the free space."""
+    problem: Text = ""

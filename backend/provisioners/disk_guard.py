@@ -1,0 +1,194 @@
+"""Notices when a disk in use is deleted or damaged, and rescues or repairs it."""
+
+import os
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from backend.protocol.messages import StartOrder
+from backend.provisioners.alarms import Alarms
+from backend.provisioners.disks import DiskFolder
+from backend.provisioners.drive import Drive
+from backend.provisioners.folders import write_whole
+from backend.provisioners.interface import Progress, ProvisionError
+from backend.provisioners.mounting import kernel
+from backend.provisioners.programs import run
+
+RESCUED = (
+    "It was stopped because its disk was deleted on the machine. The disk was rescued with all "
+    "its files, so you can start it again."
+)
+_WHAT_TO_DO = (
+    "Copy your newest work to another place now, then stop the environment and start it again. "
+    "Labyard will check the disk, and keep a copy before it repairs anything."
+)
+_SECONDS_TO_COPY = 24 * 3600
+_IN_CLOSE_WRITE = 0x8
+_INOTIFY_EVENT = struct.Struct("iIII")
+
+
+class DiskGuard:
+    def __init__(self, drive: Drive, alarms: Alarms) -> None:
+        self._drive, self._alarms = drive, alarms
+        self._lock = threading.RLock()
+        self._writers = _OtherWriters()
+        self._metadata: dict[str, str] = {}
+        """Each running disk's disk.json, in case all its names are deleted."""
+
+    def check(
+        self, order: StartOrder, disk: DiskFolder, progress: Progress, cancel: threading.Event
+    ) -> None:
+        """Before a start. Repair the disk if it is damaged, but only after copying it."""
+        # Replaying a journal writes to the file.
+        self._drive.wait_for_space(order.id, lambda: -self._drive.spare_bytes(), progress, cancel)
+        progress("Checking the disk")
+        if not disk.needs_repair(order.spec.disk_bytes):
+            disk.update(is_suspect=None, damaged_copy=None)
+            return
+        copy = self._copy_of_damaged(order, disk, progress, cancel)
+        progress("Repairing the disk")
+        try:
+            findings = disk.repair(order.spec.disk_bytes)
+        except ProvisionError as error:
+            text = "The disk is damaged, and Labyard could not repair it. An admin has been told."
+            advice = f"An unchanged copy is at {copy}. {error}"
+            self._alarms.add(order, "disk-repair", "has a disk that needs an admin", text, advice)
+            raise ProvisionError(f"{text} {advice}") from None
+        disk.update(is_suspect=None, damaged_copy=None)
+        self._alarms.add(
+            order,
+            "disk-repair",
+            "had its disk repaired",
+            "This environment's disk was damaged, and Labyard has repaired it. Check your "
+            f"important files, because some may be missing or changed. {findings} An admin has a "
+            "copy of the disk from before the repair.".replace("  ", " "),
+            f"A copy from before the repair is at {copy}. Delete it when it is no longer needed.",
+        )
+
+    def watch(self, order: StartOrder, disk: DiskFolder) -> bool:
+        """While it runs. Return False if the disk's file has lost all its names."""
+        with self._lock:
+            self.restore_names(order, disk)
+            if not disk.file.exists():
+                self._report_deletion(order, disk, "Labyard stops the environment to rescue it.")
+                return False
+            with suppress(OSError):  # The drive may be full.
+                disk.add_second_names()
+                self._metadata[order.disk_id] = disk.metadata_file.read_text()
+            # The kernel, too, closes the file when the environment ends.
+            if self._writers.have_written(disk.file) and disk.is_in_use():
+                self._report_damage(order, disk, "another program on the machine wrote to it")
+            elif (damage := disk.damage(order.spec.disk_bytes)) and disk.is_in_use():
+                self._report_damage(order, disk, damage)
+            return True
+
+    @contextmanager
+    def own_writes(self, disk: DiskFolder) -> Iterator[None]:
+        """For the agent's own changes to a running disk's file."""
+        with self._lock:
+            try:
+                yield
+            finally:
+                self._writers.have_written(disk.file)
+
+    def restore_names(self, order: StartOrder, disk: DiskFolder) -> None:
+        if disk.restore_from_second_names():
+            self._report_deletion(order, disk, "Labyard has put it back, and nothing is lost.")
+
+    def rescue(self, order: StartOrder, disk: DiskFolder, source: Path) -> None:
+        """After a stop, copy a deleted disk from where the kernel still has it."""
+        disk.folder.mkdir(parents=True, exist_ok=True)
+        if not disk.metadata_file.exists() and order.disk_id in self._metadata:
+            write_whole(disk.metadata_file, self._metadata[order.disk_id])
+        _copy(source, disk.file)
+
+    def release(self, order: StartOrder, disk: DiskFolder) -> None:
+        """Once the disk is no longer in use."""
+        with self._lock:
+            self._writers.forget(disk.file)
+            self.restore_names(order, disk)
+            disk.remove_second_names()
+            self._metadata.pop(order.disk_id, None)
+
+    def _copy_of_damaged(
+        self, order: StartOrder, disk: DiskFolder, progress: Progress, cancel: threading.Event
+    ) -> Path:
+        """After a repair that failed or was cut off, the earlier copy is the one to keep."""
+        if (name := disk.metadata.get("damaged_copy")) and (disk.folder / name).exists():
+            return disk.folder / str(name)
+        copy = disk.folder / f"damaged-{datetime.now(UTC):%Y%m%dT%H%M%SZ}{disk.file.suffix}"
+
+        def lacking_bytes() -> int:
+            return disk.stored_bytes - self._drive.spare_bytes()
+
+        self._drive.wait_for_space(order.id, lacking_bytes, progress, cancel)
+        progress("Keeping a copy of the damaged disk")
+        _copy(disk.file, copy)
+        disk.update(is_suspect=True, damaged_copy=copy.name)
+        return copy
+
+    def _report_deletion(self, order: StartOrder, disk: DiskFolder, outcome: str) -> None:
+        self._alarms.add(
+            order,
+            "disk-deleted",
+            "had its disk deleted on the machine",
+            f"This environment's disk was deleted on the machine while it ran. {outcome}",
+            f"Find out what deleted or replaced {disk.file}. To free space, use labyard delete.",
+        )
+
+    def _report_damage(self, order: StartOrder, disk: DiskFolder, damage: str) -> None:
+        self._alarms.add(
+            order,
+            "disk-damaged",
+            "may have a damaged disk",
+            f"This environment's disk may be damaged, because {damage}. {_WHAT_TO_DO}",
+            f"The disk is {disk.file}. Check the machine's drive and its kernel log.",
+        )
+        with suppress(OSError):  # The drive may be full. The next look tries again.
+            disk.update(is_suspect=True)
+
+
+class _OtherWriters:
+    """Sees programs close a file that they had opened for writing.
+
+    The kernel caches a running disk, so it might not notice for days that the file has changed.
+    """
+
+    def __init__(self) -> None:
+        self._inotify = kernel.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        self._watches: dict[Path, int] = {}
+        self._written: set[int] = set()
+
+    def have_written(self, file: Path) -> bool:
+        """Since the last call for this file."""
+        if file not in self._watches:
+            watch = kernel.call("inotify_add_watch", self._inotify, bytes(file), _IN_CLOSE_WRITE)
+            self._watches[file] = watch
+        with suppress(BlockingIOError):
+            while events := os.read(self._inotify, 1 << 16):
+                found = _INOTIFY_EVENT.iter_unpack(events)
+                self._written |= {watch for watch, mask, *_ in found if mask & _IN_CLOSE_WRITE}
+        was_written = self._watches[file] in self._written
+        self._written.discard(self._watches[file])
+        return was_written
+
+    def forget(self, file: Path) -> None:
+        if (watch := self._watches.pop(file, None)) is not None:
+            with suppress(OSError):  # The watch has ended with the file.
+                kernel.call("inotify_rm_watch", self._inotify, watch)
+
+
+def _copy(source: Path, target: Path) -> None:
+    """The copy is sparse, shares no blocks with its source, and appears only when it is whole."""
+    draft = target.with_name(f"{target.name}.unfinished")
+    try:
+        draft.touch(mode=0o600)
+        run("cp", "--sparse=always", "--reflink=never", source, draft, timeout=_SECONDS_TO_COPY)
+        run("sync", draft, timeout=_SECONDS_TO_COPY)
+        draft.rename(target)
+        run("sync", target.parent)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,120 @@
+"""Backs a running container's disk with real space, and gives the unused part back after a stop.
+
+A write to a hole in the file would fail on a full drive, long after the program was told that it
+had succeeded. If the machine cannot spare the whole size, the rest of the disk is blocked off from
+inside (see `apart.limit`), so the environment sees a full disk in time.
+"""
+
+import errno
+import os
+from contextlib import suppress
+
+from backend.protocol.disk_space import LEAST_SHARE, share_of
+from backend.protocol.quantities import MIB
+from backend.provisioners.docker import ext4
+from backend.provisioners.docker.apart import limit, trim
+from backend.provisioners.docker.disks import Disk
+from backend.provisioners.drive import Drive
+from backend.provisioners.interface import ProvisionError
+from backend.provisioners.mounting import kernel
+from backend.provisioners.programs import run_apart
+
+_SECONDS_FOR_A_LARGE_DISK = 1800
+# Trimming takes a mount, which is not worth a tenth of a second of each stop for less.
+_LEAST_WORTH_A_TRIM = 32 * MIB
+
+
+def is_backed(disk: Disk, drive: Drive) -> bool:
+    """For a running disk. Whether every write that it accepts has a place on the drive."""
+    return drive.can_reserve and (_missing_bytes(disk) <= 0 or disk.unbacked_bytes > 0)
+
+
+def back(disk: Disk, drive: Drive, wants_all: bool, takes_less: bool, free_inside: int = 0) -> int:
+    """Return how many more free bytes the drive needs for it, or 0 once it is backed.
+
+    Without `wants_all` it gets a share that leaves space for others. With `takes_less` it also gets
+    that share if all does not fit. `free_inside` is what a running disk may write already.
+    """
+    with drive.lock:
+        missing, spare = _missing_bytes(disk), drive.spare_bytes()
+        if not drive.can_reserve:
+            return max(0, min(missing, LEAST_SHARE) - spare)
+        is_whole = not takes_less or (wants_all and missing <= spare)
+        amount = missing if is_whole else share_of(missing, spare)
+        if amount > max(spare, 0):
+            return amount - spare
+        try:
+            _reserve(disk, None if amount == missing else free_inside + amount)
+        except (OSError, ProvisionError) as error:
+            if os.strerror(errno.ENOSPC) not in str(error):
+                raise
+            if not disk.is_in_use():
+                _punch_unwritten(disk)
+            return amount  # Something else has taken the space meanwhile.
+    return 0
+
+
+def keep_backed(disk: Disk, drive: Drive, wants_all: bool, free_inside: int) -> int:
+    """For a running disk, which gets more as it fills. Return the bytes that it urgently lacks."""
+    if not drive.can_reserve:
+        return 0
+    if not is_backed(disk, drive):
+        return back(disk, drive, wants_all, takes_less=True)
+    share = share_of(_missing_bytes(disk), drive.spare_bytes())
+    if not disk.unbacked_bytes or free_inside >= max(share, LEAST_SHARE) // 2:
+        return 0
+    return back(disk, drive, wants_all, takes_less=True, free_inside=free_inside)
+
+
+def give_back(disk: Disk, drive: Drive) -> None:
+    """For a disk at rest. It then takes about as much of the drive as its files do."""
+    if not (drive.can_reserve and disk.file.exists()):
+        return
+    _punch_unwritten(disk)
+    # A damaged file system's word on which blocks are free is not to be trusted.
+    if disk.is_suspect or disk.damage(0):
+        return
+    in_use = ext4.Superblock.of(disk.file).file_bytes - disk.unbacked_bytes
+    if disk.stored_bytes - in_use > _LEAST_WORTH_A_TRIM:
+        run_apart(trim, _SECONDS_FOR_A_LARGE_DISK, file=disk.file)
+        disk.wait_until_at_rest()
+
+
+def _missing_bytes(disk: Disk) -> int:
+    return disk.file.stat().st_size - disk.stored_bytes
+
+
+def _reserve(disk: Disk, usable_bytes: int | None) -> None:
+    """`usable_bytes` is how much the environment may add to its files. None is the whole disk."""
+    unbacked = 0
+    if usable_bytes is None:
+        with disk.file.open("r+b") as opened:
+            kernel.allocate(opened.fileno(), 0, disk.file.stat().st_size)
+    # At a start, the handover removes an earlier limit.
+    if usable_bytes is not None or (disk.unbacked_bytes and disk.is_in_use()):
+        if was_at_rest := not disk.is_in_use():
+            ext4.reduce_roots_reserve(disk.file)
+        unbacked = run_apart(
+            limit, _SECONDS_FOR_A_LARGE_DISK, file=disk.file, usable_bytes=usable_bytes
+        )
+        if was_at_rest:
+            disk.wait_until_at_rest()
+    disk.update(unbacked_bytes=unbacked or None)
+
+
+def _punch_unwritten(disk: Disk) -> None:
+    """This changes no byte of the file, so it is safe for a damaged disk too."""
+    with disk.file.open("r+b") as opened:
+        descriptor, size, offset = opened.fileno(), disk.file.stat().st_size, 0
+        # Reserved space counts as a hole only while none of its pages is cached.
+        os.fsync(descriptor)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        while offset < size and (hole := os.lseek(descriptor, offset, os.SEEK_HOLE)) < size:
+            offset = size
+            try:
+                offset = os.lseek(descriptor, hole, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno != errno.ENXIO:
+                    raise
+            with suppress(OSError):  # Splitting an extent can fail on a full drive.
+                kernel.punch_hole(descriptor, hole, offset - hole)

@@ -1,0 +1,62 @@
+"""The file system that holds the machine's disks."""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from backend.protocol.quantities import MIB, show_size
+from backend.provisioners.interface import Cancelled, Progress, ProvisionError
+from backend.provisioners.mounting import kernel
+
+# These write every change to a new place, or are not local, so `fallocate` guarantees nothing.
+_CANNOT_RESERVE = ("btrfs", "zfs", "bcachefs", "nilfs2", "nfs", "cifs", "smb", "ceph", "fuse")
+_SECONDS_TO_WAIT_FOR_SPACE = 600
+
+
+class Drive:
+    def __init__(self, folder: Path, least_free: int) -> None:
+        self.folder, self.least_free = folder, least_free
+        self.lock = threading.Lock()
+        """Held from a look at the free space until that space is taken."""
+        self.shortages: dict[str, int] = {}
+        """The bytes that each start lacks, by its id."""
+
+    @cached_property
+    def can_reserve(self) -> bool:
+        place = kernel.place(self.folder)
+        try:
+            return not kernel.mount_of(place).kind.startswith(_CANNOT_RESERVE)
+        finally:
+            os.close(place)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.folder).free
+
+    def spare_bytes(self) -> int:
+        """What disks may still take. It is negative if the drive is fuller than it should be."""
+        return self.free_bytes() - self.least_free
+
+    def wait_for_space(
+        self, start_id: str, take: Callable[[], int], progress: Progress, cancel: threading.Event
+    ) -> None:
+        """Call `take` until it succeeds. It returns how many bytes it lacks, or 0."""
+        deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_SPACE
+        try:
+            while (lacking := take()) > 0:
+                self.shortages[start_id] = lacking
+                amount = show_size(-(-lacking // MIB) * MIB)
+                if time.monotonic() > deadline:
+                    raise ProvisionError(
+                        f"The machine needs {amount} more free disk space to start this "
+                        "environment. Your files are kept. Start it again, so that it can move "
+                        "to another machine, or ask an admin to free some space."
+                    )
+                progress(f"Waiting for disk space: the machine needs {amount} more")
+                if cancel.wait(1):
+                    raise Cancelled
+        finally:
+            self.shortages.pop(start_id, None)
