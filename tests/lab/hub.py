@@ -22,8 +22,9 @@ _NETWORK = "192.0.2"
 class Hub:
     inner_url = f"http://{_NETWORK}.1:8000"
 
-    def __init__(self, ground, port=0, ssh_port=0, is_large=False):
-        """A large one has PostgreSQL, and a second portal."""
+    def __init__(self, ground, port=0, ssh_port=0, is_large=False, release=None):
+        """A large one has PostgreSQL, and a second portal. `release` is a folder of older code."""
+        self.release = release
         self.host = Host(ground, "hub")
         self.data = self.host.folder / "data"
         self.host.run("ip", "link", "add", "switch", "address", _mac(1), "type", "bridge")
@@ -124,6 +125,10 @@ class Hub:
         self.gateway = self.host.spawn("gateway", *self._server("gateway"), **self._variables)
         self.gateway.until(self._gateway_answers)
 
+    def program(self, name):
+        older = ("env", f"PYTHONPATH={self.release}") if self.release else ()
+        return *older, PROGRAMS / name
+
     def operator(self, *arguments):
         return self.host.run(*self._server(*arguments), **self._variables).stdout.strip()
 
@@ -137,7 +142,7 @@ class Hub:
         (self.data / "labyard.toml").write_text(tomli_w.dumps(self._settings))
 
     def _server(self, *arguments):
-        return PROGRAMS / "labyard-server", *arguments, f"--data-dir={self.data}"
+        return *self.program("labyard-server"), *arguments, f"--data-dir={self.data}"
 
     def _bring_up(self, host, link, number):
         host.run("ip", "address", "add", f"{_NETWORK}.{number}/24", "dev", link)

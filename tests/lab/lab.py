@@ -21,10 +21,10 @@ SIZES = {
 
 
 class Lab:
-    def __init__(self, ground, sizes=SIZES, port=0, ssh_port=0, is_large=False):
+    def __init__(self, ground, sizes=SIZES, port=0, ssh_port=0, is_large=False, release=None):
         default_image_archive()
         self.ground = ground
-        self.hub = Hub(ground, port, ssh_port, is_large)
+        self.hub = Hub(ground, port, ssh_port, is_large, release)
         self.office = self.hub.office
         self.files = Nfs(self.hub, 3)
         self.sign_in_link = self.hub.operator("add-admin", "admin")

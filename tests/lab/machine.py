@@ -31,7 +31,7 @@ class Machine:
         stock.supply_docker(host)
         stock.supply_agent(self.state_folder)
         self.dockerd = Dockerd(host, **{"live-restore": True})
-        self.libvirtd = None
+        self.libvirtd = self.drive = None
 
     def add_libvirt(self, with_image=True, **settings):
         """From now on it runs VMs, emulated."""
@@ -56,7 +56,7 @@ class Machine:
             self.cards.variables if self.cards.usual else {}
         )
         command = [*self._agent("run"), f"--config={self._config}"]
-        command[:1] = program or command[:1]
+        command[:-3] = program or command[:-3]
         self.agent = self.host.spawn("agent", *command, **variables)
 
     @contextmanager
@@ -72,6 +72,8 @@ class Machine:
     def power_on(self):
         self.host.power_on()
         self._hub.plug_in(self.host, self._number)
+        if self.drive:
+            self.drive.mount()
         self.dockerd.start()
         self.libvirtd = self.libvirtd and Libvirtd(self.host)
         self.start_agent()
@@ -91,7 +93,7 @@ class Machine:
         return link["stats64"]["tx"]["bytes"]
 
     def disks(self):
-        return sorted(self.state_folder.glob("*disks/*"))
+        return sorted((self.drive.folder if self.drive else self.state_folder).glob("*disks/*"))
 
     def _agent(self, verb):
-        return PROGRAMS / "labyard-agent", verb, f"--state-dir={self.state_folder}"
+        return *self._hub.program("labyard-agent"), verb, f"--state-dir={self.state_folder}"

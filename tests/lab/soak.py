@@ -8,7 +8,9 @@ from contextlib import closing, contextmanager, suppress
 from docker.errors import NotFound
 
 from labyard import Client, Refused, Unreachable
+from tests.lab import contents
 from tests.lab.counter import Counter
+from tests.lab.drives import disk_file, overwrite
 from tests.lab.waiting import until
 
 _NAMES = [f"e{number}" for number in range(3)]
@@ -16,18 +18,25 @@ _SETTLED = ("running", "stopped", "failed", "waiting")
 
 
 class Soak:
+    """The machine `small` needs a drive of its own (see `drives`), which is filled."""
+
     def __init__(self, lab, members, seed):
         self._lab, self._members, self._random = lab, members, random.Random(seed)
-        self._marks, self.done, self._free = {}, Tally(), lab.free()
+        self.done, self._free = Tally(), lab.free()
+        self._written, self._trashed = {}, {}
+        """By member and name: the sum of each file that was written there."""
         # Its machine is spared the reboots.
-        self._spared = members[0].create("counter", cpus=0.5, duration="1d").machine
+        self._spared = (
+            members[0].create("counter", cpus=0.5, duration="1d", machine="small").machine
+        )
         self._counter = Counter(members[0], "counter")
         self._faults = [self._portal_dies, self._gateway_dies, self._agent_dies]
         self._faults += [self._dockerd_dies, self._cut_off, self._directory_down, self._reboot]
         self._faults += [self._database_restarts] * bool(lab.hub.database)
+        self._faults_of_disks = [self._drive_fills, self._disk_is_damaged, self._stop_in_a_write]
         at_work = [self._mark, self._stop] * 3 + [self._resize] * 2 + [self._extend, self._delete]
         self._operations = {
-            None: [self._create] * 4,
+            None: [self._create] * 4 + [self._undelete],
             "running": at_work,
             **dict.fromkeys(("stopped", "failed"), [self._start] * 4 + [self._delete]),
         }
@@ -35,6 +44,7 @@ class Soak:
     def run(self, operations, faults):
         """Each kind of fault comes in its turn, and lasts for a part of the operations."""
         self._random.shuffle(self._faults)
+        self._faults[:0] = self._faults_of_disks
         for number in range(faults):
             share = operations // faults
             self._operate(share - share // 3, is_patient=True)
@@ -68,7 +78,7 @@ class Soak:
             return next((one.state for one in client.environments() if one.name == name), None)
 
         found = state()
-        assert found or (member, name) not in self._marks, f"{name} is lost"
+        assert found or (member, name) not in self._written, f"{name} is lost"
         fitting = self._operations.get(found, [self._stop, self._delete, self._start])
         operation = chance.choice(fitting if chance.random() < 0.85 else [self._book, self._run])
         operation(member, client, name, chance)
@@ -87,8 +97,15 @@ class Soak:
         client.stop(name)
 
     def _delete(self, member, client, name, chance):
-        self._marks.pop((member, name), None)
+        # If no answer comes, nobody knows which disk is the newest in the trash.
+        written, self._trashed[member, name] = self._written.pop((member, name), None), None
         client.delete(name)
+        self._trashed[member, name] = written
+
+    def _undelete(self, member, client, name, chance):
+        if written := self._trashed.pop((member, name), None):
+            client.undelete(name)
+            self._written[member, name] = written
 
     def _resize(self, member, client, name, chance):
         client.resize(name, cpus=chance.choice([0.5, 1, 2, 5]), restart=True)
@@ -106,13 +123,65 @@ class Soak:
         client.run(["true"], cpus=0.5, memory="128M", disk="128M", keep="nothing")
 
     def _mark(self, member, client, name, chance):
-        """Writes a file that must be there from now on."""
-        mark = self._marks.get((member, name)) or str(chance.random())
-        writing = "" if (member, name) in self._marks else f"echo {mark} >mark; sync mark;"
-        done = member.ssh(name, f"{writing} cat mark || echo nothing")
-        if done.returncode == 0 and done.stdout:
-            assert done.stdout.strip() == mark
-            self._marks[member, name] = mark
+        """Compares the files that were written there, and adds some that must stay from now on."""
+        if written := self._written.get((member, name)):
+            done = member.ssh(name, "xargs sha256sum; echo end .", stdin="\n".join(written))
+            # A stop may cut the answer off.
+            if done.returncode == 0 and done.stdout.endswith("end .\n"):
+                assert contents.sums_in(done.stdout) == written | {".": "end"}
+        if new := contents.write(member, name, chance.random(), count=3):
+            self._written[member, name] = (written or {}) | new
+
+    @contextmanager
+    def _victim(self):
+        """A running environment with files, which the random operations leave alone."""
+        member, name = self._members[0], f"victim{sum(self.done.values())}"
+        self._make_space_on(self._spared)
+        size = {"cpus": 0.5, "memory": "128M", "disk": "256M", "machine": self._spared}
+        member.create(name, **size, duration="1d")
+        self._written[member, name] = contents.write(member, name, "before")
+        yield member, name
+        member.settle(member.client.stop(name))
+
+    def _make_space_on(self, machine):
+        admin = self._lab.admin
+
+        def has_space():
+            for one in admin.environments(everyone=True):
+                if one.name != "counter" and (one.machine == machine or one.state == "waiting"):
+                    with suppress(Refused):
+                        admin.stop(one.name, owner=one.owner)
+            return admin.machine(machine).free_cpus >= self._free[machine][0] - 0.5
+
+        until(has_space, 240, lambda: admin.environments(everyone=True))
+
+    @contextmanager
+    def _drive_fills(self):
+        with self._victim() as victim, self._lab.machines[self._spared].drive.filled():
+            written = contents.write(*victim, "on-a-full-drive", syncs=False)
+            assert len(written) == 20
+            self._written[victim] |= written
+            yield
+            victim[0].output(victim[1], "sync")
+
+    @contextmanager
+    def _disk_is_damaged(self):
+        with self._victim() as (member, name):
+            member.output(name, "sync")
+            overwrite(disk_file(self._lab, member, name), 0, 100_000)
+            yield
+            member.until_notice(name, "may be damaged")
+
+    @contextmanager
+    def _stop_in_a_write(self):
+        with self._victim() as (member, name):
+            contents.install_saver(member, name)
+            member.output(name, "tmux new -d 'python3 saver.py model | tee log'")
+            member.output(name, "until [ -s model ]; do sleep 0.1; done")
+            member.restart(name)
+            written = contents.sums_in(member.output(name, "cat model.sum"))
+            self._written[member, name] |= written
+            yield
 
     def _machine(self, but=None):
         return self._lab.machines[self._random.choice(sorted(self._lab.machines.keys() - {but}))]
@@ -197,9 +266,9 @@ class Soak:
 
         until(all_have_stopped, 240, lambda: admin.environments(everyone=True))
         until(lambda: self._lab.free() == self._free, what=self._lab.free)
-        for (member, name), mark in self._marks.items():
+        for (member, name), written in self._written.items():
             member.settle(member.client.start(name, cpus=1))
-            assert member.output(name, "cat mark") == mark
+            assert contents.read(member, name, written) == written
             member.settle(member.client.stop(name))
 
         def known():
@@ -213,4 +282,4 @@ class Soak:
         for one in machines.values():
             until(lambda m=one: not m.dockerd.containers(), what=one.dockerd.containers)
         assert admin.strays() == []
-        print(json.dumps(self.done), f"and {len(self._marks)} marked disks")
+        print(json.dumps(self.done), f"and {sum(map(len, self._written.values()))} files compared")

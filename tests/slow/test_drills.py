@@ -3,13 +3,16 @@
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from labyard import Client, Refused, Unreachable
+from tests.lab import contents, stopping
 from tests.lab.counter import Counter
 from tests.lab.directory import PASSWORD
+from tests.lab.drives import Drive, disk_file, overwrite, until_reported
 from tests.lab.ground import Ground
 from tests.lab.lab import Lab
 from tests.lab.members import Member
@@ -22,7 +25,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 def lab():
     with Ground() as ground:
         lab = Lab(ground, {"small": (4, "4G"), "medium": (6, "8G")}, is_large=True)
+        Drive(lab.machines["medium"])
         with lab.admin:
+            until_reported(lab, lab.machines["medium"])
             yield lab
 
 
@@ -38,13 +43,19 @@ def counter(ada):
     return Counter(ada, "train")
 
 
+@pytest.fixture(scope="module")
+def thesis(ada):
+    return contents.write(ada, "train", "thesis")
+
+
 @pytest.fixture(autouse=True)
-def drill(lab, ada, counter):
+def drill(lab, ada, counter, thesis):
     free = lab.free()
     yield
     lab.until_online()
     ada.until_state("train", "running")
     assert counter.goes_on()
+    assert contents.read(ada, "train", thesis) == thesis
     for one in ada.client.environments():
         if one.name != "train":
             ada.settle(ada.client.delete(one.name, purge=True))
@@ -175,32 +186,53 @@ def test_agents_meet_an_empty_portal_and_then_one_from_an_older_backup(lab, ada)
     assert ada.client.run_log(job) == "early\nlate\n"
 
 
-def test_a_machines_disk_is_full(lab, ada):
-    machine, file = lab.machines["medium"], lab.ground.folder / "file-system"
-    folder = machine.state_folder
-    machine.agent.end()
-    machine.host.run("mkfs.ext4", "-qm0", "-d", folder, file, "3G")
-    machine.host.run("mount", "-o", "loop", file, folder)
-    machine.start_agent(least_free_disk="64M")
-    with ExitStack() as undo:
-        lab.until_online()
-        for name in ("writer", "bystander"):
-            assert ada.create(name, cpus=3, machine="medium").state == "running"
-            ada.output(name, "echo thesis >notes; sync")
-        undo.callback(machine.host.run, "rm", "-f", folder / "filler")
-        assert machine.host.run(
-            "sh",
-            "-c",
-            f"fallocate -l 9G {folder}/filler; cat /dev/zero >>{folder}/filler",
-            check=False,
-        ).returncode
-        ada.ssh("writer", "dd if=/dev/urandom of=more bs=1M count=50 conv=fsync")
+def test_a_machines_drive_is_full(lab, ada):
+    machine = lab.machines["medium"]
+    drive = machine.drive
+    written = {}
+    for name in ("writer", "bystander"):
+        assert ada.create(name, cpus=3, machine="medium").state == "running"
+        written[name] = contents.write(ada, name, "before")
+    with drive.filled():
+        written["writer"] |= contents.write(ada, "writer", "meanwhile", 50, 1 << 20, syncs=False)
+        assert len(written["writer"]) == 70
         assert "FAIL disk Only" in machine.doctor()
         ada.settle(ada.client.stop("writer"))
-        until(lambda: lab.admin.machine("medium").free_disk_bytes < 2**26)
-        with pytest.raises(Refused, match="disk"):
-            ada.client.create("more", machine="medium")
-        assert ada.output("bystander", "cat notes") == "thesis"
-    until(lambda: lab.admin.machine("medium").free_disk_bytes > 2**26)
+        with drive.filled(name="more"):
+            until(lambda: lab.admin.machine("medium").free_disk_bytes == 0)
+            with pytest.raises(Refused, match="disk"):
+                ada.client.create("more", machine="medium")
+            assert contents.read(ada, "bystander", written["bystander"]) == written["bystander"]
+    until_reported(lab, machine)
     ada.settle(ada.client.start("writer"))
-    assert ada.output("writer", "cat notes") == ada.output("bystander", "cat notes") == "thesis"
+    assert {name: contents.read(ada, name, files) for name, files in written.items()} == written
+
+
+def test_a_disk_is_damaged(lab, ada):
+    ada.create("victim", machine="medium")
+    written = contents.write(ada, "victim", "thesis")
+    ada.output("victim", "sync")
+    overwrite(disk_file(lab, ada, "victim"), 0, 500_000)
+    ada.until_notice("victim", "may be damaged")
+    ada.restart("victim")
+    ada.until_notice("victim", "has repaired it")
+    assert contents.read(ada, "victim", written) == written
+
+
+def test_a_stop_comes_in_the_middle_of_a_write_and_the_agent_dies_during_it(lab, ada):
+    machine = lab.machines[ada.create("victim", machine="medium", memory="512M").machine]
+    with machine.with_settings(stop_grace="1m"), stopping.savers(ada, "victim") as files:
+        ada.client.stop("victim")
+        processes = psutil.Process(machine.host.pid).children
+        until(lambda: any("stop_programs" in command_of(one) for one in processes(recursive=True)))
+        machine.agent.end()
+        machine.start_agent(stop_grace="1m")
+        ada.until_state("victim", "stopped")
+    ada.settle(ada.client.start("victim"))
+    stopping.must_have_saved(ada, "victim", files)
+
+
+def command_of(process):
+    with suppress(psutil.Error):
+        return " ".join(process.cmdline())
+    return ""

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.lab.drives import Drive
 from tests.lab.ground import Ground
 from tests.lab.lab import Lab
 from tests.lab.members import Member
@@ -10,10 +11,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 def test_a_thousand_operations_among_all_faults_lose_and_leak_nothing():
     with Ground() as ground, (lab := Lab(ground, is_large=True)).admin:
+        Drive(lab.machines["small"])
+        lab.until_online()
         members = [Member(lab, name, in_directory=True) for name in ("ada", "bob", "eve")]
         soak = Soak(lab, members, seed=1)
         try:
-            soak.run(operations=1008, faults=16)
+            soak.run(operations=1012, faults=22)
         finally:
             for member in members:
                 member.client.close()

@@ -1,7 +1,12 @@
 """The turns in a VM's life that each cost a boot."""
 
+import os
+import shutil
+
 import pytest
 
+from tests.lab import contents, stopping
+from tests.lab.drives import disk_file
 from tests.lab.ground import Ground
 from tests.lab.libvirtd import default_vm_image
 from tests.lab.waiting import until
@@ -64,6 +69,53 @@ def test_it_starts_with_a_disk_that_root_has_filled_and_with_bash_for_sh(shop):
     assert "No space left" in ada.ssh("vm", f"sudo sh -c '{fill}'").stderr
     assert ada.restart("vm").state == "running"
     assert ada.output("vm", "ls /var/lib/labyard/room; sudo rm /scratch/[abc]").split() == [*"234"]
+
+
+def test_programs_in_tmux_ssh_sessions_and_pipelines_save_their_work(shop):
+    ada, _ = shop.ada, shop.running("vm")
+    with stopping.savers(ada, "vm") as files:
+        assert ada.settle(ada.client.stop("vm")).detail == ""
+    shop.running("vm")
+    stopping.must_have_saved(ada, "vm", files)
+
+
+def test_it_starts_without_a_free_inode(shop):
+    ada, _ = shop.ada, shop.running("vm")
+    fill = "import itertools\nfor n in itertools.count(): open(f'/scratch/many/{n}', 'w').close()"
+    ada.output("vm", "mkdir /scratch/many; sudo rm -rf /tmp/* /var/tmp/* /var/log/journal")
+    assert "No space left" in ada.ssh("vm", "sudo python3", stdin=fill, timeout=800).stderr
+    assert ada.until_notice("vm", "inodes")
+    assert ada.restart("vm").state == "running"
+    assert ada.ssh("vm", "sudo rm -r /scratch/many", timeout=800).returncode == 0
+
+
+def test_it_is_paused_before_the_drive_is_full_and_goes_on(shop):
+    ada, _ = shop.ada, shop.running("vm")
+    written = contents.write(ada, "vm", "/scratch/before")
+    with shop.machine.with_settings(least_free_disk="1000T"):
+        ada.until_notice("vm", "is paused")
+        assert "paused" in shop.machine.host.run("virsh", "list").stdout
+        until(lambda: any("ada/vm is paused" in one.subject for one in shop.lab.admin.notices()))
+    assert contents.read(ada, "vm", written) == written
+
+
+def test_its_disk_is_rescued_when_deleted_and_repaired_when_damaged(shop):
+    ada, _ = shop.ada, shop.running("vm")
+    written, file = contents.write(ada, "vm", "/scratch/thesis"), disk_file(shop.lab, ada, "vm")
+    file.unlink()
+    assert "nothing is lost" in ada.until_notice("vm", "was deleted")
+    with shop.machine.agent.frozen():
+        file.unlink()
+        shutil.rmtree(shop.machine.state_folder / "in-use")
+    assert "was rescued" in ada.until_state("vm", "stopped").detail
+    with file.open("r+b") as opened:
+        # Its table of reference counts is lost, and QEMU has marked it as corrupt.
+        table = int.from_bytes(os.pread(opened.fileno(), 8, 48))
+        os.pwrite(opened.fileno(), bytes(512), table)
+        os.pwrite(opened.fileno(), b"\2", 79)
+    shop.running("vm")
+    ada.until_notice("vm", "has repaired it")
+    assert contents.read(ada, "vm", written) == written
 
 
 def test_the_loss_of_a_file_server_is_told_and_a_crash_of_the_kernel_too(shop):

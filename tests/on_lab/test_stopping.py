@@ -1,0 +1,42 @@
+"""A stop gives every program SIGTERM and time to save."""
+
+from tests.lab import contents, stopping
+from tests.lab.waiting import until
+
+
+def test_programs_in_tmux_ssh_sessions_and_pipelines_save_their_work(lab, ada):
+    machine = lab.machines[ada.create("train", memory="512M").machine]
+    # With this much time, the test would end long before a stop that waited for all of it.
+    with machine.with_settings(stop_grace="1h"), ada.shell("train"):
+        ada.output("train", "tmux new -d -s idle; tmux new -d 'sleep 999 | cat'")
+        with stopping.savers(ada, "train") as files:
+            assert ada.settle(ada.client.stop("train")).detail == ""
+    ada.settle(ada.client.start("train"))
+    stopping.must_have_saved(ada, "train", files)
+
+
+def test_a_cancelled_runs_pipeline_gets_one_signal_and_its_last_words_reach_the_log(lab, ada):
+    saver = (
+        "import signal, time\n"
+        "signals = []\n"
+        "signal.signal(signal.SIGTERM, lambda *_: signals.append(1))\n"
+        "print('ready')\n"
+        "while not signals: time.sleep(0.05)\n"
+        "time.sleep(0.5)\n"
+        "print('saved after', len(signals))"
+    )
+    run = ada.client.run(["sh", "-c", 'python3 -c "$0" | cat', saver])
+    until(lambda: ada.client.run_log(run))
+    ada.client.cancel_run(run)
+    assert ada.client.wait_for_run(run).state == "cancelled"
+    assert ada.client.run_log(run).replace("Terminated\n", "") == "ready\nsaved after 1\n"
+
+
+def test_a_program_that_ignores_the_signal_does_not_cost_the_others_theirs(ada):
+    ada.create("train")
+    contents.install_saver(ada, "train")
+    ada.output("train", "tmux new -d \"trap '' TERM; sleep 999 | python3 saver.py file\"")
+    ada.output("train", "until [ -e file ]; do sleep 0.1; done")
+    assert "were killed" in ada.settle(ada.client.stop("train")).detail
+    ada.settle(ada.client.start("train"))
+    assert contents.saved_whole(ada, "train", "file") == ["file"]

@@ -1,0 +1,79 @@
+"""A lab that the first release made, with its environments at work, is taken over by this code."""
+
+import subprocess
+
+import pytest
+
+from tests.lab import contents, stopping
+from tests.lab.cache import CHECKOUT
+from tests.lab.counter import Counter
+from tests.lab.drives import Drive, disk_file, until_reported
+from tests.lab.ground import Ground
+from tests.lab.lab import Lab
+from tests.lab.members import Member
+from tests.lab.waiting import until
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+RELEASE = "31c32bf"
+GIB = 1 << 30
+DISKS = {"running": "4G", "stopped": "10G", "large": "60G", "no-inodes": "64M"}
+
+
+@pytest.fixture
+def lab():
+    with Ground() as ground:
+        (release := ground.folder / "release").mkdir()
+        unpacking = f'git -c safe.directory="$0" -C "$0" archive {RELEASE} | tar -xC "$1"'
+        subprocess.run(["bash", "-o", "pipefail", "-c", unpacking, CHECKOUT, release], check=True)
+        with (lab := Lab(ground, {"small": (8, "8G")}, release=release)).admin:
+            yield lab
+
+
+def test_its_environments_runs_and_reservations_are_whole_and_start(lab):
+    machine, written = lab.machines["small"], {}
+    drive = Drive(machine, size="75G")
+    until_reported(lab, machine)
+    ada = Member(lab, "ada", in_directory=True)
+    with ada.client:
+        for name, size in DISKS.items():
+            ada.create(name, disk=size, memory="512M")
+            written[name] = contents.write(ada, name, "thesis")
+        assert "No space" in ada.ssh("no-inodes", "seq 5000 | xargs touch").stderr
+        assert disk_file(lab, ada, "running").stat().st_blocks * 512 < GIB
+        for name in DISKS.keys() - {"running"}:
+            ada.settle(ada.client.stop(name))
+        counter = Counter(ada, "running")
+        ended = ada.client.wait_for_run(ada.client.run(["sh", "-c", "echo done; echo 1 >result"]))
+        waiting = "echo early; until [ -e /tmp/go ]; do sleep 0.2; done; echo late"
+        going = ada.client.run(["sh", "-c", waiting])
+        until(lambda: ada.client.show_run(going).state == "running")
+        ada.client.reserve("class", start="in 5h", duration="2h", cpus=1)
+
+        with drive.filled(leaving=15 * GIB):
+            with lab.hub.stopped():
+                machine.agent.end()
+                lab.hub.release = None
+            machine.start_agent(stop_grace="1m")
+            lab.until_online()
+
+            assert counter.goes_on()
+            until(lambda: disk_file(lab, ada, "running").stat().st_blocks * 512 >= 4 * GIB)
+            ada.output(f"run-{going.id}", "setsid -f sh -c 'sleep 1; touch /tmp/go' &>/dev/null")
+            assert ada.client.wait_for_run(going).state == "succeeded"
+            assert [ada.client.run_log(run) for run in (ended, going)] == [
+                "done\n",
+                "early\nlate\n",
+            ]
+            assert ada.client.run_files(ended)
+            assert [reservation.name for reservation in ada.client.reservations()] == ["class"]
+            with stopping.savers(ada, "running") as files:
+                assert ada.settle(ada.client.stop("running")).detail == ""
+            for name in DISKS:
+                ada.settle(ada.client.start(name))
+            assert {
+                name: contents.read(ada, name, sums) for name, sums in written.items()
+            } == written
+            stopping.must_have_saved(ada, "running", files)
+        assert [notice.subject for notice in lab.admin.notices()] == []
+    lab.must_have_logged_no_fault()
