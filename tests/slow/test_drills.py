@@ -57,8 +57,9 @@ def drill(lab, ada, counter, thesis):
     assert counter.goes_on()
     assert contents.read(ada, "train", thesis) == thesis
     for one in ada.client.environments():
-        if one.name != "train":
-            ada.settle(ada.client.delete(one.name, purge=True))
+        if one.name != "train" and one.state != "deleting":
+            ada.client.delete(one.name, purge=True)
+    until(lambda: len(ada.client.environments()) == 1, what=ada.client.environments)
     assert lab.free() == free
     lab.must_have_logged_no_fault()
 
@@ -222,9 +223,11 @@ def test_a_disk_is_damaged(lab, ada):
 def test_a_stop_comes_in_the_middle_of_a_write_and_the_agent_dies_during_it(lab, ada):
     machine = lab.machines[ada.create("victim", machine="medium", memory="512M").machine]
     with machine.with_settings(stop_grace="1m"), stopping.savers(ada, "victim") as files:
+        slow = "trap 'sleep 5; exit' TERM; touch ready; sleep 999 & wait"
+        ada.output("victim", f'setsid -f sh -c "{slow}" &>/dev/null; until ls ready; do :; done')
         ada.client.stop("victim")
-        processes = psutil.Process(machine.host.pid).children
-        until(lambda: any("stop_programs" in command_of(one) for one in processes(recursive=True)))
+        children = machine.agent.process.children
+        until(lambda: any("stop_programs" in command_of(child) for child in children()))
         machine.agent.end()
         machine.start_agent(stop_grace="1m")
         ada.until_state("victim", "stopped")

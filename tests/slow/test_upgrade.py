@@ -1,6 +1,7 @@
 """A lab that the first release made, with its environments at work, is taken over by this code."""
 
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -44,10 +45,14 @@ def test_its_environments_runs_and_reservations_are_whole_and_start(lab):
         for name in DISKS.keys() - {"running"}:
             ada.settle(ada.client.stop(name))
         counter = Counter(ada, "running")
-        ended = ada.client.wait_for_run(ada.client.run(["sh", "-c", "echo done; echo 1 >result"]))
+
+        # The command of that release, which must work after the upgrade too.
+        labyard = partial(ada.labyard, PYTHONPATH=str(lab.hub.release / "client"))
+        ended, going = "1", "2"
+        assert labyard("run", "--", "sh", "-c", "echo done; echo 1 >result").stdout == "done\n"
         waiting = "echo early; until [ -e /tmp/go ]; do sleep 0.2; done; echo late"
-        going = ada.client.run(["sh", "-c", waiting])
-        until(lambda: ada.client.show_run(going).state == "running")
+        assert labyard("run", "--detach", "--", "sh", "-c", waiting).stdout == f"{going}\n"
+        until(lambda: labyard("runs", "logs", going).stdout)
         ada.client.reserve("class", start="in 5h", duration="2h", cpus=1)
 
         with drive.filled(leaving=15 * GIB):
@@ -59,13 +64,14 @@ def test_its_environments_runs_and_reservations_are_whole_and_start(lab):
 
             assert counter.goes_on()
             until(lambda: disk_file(lab, ada, "running").stat().st_blocks * 512 >= 4 * GIB)
-            ada.output(f"run-{going.id}", "setsid -f sh -c 'sleep 1; touch /tmp/go' &>/dev/null")
+            ada.output(f"run-{going}", "setsid -f sh -c 'sleep 1; touch /tmp/go' &>/dev/null")
             assert ada.client.wait_for_run(going).state == "succeeded"
             assert [ada.client.run_log(run) for run in (ended, going)] == [
                 "done\n",
                 "early\nlate\n",
             ]
             assert ada.client.run_files(ended)
+            assert labyard("run", "--", "echo", "new").stdout == "new\n"
             assert [reservation.name for reservation in ada.client.reservations()] == ["class"]
             with stopping.savers(ada, "running") as files:
                 assert ada.settle(ada.client.stop("running")).detail == ""
