@@ -1,10 +1,11 @@
 """A restore from a backup loses nothing that was in the trash, or came out of it since."""
 
 from tests.portal.asking import create, look, ok, refused
+from tests.portal.test_command import run
 from tests.portal.test_restore import do, states, story
 from tests.portal.trashing import names_in_trash, trash_of, undelete
 
-__all__ = ["story"]
+__all__ = ["run", "story"]
 
 
 def trash(stage, person, *names):
@@ -44,7 +45,9 @@ def test_an_old_backup_purges_nothing_that_was_undeleted_since(story, stage, ada
     ok(undelete(ada, "resting"))
 
 
-def test_a_discarded_stray_goes_to_its_owners_trash_or_the_admins(story, stage, ada):
+def test_a_discarded_stray_goes_to_its_owners_trash_or_the_admins(story, stage, ada, run):
+    stage.agents.clear()
+    ok(stage.admin.post("/machines/m1/retire"))
     m1 = story.machine("m1", cpus=16)
     story.back_up()
     trash(stage, ada, "notes")
@@ -53,8 +56,9 @@ def test_a_discarded_stray_goes_to_its_owners_trash_or_the_admins(story, stage, 
     story.accept()
     create(ada, "notes")
     story.stage.settle()
-    for stray in story.strays().values():
-        ok(story.stage.admin.delete(f"/strays/{stray['disk']}"))
+    as_admin = {"caller": story.stage.admin, "url": story.stage.url}
+    assert "2 strays" in run("admin discard --all", status=1, **as_admin)
+    assert "Moved to the trash" in run("admin discard --all --yes", **as_admin)
     story.stage.settle()
     assert (story.strays(), len(m1.disks)) == ({}, 3)
     assert (names_in_trash(ada), names_in_trash(story.stage.admin)) == (["notes"], ["theirs"])

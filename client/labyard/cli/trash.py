@@ -223,7 +223,7 @@ def confirm_deletion(what: str, purge: bool, yes: bool) -> None:
     if purge:
         confirm(f"This deletes {what} for good, with all files. It cannot be undone.", yes)
     else:
-        confirm(f"This stops {what}, and moves the files to the trash.", yes)
+        confirm(f"This deletes {what}. The files go to the trash.", yes)
 
 
 def reservations_starting(client: Client, environments: Sequence[Environment]) -> list[Reservation]:
