@@ -16,9 +16,17 @@ FILES_NAMED = 3
 OVERFLOW_FOLDER = "/var/log/labyard"
 """On a run's disk. Its files `stdout` and `stderr` hold the output that is past the limit."""
 
+
+def _from_base64(sent: object) -> object:
+    try:
+        return base64.b64decode(sent, validate=True) if isinstance(sent, str) else sent
+    except ValueError:
+        raise ValueError("must be base64, on one line") from None
+
+
 Binary = Annotated[
     bytes,
-    BeforeValidator(lambda sent: base64.b64decode(sent) if isinstance(sent, str) else sent),
+    BeforeValidator(_from_base64),
     PlainSerializer(lambda data: base64.b64encode(data).decode(), when_used="json"),
 ]
 Offset = Annotated[int, Field(ge=0, lt=2**62)]

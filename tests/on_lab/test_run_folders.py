@@ -1,12 +1,15 @@
 """Which folder a run works in, and which files count as written by it."""
 
 import io
+import json
 import os
 import subprocess
 import zipfile
+from contextlib import closing
 
 import pytest
 
+from backend.provisioners.docker import default_image
 from tests.lab.hosts import clean_variables
 from tests.lab.machine import PROGRAMS
 from tests.lab.waiting import until
@@ -52,6 +55,38 @@ def test_the_typed_folder_is_used_in_a_lab_home_or_a_dataset(lab, grace, shared)
     (project / "link").symlink_to("/opt")
     linked = grace.client.run(["pwd"], usual_folder=str(project / "link"))
     assert grace.client.wait_for_run(linked, timeout=grace.patience).folder_source == "new"
+
+
+@pytest.fixture
+def image_id(lab):
+    """Of `with-workdir:1` on the machine `small`."""
+    with closing(lab.machines["small"].dockerd.api()) as api:
+        container = api.create_container(default_image.NAME, "true", working_dir="/srv/app")
+        image = api.commit(container, "with-workdir", "1")["Id"].removeprefix("sha256:")
+        api.remove_container(container)
+    return image
+
+
+@pytest.mark.slow
+def test_a_saved_image_has_the_workdir_of_its_original(ada, image_id):
+    ada.create("first", image="with-workdir:1", machine="small")
+    assert ada.labyard("images", "save", "first", "mine").returncode == 0
+    assert run_in("/opt", ada, "--image", "mine", "pwd").stdout == "/srv/app\n"
+    ada.client.delete("first", purge=True)
+    ada.client.empty_trash()
+    until(lambda: not ada.client.environments())
+    ada.client.remove_image("mine")
+
+
+def test_the_images_workdir_is_used_also_with_a_base_that_did_not_record_it(lab, ada, image_id):
+    line = ["--image", "with-workdir:1", "--machine", "small", "sh", "-c", "pwd; touch result"]
+    done = run_in("/opt", ada, *line)
+    assert (done.stdout, "/srv/app (the image's WORKDIR)" in done.stderr) == ("/srv/app\n", True)
+
+    file = lab.machines["small"].state_folder / "bases" / image_id / "base.json"
+    released = {key: json.loads(file.read_text())[key] for key in ("image", "variables", "pulled")}
+    file.write_text(json.dumps(released))
+    assert run_in("/opt", ada, *line).stdout == "/srv/app\n"
 
 
 def test_written_files_are_found_by_their_contents_and_not_by_their_times(ada):

@@ -90,7 +90,8 @@ def save(host):
 
     def save(folder, api=None):
         where = {"repository": REPOSITORY} if api else {"folder": str(folder)}
-        return saving.save(api, pid, SaveOrder(id=ID, start_id=ID, **where), [], folder, SETTINGS)
+        order = SaveOrder(id=ID, start_id=ID, **where)
+        return saving.save(api, pid, order, Origin(), folder, SETTINGS)
 
     return save
 

@@ -125,7 +125,7 @@ def test_input_ends_only_with_its_last_piece_and_goes_with_its_run(stage, agent,
     with stage.lab.database.read() as session:
         assert session.exec(select(InputPiece)).all() == []
     refused(send(ada, submit(ada)["id"], b"abc"), "takes_no_input")
-    refused(ada.post("/runs/1/input", json={"data": "to be, or not."}), "invalid")
+    refused(ada.post("/runs/1/input", json={"data": "some text"}), "invalid")
 
 
 def test_input_past_a_limit_is_refused_and_fails_its_run(agent, ada, client, labyard):

@@ -150,9 +150,10 @@ class ContainerCare:
 
     @explained()
     def save(self, order: StartOrder, save: SaveOrder) -> Saved:
-        pairs = self._bases.get(self._disks[order.disk_id].base_id).facts["variables"]
+        base = self._base_under(order)
+        inherited = Origin(variables=base.facts["variables"], workdir=base.workdir)
         pid, settings = self._container(order).pid, self._host.settings
-        return saving.save(self._engine.api, pid, save, pairs, self._folder, settings)
+        return saving.save(self._engine.api, pid, save, inherited, self._folder, settings)
 
     @explained()
     def clear_images(self) -> None:
@@ -203,9 +204,12 @@ class ContainerCare:
 
     def _variables(self, order: StartOrder, cores: Sequence[int]) -> dict[str, str]:
         of_lab = self._walls.variables(self._find_bridge()) | cluster_files.variables(order)
-        of_image = self._bases.get(self._disks[order.disk_id].base_id).variables
+        of_image = self._base_under(order).variables
         given = variables.for_start(order, len(cores), of_image, of_lab)
         return given | cards.variables(order.cards, given)
+
+    def _base_under(self, order: StartOrder) -> Base:
+        return self._bases.get(self._disks[order.disk_id].base_id)
 
     def _start_folder(self, start_id: str) -> Path:
         return self._folder / "starts" / start_id

@@ -51,7 +51,8 @@ class Command:
         assert self.start.command
         return self.start.command
 
-    def write(self, owner: Owner, variables: Mapping[str, str], workdir: str = "") -> None:
+    def write(self, variables: Mapping[str, str], workdir: str) -> None:
+        owner = self.start.owner
         self.folder.mkdir(mode=0o755)
         self._kept.mkdir(mode=0o700)
         marks = {

@@ -169,7 +169,8 @@ class DockerProvisioner(ContainerCare):
         folder, kit_folder = self._start_folder(order.id), self._default_base_and_kit()[1]
         start_files.write(folder, order, kit_folder, self._variables(order, cores))
         if order.command:
-            self.commands.of(order).write(order.owner, self._variables(order, cores))
+            workdir = self._base_under(order).workdir
+            self.commands.of(order).write(self._variables(order, cores), workdir)
         container.create(api, self._host, order, cores, kit_folder, folder)
         api.start(name)
         return dict(api.inspect_container(name))

@@ -24,10 +24,11 @@ def save(
     api: docker.APIClient,
     pid: int,
     order: SaveOrder,
-    variables: list[str],
+    inherited: Origin,
     own_folder: Path,
     settings: MachineSettings,
 ) -> Saved:
+    """`inherited` has the variables and the WORKDIR of the container's own image."""
     limits = {"largest": settings.largest_image, "least_free": 2 * settings.least_free_disk}
 
     def write(file: Path) -> tuple[str, int]:
@@ -48,7 +49,7 @@ def save(
     else:
         digest, size = write(file := Path(order.folder or "", f"{order.id}.tar"))
         where = {"file": str(file)}
-    origin = Origin(**where, digest=digest, variables=tuple(variables))
+    origin = inherited.model_copy(update={**where, "digest": digest})
     return Saved(id=order.id, origin=origin, size_bytes=size)
 
 
