@@ -70,14 +70,16 @@ class Courier:
     def _send_output(self, order: StartOrder, progress: _Progress) -> bool:
         """Return whether the portal has taken a piece."""
         command = self._commands.of(order)
-        folder = None if progress.has_sent_folder else command.working_folder()
-        if progress.offset is None or folder:
-            progress.offset = self._portal.output(Output(start_id=order.id, folder=folder)).offset
-            progress.has_sent_folder |= folder is not None
+        if progress.offset is None:
+            progress.offset = self._portal.output(Output(start_id=order.id)).offset
         piece = command.output(progress.offset)
-        if not piece.data:
+        # Read after the piece, so that no output reaches the portal before the folder does.
+        folder = None if progress.has_sent_folder else command.working_folder()
+        if not (piece.data or folder):
             return False
-        received = self._portal.output(Output(start_id=order.id, **piece._asdict())).offset
+        sent = Output(start_id=order.id, folder=folder, **(piece._asdict() if piece.data else {}))
+        received = self._portal.output(sent).offset
+        progress.has_sent_folder |= folder is not None
         if received == piece.offset + len(piece.data):
             command.discard_output_before(received)
         has_advanced, progress.offset = received > progress.offset, received

@@ -86,12 +86,15 @@ class _Keeper:
         self._copy_overflow()
         while True:
             ready, size = [source for source, _ in poller.poll()], self._log.size
-            # Output comes first, so that a stored exit status means that the output is whole.
-            for pipe in (pipe for pipe in ready if pipes.get(pipe) in STREAMS):
-                self._empty(pipe, pipes[pipe] == "errors")
-            for pipe in (pipe for pipe in ready if pipes.get(pipe) in NOTES):
-                poller.unregister(pipe)
-                self._until_stored(partial(self._store, pipes[pipe], os.read(pipe, _LONGEST_NOTE)))
+            # The folder is stored before any output, and the exit status after all of it.
+            for names in (("place",), STREAMS, ("ending",)):
+                for pipe in (pipe for pipe in ready if pipes.get(pipe) in names):
+                    if names is STREAMS:
+                        self._empty(pipe, pipes[pipe] == "errors")
+                    else:
+                        poller.unregister(pipe)
+                        note = os.read(pipe, _LONGEST_NOTE)
+                        self._until_stored(partial(self._store, pipes[pipe], note))
             if self._container in ready:
                 os._exit(0)
             time.sleep((self._log.size - size) / _MOST_BYTES_A_SECOND)
