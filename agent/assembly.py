@@ -14,6 +14,7 @@ from agent.papers import Register
 from agent.portal import Portal
 from agent.rounds.all import Rounds
 from agent.rounds.cards import CardWatch
+from agent.rounds.pins import Pins
 from agent.rounds.tickets import Tickets
 from backend.protocol.messages import Hello
 from backend.provisioners.alarms import Alarms
@@ -48,6 +49,7 @@ def assemble(
     tickets = Tickets(member.machine_id, folder, machine.tickets_folder)
     depots = {one.kind: one.depot for one in provisioners}
     sender = Sender(depots, host, folder, inventory.own_addresses)
+    pins = Pins(containers.pins, containers.depot)
     return Agent(
         portal,
         provisioners,
@@ -56,7 +58,7 @@ def assemble(
         machine,
         partial(inventory.free_disk_bytes, machine, folder),
         Rounds(
-            *(both, walls, tickets, CardWatch(both, minors), vms, sender, host, found),
+            *(both, walls, tickets, CardWatch(both, minors), vms, sender, pins, host, found),
             underlay=lambda: underlay.find(host.address, inventory.own_addresses()),
         ),
         Courier(containers.commands, portal),

@@ -35,6 +35,7 @@ def take(settings: MachineSettings, folder: Path) -> Inventory:
         disk_bytes=settings.disk or int(disk) // MIB * MIB,
         hold_back=settings.hold_back,
         boot=_boot(),
+        pins_images=True,
     )
 
 

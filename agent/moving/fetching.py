@@ -4,22 +4,20 @@ import json
 import os
 import re
 import shutil
-import socket
 import threading
-from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agent.moving import certificates, sparse, wire
+from agent.moving import sparse, wire
+from agent.moving.download import Download
 from backend.protocol.moves import CopyOrder
 from backend.protocol.quantities import MIB, show_size
 from backend.provisioners.folders import write_whole
-from backend.provisioners.interface import Blocks, Cancelled, Depot, Progress, ProvisionError
+from backend.provisioners.interface import Cancelled, Depot, Progress, ProvisionError
 from backend.provisioners.programs import run
 
-_SECONDS_TO_CONNECT = 5
 _BETWEEN_MARKS = 128 * MIB
 
 
@@ -43,16 +41,15 @@ class Fetch:
         )
         if place.parent.exists():
             return
-        facts: dict[str, Any] = {}
-        for _ in self._ask("facts", facts):
-            pass
+        download = Download(self.order, self.progress, self.cancel)
+        facts = download.facts()
         if not re.fullmatch(r"[0-9a-f]{64}", base_id := facts["disk"]["base"]):
             raise ProvisionError("its image has no proper id.")
-        with closing(self._base()) as blocks:
+        with closing(download.base()) as blocks:
             self.depot.keep_base(base_id, facts["base"], blocks)
         draft.mkdir(parents=True, exist_ok=True)
         file = draft / place.name
-        if self._disk(file, facts["size"], facts["stored"]) != self._sum_of(file):
+        if self._disk(download, file, facts["size"], facts["stored"]) != self._sum_of(file):
             shutil.rmtree(draft)
             raise ProvisionError("the copy's checksum is not the disk's.")
         (draft / "arrived").unlink(missing_ok=True)
@@ -63,18 +60,7 @@ class Fetch:
         draft.rename(place.parent)
         run("sync", draft.parent)
 
-    def _base(self) -> Blocks:
-        end: dict[str, Any] = {}
-        total, size = wire.Sum(), 0
-        for number, block in self._ask("base", end):
-            total.add(number, block)
-            size += len(block)
-            self.progress(f"Copying its image from {self.order.source}: {show_size(size)} so far")
-            yield block
-        if end["sum"] != str(total):
-            raise ProvisionError("the checksum of its image is wrong.")
-
-    def _disk(self, file: Path, size: int, stored: int) -> str:
+    def _disk(self, download: Download, file: Path, size: int, stored: int) -> str:
         """Return the old machine's sum."""
         mark, end = file.with_name("arrived"), dict[str, Any]()
         since, done = json.loads(mark.read_text()) if mark.exists() else (0, 0)
@@ -84,7 +70,7 @@ class Fetch:
         os.truncate(file, size)
         with file.open("r+b") as opened:
             marked = done
-            for offset, block in self._ask("disk", end, since):
+            for offset, block in download.ask("disk", end, since):
                 if block:
                     if shutil.disk_usage(file).free < 2 * self.least_free:
                         raise ProvisionError("this machine's disk has no room for it.")
@@ -111,36 +97,3 @@ class Fetch:
                 raise Cancelled
             total.add(offset, block)
         return str(total)
-
-    def _ask(
-        self, part: Any, end: dict[str, Any], since: int = 0
-    ) -> Generator[tuple[int, bytes], None, None]:
-        question = wire.Question(secret=self.order.secret, part=part, since=since)
-        try:
-            with self._connect() as connection, connection.makefile("rwb") as way:
-                way.write(question.model_dump_json().encode() + b"\n")
-                way.flush()
-                for frame in wire.frames(way, end):
-                    if self.cancel.is_set():
-                        raise Cancelled
-                    yield frame
-        except OSError as error:
-            raise ProvisionError(f"it broke off ({error.strerror or error}).") from None
-
-    def _connect(self) -> socket.socket:
-        if not (dock := self.order.dock) or dock.problem or not dock.addresses:
-            raise ProvisionError(f"{(dock and dock.problem) or 'it is not ready to send it'}.")
-        tls, reason = certificates.for_client(dock.certificate), ""
-        for address in dock.addresses:
-            try:
-                with socket.create_connection(
-                    (str(address), dock.port), _SECONDS_TO_CONNECT
-                ) as plain:
-                    secured = tls.wrap_socket(plain)
-                    secured.settimeout(wire.SECONDS_OF_SILENCE)
-                    return secured
-            except OSError as error:
-                reason = error.strerror or str(error)
-        raise ProvisionError(
-            f"its port {dock.port} cannot be reached from this machine ({reason})."
-        )

@@ -1,4 +1,4 @@
-"""Hands out the disks that the orders name, to whoever has their secret."""
+"""Hands out the disks and images that the orders name, to whoever has their secret."""
 
 import hmac
 import json
@@ -16,7 +16,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agent.moving import certificates, sparse, wire
-from backend.protocol.moves import Dock, Shipment
+from backend.protocol.moves import BaseShipment, Dock, Shipment
 from backend.protocol.spec import Kind
 from backend.provisioners.host import Host
 from backend.provisioners.interface import Depot, ProvisionError
@@ -40,7 +40,7 @@ class Sender:
         self._callers = threading.BoundedSemaphore(_MOST_CALLERS)
         self._listener: socket.socket | None = None
         self._tls: tuple[ssl.SSLContext, str] | None = None
-        self.shipments: Sequence[Shipment] = ()
+        self.shipments: Sequence[Shipment | BaseShipment] = ()
 
     def keep_dock(self) -> Dock | None:
         """Listens for as long as there are shipments."""
@@ -96,6 +96,11 @@ class Sender:
 
     def _answer(self, way: BufferedIOBase, question: wire.Question) -> dict[str, Any]:
         shipment = self._shipment(question)
+        if isinstance(shipment, BaseShipment):
+            depot = self._depots["container"]
+            if question.part == "facts":
+                return {"base": depot.base_facts(shipment.base)}
+            return self._send(way, question, _numbered(depot, shipment.base))
         depot = self._depots[shipment.kind]
         if not (file := depot.place_of(shipment.disk_id)).exists():
             raise ProvisionError(f"the disk is missing there ({file.parent}).")
@@ -113,6 +118,11 @@ class Sender:
         else:
             left_out = [] if shipment.with_scratch else _patiently(way, depot, file)
             blocks = sparse.blocks_of(file, left_out)
+        return self._send(way, question, blocks)
+
+    def _send(
+        self, way: BufferedIOBase, question: wire.Question, blocks: Iterator[tuple[int, bytes]]
+    ) -> dict[str, Any]:
         total = wire.Sum()
         for offset, block in blocks:
             self._shipment(question)  # Its disk may be in use again.
@@ -121,7 +131,7 @@ class Sender:
             wire.send(way, *((wire.DATA, block) if is_needed else (wire.NOTHING, b"")), offset)
         return {"sum": str(total)}
 
-    def _shipment(self, question: wire.Question) -> Shipment:
+    def _shipment(self, question: wire.Question) -> Shipment | BaseShipment:
         for one in self.shipments:
             if hmac.compare_digest(one.secret.encode(), question.secret.encode(errors="replace")):
                 return one

@@ -11,6 +11,7 @@ from agent.rounds.checks import Checks
 from agent.rounds.fetching import Fetching
 from agent.rounds.images import SavedImages
 from agent.rounds.insides import Insides
+from agent.rounds.pins import Pins
 from agent.rounds.round import Round
 from agent.rounds.tickets import Tickets
 from backend.protocol.cards import Cards
@@ -19,6 +20,7 @@ from backend.protocol.images import Saved
 from backend.protocol.messages import Inventory, Orders, Surroundings
 from backend.protocol.mounts import Check
 from backend.protocol.moves import Dock
+from backend.protocol.pins import PinReport
 from backend.protocol.vms import Vms
 from backend.provisioners import lxcfs
 from backend.provisioners.host import Host
@@ -36,13 +38,14 @@ class Rounds:
         cards: CardWatch,
         vms: LibvirtProvisioner,
         sender: Sender,
+        pins: Pins,
         host: Host,
         inventory: Inventory,
         underlay: Callable[[], Underlay | None],
     ) -> None:
         self.changed: Callable[[], None] = lambda: None
         self._walls, self._tickets = walls, tickets
-        self._vms, self._sender = vms, sender
+        self._vms, self._sender, self._pins = vms, sender, pins
         self._alarms, settings = host.alarms, host.settings
         self._orders = Orders(lab_id="0" * 32)
         fetching = Fetching(provisioner)
@@ -68,11 +71,15 @@ class Rounds:
         self._images = Round[tuple[tuple[Saved, ...], tuple[str, ...]]](
             lambda: images.advance(self._orders), ((), ()), 5, changed
         )
+        self._pinning = Round[tuple[PinReport, ...]](
+            lambda: pins.advance(self._orders, self._pinning.hurry), (), 1, changed
+        )
         clearing = min(600, settings.keep_images.total_seconds() / 5)
         self._others = (
             self._network,
             self._fetching,
             self._dock,
+            self._pinning,
             Round(provisioner.clear_images, None, clearing),
             Round(walls.look_up_names, None, 10),
             Round(lxcfs.ensure, None, 5),
@@ -88,7 +95,9 @@ class Rounds:
         """Before the reconciler sees them: a start needs its walls and its owner's ticket."""
         self._orders, self._walls.order = orders, orders.walls
         self._tickets.hold(orders.tickets)
-        self._sender.shipments = orders.shipments
+        self._sender.shipments = (*orders.shipments, *orders.base_shipments)
+        self._pins.keep(orders)
+        self._pinning.hurry()
         for one in (self.walls, self._checks, self._images, self._fetching, self._dock):
             one.hurry()
         self.insides.follow(orders)
@@ -111,6 +120,7 @@ class Rounds:
             "surroundings": surroundings,
             "insides": self.insides.findings(),
             "alarms": self._alarms.standing(),
+            "pins": self._pinning.finding,
             "saved": saved,
             "removed_images": removed,
         }

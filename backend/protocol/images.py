@@ -1,6 +1,7 @@
 """Where images come from, and those that people save from their environments."""
 
 import re
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import Field
@@ -10,6 +11,9 @@ from backend.protocol.names import image_name
 from backend.protocol.quantities import quoted
 
 _CHECKSUMS = {64: "sha256", 128: "sha512"}
+
+BaseId = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+"""It becomes the name of a folder on a machine."""
 
 
 def is_a_disk(typed: str) -> bool:
@@ -49,8 +53,10 @@ class Origin(Message):
 
     reference: str | None = None
     file: str | None = None
-    digest: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
+    digest: BaseId | None = None
     """Of a saved image."""
+    base: BaseId | None = None
+    """Of a run's pinned image, which the machine has unpacked already."""
     variables: tuple[str, ...] = ()
     workdir: str = ""
     disk: str | None = None

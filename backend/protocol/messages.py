@@ -16,8 +16,9 @@ from backend.protocol.images import Removal, Saved, SaveOrder
 from backend.protocol.lending import LoanOrder
 from backend.protocol.message import Count, Id, Message, Text
 from backend.protocol.mounts import Check, DatasetOrder, HomeRule, Source
-from backend.protocol.moves import CopyOrder, Dock, Shipment
+from backend.protocol.moves import BaseShipment, CopyOrder, Dock, Shipment
 from backend.protocol.papers import Listing
+from backend.protocol.pins import PinOrder, PinReport
 from backend.protocol.spec import Spec
 from backend.protocol.usage import Alarm, Inside, Outside
 from backend.protocol.vms import BootLog, Vms
@@ -63,6 +64,8 @@ class Inventory(Message):
     """The share of the drive's free space that its reports leave out, and new disks do not get."""
     boot: Text = ""
     """Another after each restart of the machine."""
+    pins_images: bool = False
+    """Its agent answers `Orders.pins`."""
 
 
 class Hello(Message):
@@ -160,6 +163,10 @@ class Orders(Message):
     images_to_remove: tuple[Removal, ...] = ()
     to_fetch: tuple[Spec, ...] = ()
     """Their images are needed soon."""
+    pins: tuple[PinOrder, ...] = ()
+    pinned_bases: tuple[str, ...] = ()
+    """Runs will need these, so they must not be cleared away."""
+    base_shipments: tuple[BaseShipment, ...] = ()
     words: tuple[Word, ...] = ()
     activity_seconds: float = 60
     """Use is judged by its mean over this long."""
@@ -237,5 +244,6 @@ class Report(Message):
     insides: tuple[Inside, ...] = ()
     saved: tuple[Saved, ...] = ()
     removed_images: tuple[Id, ...] = ()
+    pins: tuple[PinReport, ...] = ()
     listing: Listing | None = None
     """None while an engine cannot say what runs."""

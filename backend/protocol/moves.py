@@ -2,6 +2,7 @@
 
 from pydantic import Field, IPvAnyAddress
 
+from backend.protocol.images import BaseId
 from backend.protocol.message import Id, Message, Text
 from backend.protocol.spec import Kind
 
@@ -24,13 +25,25 @@ class Shipment(Message):
     with_scratch: bool = True
 
 
-class CopyOrder(Message):
-    """For the new machine."""
+class BaseShipment(Message):
+    """For a machine that has a run's image, which another machine cannot get elsewhere."""
+
+    secret: str = Field(repr=False, min_length=32)
+    base: BaseId
+
+
+class Peer(Message):
+    """A machine to fetch from."""
 
     secret: str = Field(repr=False)
+    source: str
+    """Its name."""
+    dock: Dock | None = None
+
+
+class CopyOrder(Peer):
+    """For the new machine."""
+
     disk_id: Id
     """Of the copy."""
     kind: Kind
-    source: str
-    """The old machine's name."""
-    dock: Dock | None = None

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from backend.services import data_folder
 from backend.services.lab import Lab
-from backend.services.notices.admins import post_to_admins
+from backend.services.notices.post import post
+from backend.services.people import standing
 
 _FILE_NAME = "backup-failure.txt"
 _SECONDS_BETWEEN_CHECKS = 30
@@ -46,4 +47,5 @@ def tell_admins(lab: Lab) -> None:
     with lab.database.write() as session:
         text = f"{failure}\nAfter you have fixed the cause, run: labyard-server backup"
         once = hashlib.sha256(failure.encode()).hexdigest()[:16]
-        post_to_admins(lab, session, "backup-failed", "The lab's backup failed", text, once=once)
+        for admin in standing.admins(lab, session):
+            post(lab, session, admin, "backup-failed", "The lab's backup failed", text, once=once)

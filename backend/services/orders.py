@@ -12,6 +12,7 @@ from backend.services import enrolment, held_tickets, walls
 from backend.services.actors import Agent
 from backend.services.clusters.ordering import orders_for as clusters_of
 from backend.services.commands import carried
+from backend.services.commands.pin_orders import with_pins
 from backend.services.datasets import access
 from backend.services.images import saved
 from backend.services.lab import Lab
@@ -100,7 +101,7 @@ def current(lab: Lab, agent: Agent) -> Orders:
         if machine.is_on_hold:
             harmless = {name: getattr(orders, name) for name in ("sources", "walls", "tickets")}
             return Orders(lab_id=lab.id, is_on_hold=True, **harmless)
-        return with_loans(session, machine.id, orders)
+        return with_loans(session, machine.id, with_pins(session, machine, orders))
 
 
 def _datasets_of(

@@ -12,7 +12,7 @@ from backend.protocol.usage import Inside
 from backend.services import alarms, audit, surroundings, topics
 from backend.services.actors import THE_PORTAL, Agent
 from backend.services.clusters import watching
-from backend.services.commands import carried, endings
+from backend.services.commands import carried, endings, pinning
 from backend.services.environments import boot_log, runs
 from backend.services.environments.deletion import finish_deletion
 from backend.services.errors import Conflict
@@ -68,6 +68,7 @@ def record(lab: Lab, agent: Agent, report: Report) -> None:
             findings.record_all(session, machine, report)
             return
         saved.record(session, machine, report)
+        pinning.record(lab, session, machine, report)
         alarms.record(lab, session, machine, report.alarms)
 
         seen = {start.id: start for start in report.starts}

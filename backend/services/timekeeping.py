@@ -4,7 +4,7 @@ import time
 
 from backend.services import form_receipts, topics
 from backend.services.clusters import keep_alive, starting
-from backend.services.commands import endings, feeding, forgetting, silence, stdin
+from backend.services.commands import endings, feeding, forgetting, pinning, silence, stdin
 from backend.services.environments import expiry
 from backend.services.lab import Lab
 from backend.services.leases import coming_back, displace, held_back, idle, lengthen, queue
@@ -38,6 +38,7 @@ _STEPS = (
     stdin.abandon_the_overdue,
     endings.end_those_due,
     feeding.feed_those_due,
+    pinning.advance_all,
     lengthen.renew_or_warn,
     displace.everywhere,
     recall.everywhere,

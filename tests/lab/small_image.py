@@ -15,7 +15,7 @@ VARIABLES = [
 ]
 
 
-def import_small_image(machine, name):
+def import_small_image(machine, name, tool_says="found"):
     """Busybox and musl, as Alpine has: no glibc, no sshd, no sudo, not even /etc/passwd."""
     [kit] = machine.state_folder.glob("kits/*")
     archive = io.BytesIO()
@@ -32,7 +32,7 @@ def import_small_image(machine, name):
         tar.add(Path("/", MUSL), MUSL)
         for applet in {path.name for path in (kit / "bin").iterdir()} - {"busybox"}:
             add(f"bin/{applet}", type=tarfile.SYMTYPE, linkname="busybox")
-        add("opt/tools/tool", b"#!/bin/sh\necho found\n")
+        add("opt/tools/tool", f"#!/bin/sh\necho {tool_says}\n".encode())
         add("etc/nsswitch.conf", b"passwd: compat\ngroup: compat\nshadow: compat\n")
         add("etc/profile", b"PATH=/bin\nfor one in /etc/profile.d/*.sh; do . $one; done\n")
     with closing(machine.dockerd.api()) as api:

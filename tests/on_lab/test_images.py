@@ -1,11 +1,17 @@
-import json
 from contextlib import closing
 
 import pytest
 
 from labyard import DidNotStart, Refused
+from tests.lab.registry import registry_of
 from tests.lab.small_image import MUSL, import_small_image
 from tests.lab.waiting import until
+
+
+@pytest.fixture
+def registry_at(lab):
+    with registry_of(lab) as found:
+        yield found
 
 
 @pytest.mark.slow
@@ -54,14 +60,8 @@ def test_a_saved_image_is_private_and_starts_on_another_machine(lab, new_member,
 
 
 @pytest.mark.slow
-def test_with_a_registry_images_are_pulled_saved_and_cleared_away(lab, ada, bob):
-    office, large = lab.files.host, lab.machines["large"]
-    address = f"{lab.files.address}:5000"
-    storage = {"filesystem": {"rootdirectory": str(office.folder / "registry")}}
-    settings = {"version": "0.1", "storage": storage, "http": {"addr": address}}
-    (office.folder / "registry.yml").write_text(json.dumps(settings))
-    registry = office.spawn("registry", "docker-registry", "serve", office.folder / "registry.yml")
-    registry.until(lambda: "listening on" in registry.output)
+def test_with_a_registry_images_are_pulled_saved_and_cleared_away(lab, ada, bob, registry_at):
+    (address, registry), large = registry_at, lab.machines["large"]
     import_small_image(lab.machines["medium"], "small:1")
     with closing(lab.machines["medium"].dockerd.api()) as api:
         api.tag("small:1", f"{address}/small", "1")
@@ -97,7 +97,6 @@ def test_with_a_registry_images_are_pulled_saved_and_cleared_away(lab, ada, bob)
         ada.settle(ada.client.delete("x", purge=True))
         until(lambda: not pulled())
         assert bob.create("default", cpus=7).state == "running"
-    registry.end()
 
 
 def test_an_image_above_the_machines_limit_is_refused(lab, ada):

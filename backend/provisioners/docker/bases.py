@@ -54,12 +54,17 @@ class Bases:
         self._folder = folder
         self._settings = settings
         self._turns: defaultdict[str, threading.RLock] = defaultdict(threading.RLock)
+        self.pinned: Collection[str] = ()
+        """Those that runs will need, though no disk may use them yet."""
 
     def get(self, base_id: str) -> Base:
         base = Base(self._folder / base_id)
         if not base.root.is_dir():
             raise missing(base.folder)
         return base
+
+    def has(self, base_id: str) -> bool:
+        return Base(self._folder / base_id).root.is_dir()
 
     def provide(self, name: str, origin: Origin, progress: Progress) -> Base:
         """Fetches and unpacks it, unless that was done before."""
@@ -106,7 +111,7 @@ class Bases:
     def clear(self, in_use: Collection[str]) -> None:
         for base in map(Base, whole_folders(self._folder)):
             with self._turns[base.id]:
-                if is_due(base.folder, base.id in in_use, self._settings):
+                if is_due(base.folder, base.id in in_use or base.id in self.pinned, self._settings):
                     self._drop_from_docker(base.facts)
                     remove_whole(base.folder)
 
@@ -146,7 +151,6 @@ class Bases:
 
     def _exported(self, image_id: str, name: str, progress: Progress) -> Blocks:
         api = self._engine.api
-        progress(f"Unpacking the image {name}")
         container = api.create_container(
             image_id,
             entrypoint=["never-run"],
@@ -154,6 +158,7 @@ class Bases:
             labels={_UNPACKING: str(self._folder)},
         )
         try:
+            progress(f"Unpacking the image {name}")
             yield from api.export(container)
         finally:
             api.remove_container(container, v=True)

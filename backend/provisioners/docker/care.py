@@ -37,6 +37,7 @@ from backend.provisioners.docker.depot import ContainerDepot
 from backend.provisioners.docker.disks import Disk
 from backend.provisioners.docker.engine import Engine, explained
 from backend.provisioners.docker.lent import LentNetwork
+from backend.provisioners.docker.pins import ImagePins
 from backend.provisioners.host import Host
 from backend.provisioners.inside import variables
 from backend.provisioners.interface import (
@@ -70,6 +71,9 @@ class ContainerCare:
         self._clusters = ClusterNetworks(folder / "starts", host.machine_id)
         self._setting_up, self._renewing = threading.Lock(), threading.Lock()
         self._prepared: tuple[Base, Path] | None = None
+        self.pins = ImagePins(
+            self._engine, self._bases, lambda: self._prepared and self._prepared[0]
+        )
         self._bridge: Bridge | None = None
         self._datasets: dict[str, Datasets] = {}
         self._running: dict[str, running.Running] = {}
@@ -232,6 +236,8 @@ class ContainerCare:
             return None
 
     def _base_of(self, spec: Spec, progress: Progress) -> Base:
+        if spec.origin and spec.origin.base:
+            return self._bases.get(spec.origin.base)
         if spec.image is None:
             return self._default_base_and_kit()[0]
         return self._bases.provide(spec.image, spec.origin or Origin(), progress)

@@ -10,6 +10,16 @@ from backend.protocol.quantities import show_size
 from backend.provisioners.interface import Progress, ProvisionError
 
 
+def is_present(api: docker.APIClient, image: str) -> bool:
+    try:
+        found = api.inspect_image(image)
+    except ImageNotFound:
+        return False
+    # Docker takes the first digits of an id as a name, so one could guess at others' images.
+    is_an_id = found["Id"].removeprefix("sha256:").startswith(image.removeprefix("sha256:"))
+    return not is_an_id or f"{image}:latest" in (found["RepoTags"] or ())
+
+
 def pull(
     api: docker.APIClient,
     image: str,
@@ -20,15 +30,8 @@ def pull(
 
     `check` gets the bytes so far, and ends the fetch by raising.
     """
-    try:
-        found = api.inspect_image(image)
-    except ImageNotFound:
-        pass
-    else:
-        # Docker takes the first digits of an id as a name, so one could guess at others' images.
-        is_an_id = found["Id"].removeprefix("sha256:").startswith(image.removeprefix("sha256:"))
-        if not is_an_id or f"{image}:latest" in (found["RepoTags"] or ()):
-            return False
+    if is_present(api, image):
+        return False
     progress(f"Fetching the image {image}")
     layers: dict[str, int] = {}
     try:

@@ -10,7 +10,7 @@ from backend.services.commands.records import Found
 from backend.services.lab import Lab
 from backend.services.notices.post import post
 from backend.store.changes import announce
-from backend.store.tables import Command, Ending, Environment, InputPiece, Submission
+from backend.store.tables import Command, Ending, Environment, ImagePin, InputPiece, Submission
 
 AWAITS_ITS_TURN = (col(Command.environment_id).is_(None), col(Command.ended_at).is_(None))
 
@@ -48,6 +48,7 @@ def conclude_if_over(lab: Lab, session: Session, submission_id: int | None) -> N
         submission.ended_at, submission.obstacle, submission.input_due_at = lab.now(), "", None
         if submission.input_bytes:
             session.exec(delete(InputPiece).where(col(InputPiece.submission_id) == submission.id))
+        session.exec(delete(ImagePin).where(col(ImagePin.submission_id) == submission.id))
         found = records.of(session, submission)
         _tell(lab, session, found)
         announce(session, topics.ROOM)

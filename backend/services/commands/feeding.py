@@ -105,7 +105,10 @@ def _give_an_environment(
     if session.exec(taken.where(col(Environment.deleted_at).is_(None))).first():
         name = f"{submission.name}-{command.id[:12]}"
     duration = from_seconds(submission.duration_seconds)
-    environment = create.add(lab, session, actor, name, submission.spec, duration)
+    # The image's name was looked up at submission, and may stand for another image by now.
+    without_image = submission.spec.model_copy(update={"image": None})
+    environment = create.add(lab, session, actor, name, without_image, duration)
+    environment.spec = submission.spec
     order = submission.order
     order = order.model_copy(update={"variables": order.variables | variables})
     session.flush()

@@ -5,7 +5,15 @@ from backend.protocol.quantities import quoted, seconds_of
 from backend.services import advice, audit, topics
 from backend.services.acting import change
 from backend.services.actors import Actor
-from backend.services.commands import carried, concluding, datasets, feeding, records, stdin
+from backend.services.commands import (
+    carried,
+    concluding,
+    datasets,
+    feeding,
+    pinning,
+    records,
+    stdin,
+)
 from backend.services.commands.records import Found
 from backend.services.commands.request import NewRun, indices_of, split
 from backend.services.commands.view import RunView, view_of
@@ -45,9 +53,12 @@ def submit(lab: Lab, actor: Actor, request: NewRun, key: str | None = None) -> R
             concluding.conclude_if_over(lab, session, submission.id)
         elif not submission.awaits and (submission.not_before or lab.now()) <= lab.now():
             feeding.begin(lab, session, actor, submission)
+        pinning.begin(lab, session, submission)
         announce(session, topics.ROOM, topics.environments(actor.id))
         found = records.find(session, actor, str(submission.id))
-        return attempt.answered(session, view_of(lab, session, actor, found))
+        view = attempt.answered(session, view_of(lab, session, actor, found))
+    pinning.wait_until_fixed(lab, submission.id)
+    return view
 
 
 def _as_asked(lab: Lab, session: Session, actor: Actor, request: NewRun) -> Submission:

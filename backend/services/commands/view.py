@@ -48,6 +48,8 @@ class RunView(specs.SpecView):
     """Which folder it used and why, in words."""
     variables: list[str]
     """Their names."""
+    image_id: str | None
+    """The version of the image that it is pinned to."""
     keep: Keep
     files: str
     """What is kept of what it wrote on its own disk, and how to get at it."""
@@ -152,6 +154,7 @@ class _Viewer:
             | submission.model_dump(include={"name", "keep", "priority", "after", "after_any"})
             | {
                 "id": found.id,
+                "image_id": submission.image_id,
                 "owner": found.owner.name,
                 "state": state,
                 "detail": detail,

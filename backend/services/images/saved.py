@@ -7,7 +7,7 @@ from backend.protocol.images import Removal, SaveOrder
 from backend.protocol.messages import Report
 from backend.services import topics
 from backend.store.changes import announce
-from backend.store.tables import Image, ImageState, Machine
+from backend.store.tables import Environment, Image, ImageState, Machine, QueueEntry, Submission
 
 _UNDER_WAY = (
     select(Image)
@@ -25,7 +25,11 @@ def orders_for(session: Session, machine_id: str) -> tuple[list[SaveOrder], list
             for i in images
             if i.state is ImageState.SAVING
         ],
-        [Removal(id=i.id, folder=i.folder) for i in images if i.state is ImageState.REMOVING],
+        [
+            Removal(id=i.id, folder=i.folder)
+            for i in images
+            if i.state is ImageState.REMOVING and not _is_awaited(session, i)
+        ],
     )
 
 
@@ -46,6 +50,19 @@ def record(session: Session, machine: Machine, report: Report) -> None:
         else:
             continue
         announce(session, topics.orders(machine.id), topics.environments(image.owner_id or ""))
+
+
+def _is_awaited(session: Session, image: Image) -> bool:
+    """Its file stays for the runs and the queued environments that were asked for with it."""
+    runs = select(col(Submission.spec)).where(
+        Submission.owner_id == image.owner_id, col(Submission.ended_at).is_(None)
+    )
+    queued = select(col(Environment.spec)).where(
+        Environment.owner_id == image.owner_id,
+        col(Environment.id).in_(select(QueueEntry.environment_id)),
+    )
+    specs = (*session.exec(runs), *session.exec(queued))
+    return bool(image.origin) and any(spec.origin == image.origin for spec in specs)
 
 
 def _under_way(session: Session, machine_id: str) -> list[Image]:

@@ -13,7 +13,7 @@ from backend.store.tables.commands import (
 )
 from backend.store.tables.datasets import Circle, Dataset
 from backend.store.tables.environments import BootLog, Disk, Environment, Share, Start
-from backend.store.tables.images import Image, ImageState
+from backend.store.tables.images import Image, ImagePin, ImageState
 from backend.store.tables.leases import Lease, Maintenance, QueueEntry, Reservation
 from backend.store.tables.lending import NOBODY, Loan, Pause, Template, Terms
 from backend.store.tables.machines import Enrolment, Finding, HeldBack, Machine
@@ -57,6 +57,7 @@ __all__ = [
     "HeldBack",
     "HeldTicket",
     "Image",
+    "ImagePin",
     "ImageState",
     "InputPiece",
     "Keep",

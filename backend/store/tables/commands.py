@@ -43,6 +43,8 @@ class Submission(Table, table=True):
     owner_id: str = id_of("person")
     name: str
     spec: Spec = document(Spec)
+    image_id: str | None = None
+    """The version of its image, once that is pinned."""
     order: CommandOrder = document(CommandOrder)
     array: str | None = None
     at_once: int | None = None

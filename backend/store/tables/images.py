@@ -1,4 +1,4 @@
-"""The catalogue's images, and saved ones."""
+"""The catalogue's images, saved ones, and the versions that runs are pinned to."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -6,7 +6,8 @@ from enum import StrEnum
 from sqlmodel import Field
 
 from backend.protocol.images import Origin
-from backend.store.columns import big, document, own_id, word
+from backend.protocol.pins import ImageVersion
+from backend.store.columns import big, document, id_of, own_id, word
 from backend.store.tables.base import Table
 
 
@@ -34,3 +35,27 @@ class Image(Table, table=True):
     folder: str | None = None
     repository: str | None = None
     created_at: datetime
+
+
+class ImagePin(Table, table=True):
+    """One machine's attempt to get a run's image ready. Kept until the run has ended."""
+
+    __tablename__ = "image_pin"
+
+    id: str = own_id()
+    submission_id: int | None = big(foreign_key="submission.id", index=True, nullable=False)
+    machine_id: str = id_of("machine")
+    wanted: ImageVersion | None = document(ImageVersion, nullable=True, default=None)
+    """None while the run has no version yet."""
+    may_pull: bool = True
+    source_id: str | None = Field(default=None, index=True)
+    """The machine to copy it from."""
+    secret: str | None = Field(default=None, repr=False)
+    # Observed.
+    version: ImageVersion | None = document(ImageVersion, nullable=True, default=None)
+    problem: str = ""
+    step: str = ""
+
+    @property
+    def is_pending(self) -> bool:
+        return not (self.version or self.problem)

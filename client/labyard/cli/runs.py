@@ -71,6 +71,7 @@ def show(run: RunId, as_json: Json = False) -> None:
         "variables": ", ".join(one.variables),
         "size": one.size,
         "image": one.image,
+        "image id": one.image_id,
         "array": one.array and one.array + (f", {one.at_once} at once" if one.at_once else ""),
         "priority": one.priority,
         "after": ", ".join([*one.after, *one.after_any]),

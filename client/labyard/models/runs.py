@@ -23,6 +23,8 @@ class Run(Reply):
     variables: list[str]
     size: str
     image: str | None
+    image_id: str | None
+    """The version of the image that it is pinned to."""
     keep: str
     files: str
     """What is kept of what it wrote on its own disk, in words."""

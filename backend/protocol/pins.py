@@ -1,0 +1,41 @@
+"""Fixes which version of an image a run uses, and brings that version to its machines."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from backend.protocol.images import BaseId
+from backend.protocol.message import Id, Message, Text
+from backend.protocol.moves import Peer
+
+
+class ImageVersion(Message):
+    base: BaseId
+    """Docker's id of the image, under which a machine keeps it unpacked."""
+    reference: Text
+    """The name that stood for it."""
+    digests: Annotated[tuple[Text, ...], Field(max_length=20)] = ()
+    """Names by which a registry gives exactly this version."""
+
+
+class PinOrder(Message):
+    """Tells a machine to get an image ready, and to say which version that is."""
+
+    id: Id
+    reference: str | None
+    """None is the default image."""
+    wanted: ImageVersion | None = None
+    """None is whichever version the name stands for on this machine now."""
+    may_pull: bool = True
+    accepts_own_default: bool = False
+    """The machine's own build of the wanted default image is good enough."""
+    peer: Peer | None = None
+    """A machine to copy it from."""
+
+
+class PinReport(Message):
+    id: Id
+    version: ImageVersion | None = None
+    problem: Text = ""
+    step: Text = ""
+    """What it is doing. Empty until a change of the name's meaning can no longer affect it."""

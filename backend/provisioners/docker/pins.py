@@ -1,0 +1,72 @@
+"""Finds out which version an image's name stands for, and gets a given version ready."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from docker.errors import ImageNotFound
+
+from backend.protocol.images import Origin
+from backend.protocol.pins import ImageVersion, PinOrder
+from backend.provisioners.docker import default_image
+from backend.provisioners.docker.bases import Base, Bases
+from backend.provisioners.docker.engine import Engine, explained
+from backend.provisioners.docker.pull import is_present
+from backend.provisioners.interface import Progress, ProvisionError
+
+
+class ImagePins:
+    def __init__(self, engine: Engine, bases: Bases, default: Callable[[], Base | None]) -> None:
+        self._engine, self._bases, self._default = engine, bases, default
+
+    @property
+    def is_prepared(self) -> bool:
+        return self._default() is not None
+
+    def keep(self, base_ids: Collection[str]) -> None:
+        self._bases.pinned = base_ids
+
+    @explained()
+    def provide(self, order: PinOrder, progress: Progress) -> ImageVersion:
+        """Once it is unpacked, nothing that happens in Docker or in a registry can change it."""
+        if order.wanted:
+            return self._exactly(order.wanted, order.accepts_own_default, progress)
+        if order.reference is None:
+            return self._own_default()
+        name = order.reference
+        if not order.may_pull and not is_present(self._engine.api, name):
+            raise ProvisionError(f"This machine's Docker has no image {name}.")
+
+        def once_fixed(step: str) -> None:
+            if step != f"Fetching the image {name}":  # The registry has not been asked yet.
+                progress(step)
+
+        base = self._bases.provide(name, Origin(), once_fixed)
+        digests: list[str] = []
+        with suppress(ImageNotFound):
+            digests = self._engine.api.inspect_image(f"sha256:{base.id}")["RepoDigests"] or []
+        return ImageVersion(base=base.id, reference=name, digests=tuple(digests[:20]))
+
+    def _exactly(
+        self, wanted: ImageVersion, accepts_own_default: bool, progress: Progress
+    ) -> ImageVersion:
+        if self._bases.has(wanted.base):
+            return wanted
+        if accepts_own_default and wanted.reference == default_image.NAME:
+            return self._own_default()
+        with suppress(ImageNotFound):
+            self._bases.unpack(f"sha256:{wanted.base}", progress)
+            return wanted
+        problem = ProvisionError("It is in no registry.")
+        for digest in wanted.digests:
+            try:
+                # Another kind of image store, or another architecture, has another id for it.
+                base = self._bases.provide(digest, Origin(), progress)
+                return wanted.model_copy(update={"base": base.id})
+            except ProvisionError as error:
+                problem = error
+        raise problem
+
+    def _own_default(self) -> ImageVersion:
+        base = self._default()
+        assert base, "prepare comes before provide"
+        return ImageVersion(base=base.id, reference=default_image.NAME)
