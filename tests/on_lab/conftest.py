@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from labyard import Refused
 from tests.lab.ground import Ground
 from tests.lab.lab import Lab
 from tests.lab.members import Member
@@ -30,7 +31,12 @@ def lab(running_lab):
     for dataset in lab.admin.datasets():
         lab.admin.remove_dataset(dataset.name)
     for environment in lab.admin.environments(everyone=True):
-        lab.admin.delete(environment.name, owner=environment.owner, purge=True)
+        try:
+            lab.admin.delete(environment.name, owner=environment.owner, purge=True)
+        except Refused as refusal:
+            # That of a run that has just ended goes by itself.
+            if refusal.code != "not_found":
+                raise
     until(
         lambda: not lab.admin.environments(everyone=True),
         what=lambda: lab.admin.environments(everyone=True),
