@@ -14,7 +14,7 @@ from backend.services.moves import ahead
 from backend.services.notices import outbox
 from backend.services.reservations import lapsing, opening, repair, together
 from backend.services.restoring import hold
-from backend.services.trash import purging
+from backend.services.trash import purging, reclaiming
 from backend.services.usage import needs, tally
 from backend.store.engines import OUTAGES
 
@@ -47,6 +47,7 @@ _STEPS = (
     settling.forget_the_old,
     expiry.expire_disks,
     purging.purge_expired,
+    reclaiming.reclaim_space,
     retiring.finish_those_empty,
     silence.tell_of_silent_machines,
     forgetting.forget_the_old,
