@@ -82,8 +82,9 @@ def test_a_disk_of_the_default_size_starts_with_less_and_keeps_its_size(stage, a
 def test_a_reservation_starts_its_environment_on_a_drive_that_has_filled(stage, agent, ada):
     stopped(stage, agent, ada, "train", disk="20G")
     reserve(ada, "night", "5:00", "7:00", environment="train", cpus=1)
+    stage.advance(hours=5)
     has_free(agent, 2)
-    stage.reach("5:00")
+    timekeeping.one_pass(stage.lab)
     assert agent.start_of("train")["is_booked"]
 
 
