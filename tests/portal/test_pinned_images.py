@@ -121,3 +121,10 @@ def test_a_run_can_be_cancelled_while_its_image_is_fetched(stage, agents, ada):
     assert shown(ada, 1)["state"] == "cancelled"
     assert [agent.orders()["pins"] for agent in agents] == [[], []]
     create(ada, "whole", cpus=4)
+
+
+def test_the_runs_page_shows_the_version(stage, agents, ada):
+    submit(ada, image="tools:1")
+    answer(asked_first(agents)[0], version=OLD)
+    page = stage.browser("ada").get("/runs/1").text
+    assert f'tools:1, version <code title="sha256:{OLD["base"]}">aaaaaaaaaaaa</code>' in page
