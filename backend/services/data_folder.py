@@ -129,9 +129,10 @@ def record_id(folder: Path, lab_id: str) -> None:
 
 def keys_of(folder: Path, settings: Settings, database: Database) -> LabKeys:
     """Portals that share a database must have the same, or some could enter no environment."""
-    folder /= "keys"
     if not settings.database:
-        return LabKeys.load(folder)
+        _must_not_have_lost_keys(folder)
+        return LabKeys.load(folder / "keys")
+    folder /= "keys"
     with database.read() as session:
         is_first = not session.get(Fact, backups.KEYS_DIGEST)
     if is_first or all((folder / name).exists() for name in KEY_NAMES):
@@ -173,6 +174,20 @@ def remembered(database: Database, name: str, first_value: str) -> str:
         fact = session.get(Fact, name) or Fact(name=name, value=first_value)
         session.add(fact)
     return fact.value
+
+
+def _must_not_have_lost_keys(folder: Path) -> None:
+    """New keys would lock everyone out of what is running. The id is recorded after the keys."""
+    lab_id = _recorded_id(folder)
+    if lab_id and not all((folder / "keys" / name).exists() for name in KEY_NAMES):
+        newest = backups.newest_usable(folder, lab_id)
+        command = shlex.join(["tar", "-xf", str(newest or "BACKUP"), "-C", str(folder), "keys"])
+        raise SettingsError(
+            f"The lab's keys in {folder / 'keys'} have been lost. Take them from a backup:\n"
+            f"  {command}\n"
+            f"If you have none, remove {folder / ID_FILE} to get new keys. Then every running "
+            "environment must be restarted, and ssh warns everyone of a changed host key."
+        )
 
 
 def _make_a_lab(folder: Path, settings: Settings, database: Database) -> None:

@@ -97,3 +97,18 @@ def test_a_first_start_works_with_settings_and_after_an_interrupted_one(tmp_path
     (tmp_path / "backups").mkdir()
     (tmp_path / "agent").mkdir()
     assert "/sign-in/link" in server(tmp_path, "add-admin", "first").stdout
+
+
+def test_lost_keys_are_not_replaced_by_new_ones(tmp_path, kind_of_database):
+    faults.stopped_lab(tmp_path)
+    server(tmp_path, "backup")
+    keys = files(tmp_path / "keys")
+    shutil.rmtree(tmp_path / "keys")
+    said = refusal(tmp_path, "token", "admin")
+    assert not (tmp_path / "keys").exists()
+    if kind_of_database == "postgresql":
+        assert "does not hold the keys of the lab" in said
+    else:
+        subprocess.run(shlex.split(said.splitlines()[1]), check=True)
+        assert files(tmp_path / "keys") == keys
+        assert server(tmp_path, "token", "admin").exit_code == 0
