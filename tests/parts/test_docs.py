@@ -12,7 +12,7 @@ from labyard import Client
 from labyard.cli import application
 from tests.lab.cache import CHECKOUT
 
-PAGES = {path: path.read_text() for path in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]}
+PAGES = {path: path.read_text() for path in [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")]}
 PROGRAMS = {"labyard": application(), "labyard-server": server}
 
 
