@@ -20,6 +20,9 @@ from backend.provisioners.mounting import kernel, sources
 HOME, SOCKET = "/share", 100
 
 _TO_RUN_A_PROGRAM = ("usr", "bin", "lib", "lib64")
+# Without a limit, glibc counts the CPUs once a ninth thread is at work. The older virtiofsd's
+# seccomp filter kills it for that call, and the VM loses its home.
+_VARIABLES = {"MALLOC_ARENA_MAX": "4"}
 _MOST_FILES = 1_000_000
 _KEEP_CAPS, _SET_SECCOMP, _NO_NEW_PRIVILEGES, _AMBIENT, _RAISE = 8, 22, 38, 47, 2
 _CAP_SETPCAP, _CAP_SYS_CHROOT = 8, 18
@@ -60,7 +63,7 @@ def main(
             os.dup2(output, 2)
             _confine(share, HOME if home else "/datasets")
             _become(person, (_CAP_SETPCAP, _CAP_SYS_CHROOT) if may_chroot else ())
-            os.execve(command[0], command, {})
+            os.execve(command[0], command, _VARIABLES)
         except Exception as error:
             os.write(say, f"virtiofsd cannot start: {error}".encode())
         finally:
