@@ -61,6 +61,13 @@ def test_a_fresh_clone_starts_docker_and_a_lab_and_finds_both_again(host, reposi
     until(lambda: "running" in admin.labyard("list", check=False))
     until(lambda: admin.inside("pgrep -n sleep", check=False) == sleeper)
     admin.labyard("stop", "first")
+    admin.labyard("delete", "first", "--yes")
+    assert "first" not in admin.labyard("list")
+    assert "first" in admin.labyard("trash")
+    admin.labyard("undelete", "first")
+    admin.labyard("start", "first")
+    assert admin.inside("cat notes") == "thesis\n"
+    admin.labyard("stop", "first")
 
     # None of them outlives it.
     children = up.process.children()

@@ -82,7 +82,7 @@ def test_programs_in_tmux_ssh_sessions_and_pipelines_save_their_work(shop):
 def test_it_starts_without_a_free_inode(shop):
     ada, _ = shop.ada, shop.running("vm")
     fill = "import itertools\nfor n in itertools.count(): open(f'/scratch/many/{n}', 'w').close()"
-    ada.output("vm", "mkdir /scratch/many; sudo rm -rf /tmp/* /var/tmp/* /var/log/journal")
+    ada.output("vm", "mkdir /scratch/many; sudo rm -rf /var/log/journal")
     assert "No space left" in ada.ssh("vm", "sudo python3", stdin=fill, timeout=800).stderr
     assert ada.until_notice("vm", "inodes")
     assert ada.restart("vm").state == "running"
