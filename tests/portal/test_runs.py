@@ -196,6 +196,15 @@ def test_each_way_to_end_is_named(stage, agent, ada, bob):
     assert sorted(told(ada)) == ["run-ended"] * 6 + ["stop-coming"]
 
 
+def test_status_0_is_no_success_after_a_program_was_killed_for_memory(stage, agent, ada):
+    first, second = submit(ada), submit(ada, after=["1"])
+    finish(agent, first["environment"], 0, killed_for_memory=True)
+    stage.settle()
+    assert end_of(ada, first["id"]) == ("out_of_memory", 0)
+    assert "more than its 1G of memory" in shown(ada, first["id"])["detail"]
+    assert end_of(ada, second["id"]) == ("skipped", None)
+
+
 def test_a_run_on_a_silent_machine_is_not_run_again(stage, agent, ada):
     submit(ada)
     stage.settle()

@@ -22,6 +22,7 @@ from backend.store.tables import (
     Person,
     QueueEntry,
     Start,
+    Submission,
 )
 
 _OPEN = col(Command.ended_at).is_(None)
@@ -33,7 +34,11 @@ def with_its_start(lab: Lab, session: Session, start: Start) -> None:
         spec = session.get_one(Environment, start.environment_id).spec
         command.machine = session.get_one(Machine, start.machine_id).name
         lease = session.get_one(Lease, start.lease_id)
-        _end(lab, session, command, *verdicts.of_one_that_ran(command, spec, start, lease))
+        run = session.get(Submission, command.submission_id) if command.submission_id else None
+        # A borrower's pilot outlives its killed jobs, and Dask replaces its killed workers.
+        survives_kills = not run or run.is_watched
+        verdict = verdicts.of_one_that_ran(command, spec, start, lease, survives_kills)
+        _end(lab, session, command, *verdict)
 
 
 def stop(lab: Lab, session: Session, command: Command, ending: Ending, detail: str) -> None:

@@ -15,16 +15,22 @@ _HINTS = {126: "as when it may not be executed", 127: "as when its program is no
 _STOPPED = "Its environment was stopped or deleted."
 
 
-def of_one_that_ran(command: Command, spec: Spec, start: Start, lease: Lease) -> tuple[Ending, str]:
+def of_one_that_ran(
+    command: Command, spec: Spec, start: Start, lease: Lease, survives_kills: bool
+) -> tuple[Ending, str]:
+    """`survives_kills` is for a command that replaces programs which are killed for memory."""
     outcome = command.outcome or Outcome()
     if outcome.exit_status is not None and not outcome.was_stopped:
-        ending, detail = _by_itself(outcome.exit_status, outcome.killed_for_memory, spec)
+        ending, detail = _by_itself(
+            outcome.exit_status, outcome.killed_for_memory, spec, survives_kills
+        )
         if name := outcome.missing_dataset:
-            ending = Ending.FAILED if ending is Ending.SUCCEEDED else ending
+            if ending is Ending.SUCCEEDED:
+                ending, detail = Ending.FAILED, ""
             detail = (
                 f"It looked for the dataset {name}, which was not available on {command.machine}, "
                 f"so its results may be wrong. Run it again with --datasets {name} to wait for a "
-                f"machine that has it. {detail if outcome.exit_status else ''}"
+                f"machine that has it. {detail}"
             )
         return ending, f"{detail.strip()} {start.warning}"
     if command.ending is not Ending.OPEN:
@@ -46,11 +52,16 @@ def of_one_that_waited(command: Command, start: Start | None) -> tuple[Ending, s
     return Ending.CANCELLED, _STOPPED
 
 
-def _by_itself(status: int, killed_for_memory: bool, spec: Spec) -> tuple[Ending, str]:
+def _by_itself(
+    status: int, killed_for_memory: bool, spec: Spec, survives_kills: bool
+) -> tuple[Ending, str]:
     limit = f"needed more than its {show_size(spec.memory_bytes)} of memory"
     if killed_for_memory and status == _KILLED:
         return Ending.OUT_OF_MEMORY, f"It was killed, since it {limit}."
     also = f" One of its programs was killed, since together they {limit}." * killed_for_memory
+    if status == 0 and killed_for_memory and not survives_kills:
+        advice = "Run it again with more memory."
+        return Ending.OUT_OF_MEMORY, f"Its results may be incomplete.{also} {advice}"
     if status == 0:
         return Ending.SUCCEEDED, f"It succeeded.{also}"
     hint = _HINTS.get(status)
