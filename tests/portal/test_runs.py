@@ -205,6 +205,15 @@ def test_status_0_is_no_success_after_a_program_was_killed_for_memory(stage, age
     assert end_of(ada, second["id"]) == ("skipped", None)
 
 
+def test_a_dask_job_succeeds_although_a_worker_was_killed_for_memory(agent, ada):
+    job = {"command": ["dask"], "variables": {"LABYARD_DASK_ORDER": "{}"}}
+    for name, fields in (("dask", job), ("mpi", {"command": ["mpirun"]})):
+        ok(ada.post("/clusters", json={"name": name, "size": 1, "keep_alive": "5m", **fields}))
+        member = ok(ada.get("/runs"))["items"][0]["environment"]
+        finish(agent, member, 0, killed_for_memory=True)
+    assert (end_of(ada, 1), end_of(ada, 2)) == (("succeeded", 0), ("out_of_memory", 0))
+
+
 def test_a_run_on_a_silent_machine_is_not_run_again(stage, agent, ada):
     submit(ada)
     stage.settle()

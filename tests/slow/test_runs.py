@@ -109,6 +109,13 @@ def test_one_that_needs_too_much_memory_is_said_to(ada):
     assert "more than its 64M" in ada.client.notices()[0].text
 
 
+def test_a_pipeline_whose_first_stage_is_killed_for_memory_does_not_succeed(ada):
+    script = """python3 -c "b'x' * 2**29" | cat"""
+    done = ada.labyard("run", "--memory", "64M", "--json", "sh", "-c", script)
+    run = json.loads(done.stdout)
+    assert (done.returncode, run["state"], run["exit_status"]) == (125, "out_of_memory", 0)
+
+
 def test_a_cancelled_one_has_its_last_words_and_one_that_will_not_go_is_killed(ada):
     polite = begun(ada, "trap 'echo saved; exit 0' TERM; echo up; sleep 999 & wait")
     stubborn = begun(ada, "trap '' TERM; echo up; sleep 999")

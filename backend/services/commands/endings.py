@@ -22,10 +22,10 @@ from backend.store.tables import (
     Person,
     QueueEntry,
     Start,
-    Submission,
 )
 
 _OPEN = col(Command.ended_at).is_(None)
+_SET_BY_DASK = "LABYARD_DASK_ORDER"
 
 
 def with_its_start(lab: Lab, session: Session, start: Start) -> None:
@@ -34,9 +34,9 @@ def with_its_start(lab: Lab, session: Session, start: Start) -> None:
         spec = session.get_one(Environment, start.environment_id).spec
         command.machine = session.get_one(Machine, start.machine_id).name
         lease = session.get_one(Lease, start.lease_id)
-        run = session.get(Submission, command.submission_id) if command.submission_id else None
         # A borrower's pilot outlives its killed jobs, and Dask replaces its killed workers.
-        survives_kills = not run or run.is_watched
+        is_dask = bool(command.order and _SET_BY_DASK in command.order.variables)
+        survives_kills = not command.submission_id or is_dask
         verdict = verdicts.of_one_that_ran(command, spec, start, lease, survives_kills)
         _end(lab, session, command, *verdict)
 
