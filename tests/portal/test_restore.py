@@ -217,7 +217,48 @@ def test_no_command_runs_twice_and_lent_room_comes_back(story, stage, ada):
     [ada] = story.restore(ada)
     story.accept()
     assert (m1.running(), len(m1.disks), story.strays()) == ([], 1, {})
-    assert shown(ada, "once")["ended_at"]
+    assert shown(ada, "once")["state"] == "lost"
+
+
+def test_runs_that_waited_at_the_backup_are_lost_unless_they_are_running(story, stage, ada, bob):
+    m1 = story.machine("m1")
+    create(bob, "big", cpus=4)
+    submit(ada, name="done", cpus=4, priority=0)
+    submit(ada, name="array", cpus=4, priority=-1, array="1-3", at_once=1)
+    submit(ada, name="queued", cpus=4, priority=-2)
+    submit(ada, name="next", after=["done"], cpus=4, priority=-3)
+    story.back_up()
+    do(stage, bob, "stop", "big")
+    m1.end("done-1")
+    stage.settle()
+    assert m1.running() == ["array-2-1"]
+
+    [ada] = story.restore(ada)
+    fresh = submit(ada, name="fresh", start="23:00")
+    story.accept()
+    found = [shown(ada, run)["state"] for run in ("1", "2.1", "2.2", "2.3", "3", "4", fresh["id"])]
+    assert found == ["lost", "running", "lost", "lost", "lost", "lost", "waiting"]
+    assert "submit it again" in shown(ada, "done")["detail"]
+    [notice] = told(ada, "runs-restored")
+    assert "made: 1, 2, 3, 4. " in notice
+    assert states(ada) == {"done-1": "stopped", "array-2-1": "running"}
+    m1.end("array-2-1")
+    story.stage.settle()
+    assert m1.running() == []
+
+
+def test_a_run_that_was_ordered_on_a_silent_machine_waits_for_its_report(story, stage, ada):
+    m1 = story.machine("m1")
+    submit(ada)
+    story.back_up()
+    [ada] = story.restore(ada, machines=[])
+    story.accept()
+    assert shown(ada, 1)["ended_at"] is None
+    m1.end("run-1")
+    m1.turn_to(story.stage)
+    story.stage.settle()
+    story.accept()
+    assert (shown(ada, 1)["state"], states(ada)) == ("lost", {"run-1": "stopped"})
 
 
 def test_a_reservation_stops_nobody_while_the_lab_waits(story, stage, ada, bob):

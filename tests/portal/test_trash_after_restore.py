@@ -1,6 +1,6 @@
 """A restore from a backup loses nothing that was in the trash, or came out of it since."""
 
-from tests.portal.asking import create, look, ok, refused
+from tests.portal.asking import create, look, ok, refused, told
 from tests.portal.test_command import run
 from tests.portal.test_restore import do, states, story
 from tests.portal.trashing import names_in_trash, trash_of, undelete
@@ -43,6 +43,25 @@ def test_an_old_backup_purges_nothing_that_was_undeleted_since(story, stage, ada
     assert list(states(ada).values()) == ["running"] * 3
     assert look(ada, "renamed")["state"] == "running"
     ok(undelete(ada, "resting"))
+
+
+def test_a_disk_used_since_the_backup_leaves_the_trash_and_its_owner_is_told(story, stage, ada):
+    m1 = story.machine("m1", cpus=16)
+    trash(stage, ada, "used", "resting")
+    story.back_up()
+    ok(undelete(ada, "resting"))
+    ok(undelete(ada, "used"))
+    do(stage, ada, "start", "used")
+    do(stage, ada, "stop", "used")
+
+    [ada] = story.restore(ada)
+    story.accept()
+    assert (states(ada), names_in_trash(ada)) == ({"used": "stopped"}, ["resting"])
+    [back], [trashed] = told(ada, "trash-undeleted"), told(ada, "trash-restored")
+    assert ("which used is in" in back, "your trash: resting. " in trashed) == (True, True)
+    story.stage.advance(days=8)
+    story.stage.settle()
+    assert (states(ada), names_in_trash(ada), len(m1.disks)) == ({"used": "stopped"}, [], 1)
 
 
 def test_a_discarded_stray_goes_to_its_owners_trash_or_the_admins(story, stage, ada, run):

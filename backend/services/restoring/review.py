@@ -11,7 +11,7 @@ from backend.services.actors import Actor
 from backend.services.environments import runs
 from backend.services.lab import Lab
 from backend.services.machines.records import present
-from backend.services.restoring import hold, taking_in
+from backend.services.restoring import hold, taking_in, waiting_runs
 from backend.services.restoring.differences import Comparison, Kind, Step
 from backend.store.changes import announce
 from backend.store.tables import Disk, Finding, Machine, Start
@@ -49,6 +49,7 @@ def accept(lab: Lab, actor: Actor) -> Review:
     actor.must_be_admin("accept a restore")
     with change(lab, actor) as session:
         heard, review = _begin(session)
+        waiting = waiting_runs.mark(lab, session, heard)
         for machine in heard:
             for step in Comparison(lab, session, machine).steps():
                 _note(review, machine, step)
@@ -63,6 +64,7 @@ def accept(lab: Lab, actor: Actor) -> Review:
             taking_in.keep_trash_anew(lab, session, machine.id)
             for run in runs.present(session, Start.machine_id == machine.id, *runs.AT_WORK):
                 taking_in.guarantee_anew(lab, session, run)
+        waiting_runs.end(lab, session, waiting)
         hold.let_time_go_on(session)
         detail = f"Differences: {len(review.differences)}."
         audit.record(lab, session, actor, "restore.accept", ", ".join(review.reported), detail)

@@ -1,5 +1,6 @@
 """Makes the lab's rows say what a machine has found. Nothing here has a person's disk deleted."""
 
+from collections import defaultdict
 from datetime import datetime
 
 from sqlmodel import Session, col, delete, select
@@ -12,6 +13,7 @@ from backend.services.environments.deletion import begin_deletion, finish_deleti
 from backend.services.environments.runs import Run
 from backend.services.lab import Lab
 from backend.services.leases import lengthen
+from backend.services.notices.post import post, when
 from backend.services.people import standing
 from backend.services.people.records import as_owner
 from backend.services.trash import records as trash
@@ -28,6 +30,7 @@ from backend.store.tables import (
 )
 
 HAD_ENDED = "It had ended by the time the lab was restored from a backup."
+_DISKS_NAMED = 20
 
 
 def new_environment(lab: Lab, papers: Papers, key: str) -> Environment:
@@ -54,7 +57,7 @@ def take_in(
         if earlier.start is not start:
             end(lab, session, earlier)
     if is_new:
-        _revive(session, environment, papers)
+        _revive(lab, session, environment, papers)
     if is_new or found.alive:
         environment.spec, environment.host_key = papers.spec, papers.host_key
     session.add(environment)
@@ -115,16 +118,38 @@ def forget(lab: Lab, session: Session, disk: Disk, with_environment: bool) -> No
 def keep_trash_anew(lab: Lab, session: Session, machine_id: str) -> None:
     """Any of it may have been undeleted since the backup, so its time in the trash starts again."""
     purge_at = lab.now() + lab.settings.environments.trash_retention
+    by_owner: defaultdict[str, list[trash.Entry]] = defaultdict(list)
     for entry in trash.entries(session, Machine.id == machine_id, *trash.IN_TRASH):
         entry.environment.purge_at = purge_at
+        by_owner[entry.owner.id].append(entry)
+    by_owner.pop(NOBODY, None)
+    for entries in by_owner.values():
+        entries.sort(key=lambda entry: entry.environment.is_run_disk)
+        owner, machine = entries[0].owner, entries[0].machine
+        names = ", ".join(entry.environment.name for entry in entries[:_DISKS_NAMED])
+        text = (
+            f"The lab was restored from a backup, in which these disks on {machine.name} are in "
+            f"your trash: {names}{' and more' * (len(entries) > _DISKS_NAMED)}. If you undeleted "
+            "one after the backup and did not start it, it is in the trash again. They will be "
+            f"purged on {when(lab, owner, purge_at)}, or sooner if the machine needs the space. "
+            "To keep one: labyard undelete NAME"
+        )
+        post(lab, session, owner, "trash-restored", "Check your trash after a restore", text)
 
 
-def _revive(session: Session, environment: Environment, papers: Papers) -> None:
+def _revive(lab: Lab, session: Session, environment: Environment, papers: Papers) -> None:
     """It has started since the backup. If that has it in the trash, it was undeleted."""
     if environment.deleted_at:
         is_taken = records.is_name_taken(session, environment.owner_id, papers.name)
         suffix = environment.id[: trash.ID_LENGTH]
         environment.name = f"{papers.name[:20]}-{suffix}" if is_taken else papers.name
+        subject = f"{environment.name} is out of the trash"
+        text = (
+            f"The lab was restored from a backup, in which {environment.name} is in your trash. It "
+            "was started after the backup, so it is among your environments again, with its files."
+        )
+        owner = session.get_one(Person, environment.owner_id)
+        post(lab, session, owner, "trash-undeleted", subject, text)
     environment.delete_asked_at = environment.deleted_at = environment.purge_at = None
     environment.is_run_disk = False
 
