@@ -120,3 +120,5 @@ class Input(Message):
 
     data: Binary = Field(default=b"", repr=False)
     is_last: bool = False
+    is_abandoned: bool = False
+    """With `is_last`: its sender left before the first byte, so a command that reads it fails."""

@@ -74,6 +74,26 @@ def test_ctrl_c_in_the_middle_of_the_input_stops_the_run(ada):
     assert (run.state, ada.client.run_stdout(run)) == ("failed", b"half\n")
 
 
+@pytest.mark.parametrize(
+    ("script", "state", "status", "printed"),
+    [
+        ("wc -l", "failed", 125, b""),
+        ("cat /dev/stdin | wc -l", "failed", 125, b""),
+        ("head -c 1 >/dev/null", "failed", 125, b""),
+        ("sleep 4; echo done", "succeeded", 0, b"done\n"),
+    ],
+)
+def test_ctrl_c_before_any_input_fails_only_a_run_that_reads(ada, script, state, status, printed):
+    with started(ada, "run", "--", "sh", "-c", f"echo ready; {script}") as command:
+        assert command.stdout.readline() == b"ready\n"
+        command.send_signal(signal.SIGINT)
+        assert command.wait(ada.patience) == 130
+    run = ada.client.wait_for_run("run", timeout=ada.patience)
+    assert (run.state, run.exit_status) == (state, status)
+    assert ada.client.run_stdout(run) == b"ready\n" + printed
+    assert (b"had left before" in ada.client.run_stderr(run)) == (state == "failed")
+
+
 def test_a_file_as_input_keeps_its_position_for_the_shell(ada, tmp_path):
     (tmp_path / "list").write_bytes(b"a\nb\nc\n")
     with (tmp_path / "list").open("rb", buffering=0) as lines:

@@ -158,9 +158,10 @@ def test_a_sender_that_falls_silent_stops_only_a_run_that_has_a_part(stage, agen
     assert input_at(agent, half) == (b"half", False)
     stage.reach("0:16")
     assert (shown(ada, 1)["state"], input_at(agent, inherited)) == ("failed", (b"", True))
-    finish(agent, "run-2")
+    assert ok(agent.http.post("/agent/input", json={"start_id": inherited["id"]}))["is_abandoned"]
+    finish(agent, "run-2", 125)
     assert "broke off after 4" in shown(ada, 1)["detail"]
-    assert "standard input was empty" in shown(ada, 2)["detail"]
+    assert "left before any standard input came" in shown(ada, 2)["detail"]
 
 
 def test_the_folder_is_shown_to_its_owner_on_the_page_and_in_the_notice(stage, agent, ada, labyard):

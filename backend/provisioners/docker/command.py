@@ -132,6 +132,8 @@ class Command:
     def add_input(self, piece: Input) -> None:
         with (self.folder / "input").open("ab") as file:
             file.write(piece.data)
+        if piece.is_abandoned:
+            (self.folder / "input-abandoned").touch()
         if piece.is_last:
             (self.folder / "input-ended").touch()
 

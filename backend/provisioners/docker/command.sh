@@ -31,6 +31,7 @@ while :; do
     status=$?
     [ "$woken" ] && [ $status -gt 128 ] || break
 done
+! has_read_abandoned_input || status=125
 
 kills=$(cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null |
     awk '$1 == "oom_kill" { print $2 }')

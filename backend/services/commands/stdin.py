@@ -99,7 +99,8 @@ def fetch(lab: Lab, agent: Agent, start_id: str, offset: int) -> Input:
         pieces = session.exec(later.limit(_PIECES_READ)).all()
         data = b"".join(piece.data[max(offset - piece.begins, 0) :] for piece in pieces)
         is_whole = not submission.input_due_at and command.ending is Ending.OPEN
-        return Input(data=data, is_last=is_whole and offset + len(data) == submission.input_bytes)
+        is_last = is_whole and offset + len(data) == submission.input_bytes
+        return Input(data=data, is_last=is_last, is_abandoned=submission.input_is_abandoned)
 
 
 def _with_input(session: Session, actor: Actor, run: str) -> Found:
@@ -126,7 +127,8 @@ def _excess(lab: Lab, session: Session, submission: Submission, more_bytes: int)
 
 def _abandon(lab: Lab, session: Session, found: Found) -> None:
     submission = found.submission
-    # A pipe that was only inherited, as under cron, is no reason to stop a run.
+    # A pipe that was only inherited, as under cron, is no reason to stop a run. Its machine
+    # fails it if it reads the input.
     if not submission.input_bytes:
         submission.input_due_at, submission.input_is_abandoned = None, True
         return

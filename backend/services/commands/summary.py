@@ -70,9 +70,14 @@ def of_its_folder(found: Found) -> str:
 
 
 def of_its_input(found: Found) -> str:
+    if ending_of(found.commands) is not Ending.FAILED:
+        return ""
     if found.submission.input_is_abandoned:
-        return "Its standard input was empty: the program that submitted it left before any came."
-    if found.submission.order.stdin == "unreadable" and ending_of(found.commands) is Ending.FAILED:
+        return (
+            "The program that submitted it left before any standard input came. A run that reads "
+            "such input fails with status 125."
+        )
+    if found.submission.order.stdin == "unreadable":
         return "Its standard input could not be read, because none had come when it was submitted."
     return ""
 

@@ -87,7 +87,10 @@ class RunCalls(Calls):
         return True
 
     def abandon_run_input(self, run: Named) -> None:
-        """Says that the rest will not come. A run that has a part of its input is stopped."""
+        """Says that the rest will not come. A run that has a part of its input is stopped.
+
+        A run that has none goes on, and fails if it reads its input.
+        """
         self._call("DELETE", f"{_path(run)}/input")
 
     def runs(

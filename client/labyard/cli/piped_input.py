@@ -140,7 +140,7 @@ class Sender:
             sent = size(self.sent_bytes)
             say(f"Run {self._run.id} is stopped, because its input broke off after {sent}.")
         else:
-            say(f"No input has come, so the standard input of run {self._run.id} is empty.")
+            say(f"No input has come, so run {self._run.id} will fail if it reads its input.")
         return not self.sent_bytes
 
     def _send_or_give_up(self) -> None:
