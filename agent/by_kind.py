@@ -26,8 +26,8 @@ class ByKind:
     def read(self, order: StartOrder) -> Reading:
         return self._of[order.spec.kind].read(order)
 
-    def keep_disk(self, order: StartOrder) -> None:
-        self._of[order.spec.kind].keep_disk(order)
+    def keep_disk(self, order: StartOrder) -> bool:
+        return self._of[order.spec.kind].keep_disk(order)
 
     def exposure(self, order: StartOrder) -> Exposure | None:
         return self._of[order.spec.kind].exposure(order)

@@ -1,6 +1,7 @@
 """The rounds of running environments: their mounts, use and activity, and what to tell them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
@@ -19,6 +20,10 @@ from backend.provisioners.host import Host
 from backend.provisioners.interface import Care, Mounts, ProvisionError
 from backend.provisioners.waiting import in_thread
 
+_RESCUED = (
+    "It was stopped because its disk was deleted on the machine. The disk was rescued with all "
+    "its files, so you can start it again."
+)
 _CARDS_LOST = Notice(
     topic="cards",
     text="New programs can no longer open this environment's GPUs, as after a reload of the "
@@ -42,6 +47,7 @@ class Insides:
         self._meters, self._terminals = Meters(provisioner), Terminals(provisioner)
         self._outside_use, self.outside = OutsideUse(host.settings, inventory), Outside()
         self._stopping: Sequence[StartOrder] = ()
+        self._rescues: dict[str, Future[None]] = {}
         self._alarms = host.alarms
         self._storage = storage.StorageWatch(
             provisioner, host.drive, host.alarms, storage.PAUSE_MARKS
@@ -111,14 +117,21 @@ class Insides:
 
     def _keep_disks(self) -> None:
         """One disk's problem holds up no other. The round logs each new one."""
-        problems = []
+        problems, running = [], {order.id for order in self._running}
+        self._rescues = {key: work for key, work in self._rescues.items() if key in running}
         for order in self._running:
             try:
-                self._provisioner.keep_disk(order)
+                if not self._provisioner.keep_disk(order):
+                    self._stop_for_a_rescue(order)
             except ProvisionError as error:
                 problems.append(f"The disk of {order.owner.name}/{order.name}: {error}")
         if problems:
             raise ProvisionError(" ".join(problems))
+
+    def _stop_for_a_rescue(self, order: StartOrder) -> None:
+        earlier = self._rescues.get(order.id)
+        if not earlier or (earlier.done() and earlier.exception()):
+            self._rescues[order.id] = in_thread(partial(self._provisioner.halt, order, _RESCUED))
 
     def _of_mounts(self, order: StartOrder) -> Iterator[Notice]:
         mounts, held = self._mounts.finding.get(order.id), {one.uid for one in self._orders.tickets}

@@ -120,15 +120,16 @@ class StorageWatch:
         self._resume_at_bytes = 2 * self._drive.least_free
 
     def _state(self, orders: Sequence[StartOrder], free: int) -> DriveState:
-        lacking, problem = sum(self._drive.shortages.copy().values()), ""
+        shortages, problem = list(filter(None, self._drive.shortages.copy().values())), ""
         if any(order.id in self.paused for order in orders):
-            lacking += max(0, self._resume_at_bytes - free)
+            shortages.append(max(0, self._resume_at_bytes - free))
             problem = "Its drive is nearly full, so environments are paused."
-        elif lacking:
+        elif shortages:
             problem = "Environments wait for space on its drive."
         elif free < self._drive.least_free:
             problem = f"Its drive has less than {show_size(self._drive.least_free)} free."
         advice = f"{problem} Free some space in {self._drive.folder}." if problem else ""
+        lacking = min(shortages, default=0)
         # Rounded, so that the machine is not reported anew for each block.
         return DriveState(lacking_bytes=-(-lacking // (64 * MIB)) * 64 * MIB, problem=advice)
 

@@ -81,6 +81,8 @@ class Outcome(Message):
     """Its container was told to stop before it had ended."""
     killed_for_memory: bool = False
     """It, or any other program there."""
+    left_programs: bool = False
+    """Background jobs that it had started did not finish by themselves, and were ended."""
     missing_dataset: Text = ""
     """One that it looked for, and that was not mounted then."""
     log_bytes: Offset = 0

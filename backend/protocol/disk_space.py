@@ -20,5 +20,5 @@ class DriveState(Message):
     """The file system that holds a machine's disks."""
 
     lacking_bytes: Count = 0
-    """What waiting starts and paused environments need beyond the free space."""
+    """The least further space with which a waiting start or a paused environment could go on."""
     problem: Text = ""

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from backend.protocol.messages import StartOrder
+from backend.protocol.quantities import MIB, show_size
 from backend.provisioners.alarms import Alarms
 from backend.provisioners.disks import DiskFolder
 from backend.provisioners.drive import Drive
@@ -17,10 +18,6 @@ from backend.provisioners.interface import Progress, ProvisionError
 from backend.provisioners.mounting import kernel
 from backend.provisioners.programs import run
 
-RESCUED = (
-    "It was stopped because its disk was deleted on the machine. The disk was rescued with all "
-    "its files, so you can start it again."
-)
 _WHAT_TO_DO = (
     "Copy your newest work to another place now, then stop the environment and start it again. "
     "Labyard will check the disk, and keep a copy before it repairs anything."
@@ -103,7 +100,19 @@ class DiskGuard:
         disk.folder.mkdir(parents=True, exist_ok=True)
         if not disk.metadata_file.exists() and order.disk_id in self._metadata:
             write_whole(disk.metadata_file, self._metadata[order.disk_id])
-        _copy(source, disk.file)
+        try:
+            _copy(source, disk.file)
+        except (OSError, ProvisionError) as error:
+            self._drive.shortages[order.id] = self._drive.least_free
+            self._alarms.add(
+                order,
+                "disk-rescue",
+                "has a deleted disk that cannot be rescued yet",
+                "This environment's disk was deleted, and Labyard cannot copy it yet. It keeps "
+                "trying, and an admin has been told.",
+                f"Do not restart the machine, or the disk is lost. Free some space. {error}",
+            )
+            raise
 
     def release(self, order: StartOrder, disk: DiskFolder) -> None:
         """Once the disk is no longer in use."""
@@ -112,20 +121,34 @@ class DiskGuard:
             self.restore_names(order, disk)
             disk.remove_second_names()
             self._metadata.pop(order.disk_id, None)
+        self._drive.shortages.pop(order.id, None)
 
     def _copy_of_damaged(
         self, order: StartOrder, disk: DiskFolder, progress: Progress, cancel: threading.Event
     ) -> Path:
         """After a repair that failed or was cut off, the earlier copy is the one to keep."""
-        if (name := disk.metadata.get("damaged_copy")) and (disk.folder / name).exists():
-            return disk.folder / str(name)
-        copy = disk.folder / f"damaged-{datetime.now(UTC):%Y%m%dT%H%M%SZ}{disk.file.suffix}"
+        # Outside the disk's folder, which goes when the disk moves to another machine.
+        copies = self._drive.folder / "damaged"
+        if (name := disk.metadata.get("damaged_copy")) and (copies / name).exists():
+            return copies / str(name)
+        copy = copies / f"{order.disk_id}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}{disk.file.suffix}"
 
         def lacking_bytes() -> int:
             return disk.stored_bytes - self._drive.spare_bytes()
 
+        if (lacking := lacking_bytes()) > 0:
+            self._alarms.add(
+                order,
+                "disk-copy",
+                "has a damaged disk, and waits for space to repair it",
+                "This environment's disk is damaged. Labyard keeps a copy before it repairs it, "
+                "and the machine has no space for that copy. An admin has been told.",
+                f"Free {show_size(-(-lacking // MIB) * MIB)} in {self._drive.folder}.",
+            )
         self._drive.wait_for_space(order.id, lacking_bytes, progress, cancel)
+        self._alarms.clear(order.id, "disk-copy")
         progress("Keeping a copy of the damaged disk")
+        copies.mkdir(exist_ok=True)
         _copy(disk.file, copy)
         disk.update(is_suspect=True, damaged_copy=copy.name)
         return copy

@@ -26,12 +26,16 @@ class Drive:
         """The bytes that each start lacks, by its id."""
 
     @cached_property
-    def can_reserve(self) -> bool:
+    def kind(self) -> str:
         place = kernel.place(self.folder)
         try:
-            return not kernel.mount_of(place).kind.startswith(_CANNOT_RESERVE)
+            return kernel.mount_of(place).kind
         finally:
             os.close(place)
+
+    @property
+    def can_reserve(self) -> bool:
+        return not self.kind.startswith(_CANNOT_RESERVE)
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.folder).free

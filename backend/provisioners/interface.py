@@ -118,8 +118,11 @@ class Care(Protocol):
     def read(self, order: StartOrder) -> Reading:
         """Never waits for a file server."""
 
-    def keep_disk(self, order: StartOrder) -> None:
-        """Keep its disk backed by real space, and raise an alarm if it is damaged or deleted."""
+    def keep_disk(self, order: StartOrder) -> bool:
+        """Keep its disk backed by real space, and raise an alarm if it is damaged or deleted.
+
+        Returns False if it must be stopped, so that `stop` can rescue its disk.
+        """
 
     def exposure(self, order: StartOrder) -> Exposure | None:
         """None if a full drive cannot harm it."""

@@ -15,11 +15,12 @@ from backend.protocol.mounts import DatasetOrder, Mounted
 from backend.provisioners.disks import DiskFolder
 from backend.provisioners.folders import write_whole
 from backend.provisioners.interface import ProvisionError
-from backend.provisioners.mounting import attach_dataset, detach, kernel
+from backend.provisioners.mounting import attach_dataset, attach_missing, detach, kernel
 from backend.provisioners.programs import run_apart
 from backend.provisioners.waiting import in_thread
 
 INSIDE = "/datasets"
+_MARKS = "missing-datasets"
 
 
 def provide_home(
@@ -48,6 +49,7 @@ class Datasets:
     seconds: float
     _turn: threading.Lock = field(default_factory=threading.Lock)
     _stale: set[str] = field(default_factory=set)
+    _stand_ins: set[str] = field(default_factory=set)
     _failures: dict[str, tuple[float, str]] = field(default_factory=dict)
     """By what was tried: when to try again, and the reason."""
 
@@ -72,10 +74,8 @@ class Datasets:
             stale = {one.name for one in order.datasets if "Stale" in one.problem}
             for point in (self.folder / "datasets").iterdir():
                 is_as_wanted = point.name in wanted and made.get(point.name) == wanted[point.name]
-                if not point.is_symlink() and (
-                    not is_as_wanted or point.name in self._stale - stale
-                ):
-                    self._unmount(order, point)
+                if not is_as_wanted or point.name in self._stale - stale:
+                    self._unmount(pid, order, point)
                     made.pop(point.name, None)
             self._stale = stale
             new = [one for one in order.datasets if one.name not in made]
@@ -92,15 +92,14 @@ class Datasets:
         """Return the problem, if there is one."""
         point = self.folder / "datasets" / dataset.name
         if dataset.problem and not dataset.required:
-            if (link := _link_for(order, point)) and not point.is_symlink():
-                point.symlink_to(link)
+            if order.command:
+                self._unmount(pid, order, point)
             return dataset.problem
         retry_at, problem = self._failures.get(_key(dataset), (0, ""))
         if time.monotonic() < retry_at:
             return problem
-        if point.is_symlink():
-            point.unlink()
         point.mkdir(exist_ok=True)
+        self._stand_ins.discard(dataset.name)
         try:
             run_apart(
                 attach_dataset,
@@ -112,15 +111,30 @@ class Datasets:
                 account=account_of(order.owner),
             )
         except ProvisionError as error:
-            self._unmount(order, point)  # An empty folder would pass for an empty dataset.
+            self._unmount(pid, order, point)  # An empty folder would pass for an empty dataset.
             self._failures[_key(dataset)] = time.monotonic() + self.seconds, str(error)
             return str(error)
         return ""
 
-    def _unmount(self, order: StartOrder, point: Path) -> None:
-        # It is gone from the environment before the kernel waits for its server.
-        with suppress(ProvisionError):
-            run_apart(detach, self.seconds, point=point, link=_link_for(order, point))
+    def _unmount(self, pid: int, order: StartOrder, point: Path) -> None:
+        if not order.command:
+            # It is gone from the environment before the kernel waits for its server.
+            with suppress(ProvisionError):
+                run_apart(detach, self.seconds, point=point)
+        elif point.name not in self._stand_ins:
+            point.mkdir(exist_ok=True)
+            (marks := self.folder / _MARKS).mkdir(exist_ok=True)
+            places = {"target": f"{INSIDE}/{point.name}", "mark": marks / f"{point.name}.mark"}
+            try:
+                run_apart(attach_missing, self.seconds, pid=pid, **places)
+            except ProvisionError as error:
+                with suppress(ProvisionError):
+                    run_apart(detach, self.seconds, point=point)
+                raise ProvisionError(
+                    f"The dataset {point.name} is not available, and the machine cannot tell "
+                    f"whether the command needs it: {error}."
+                ) from None
+            self._stand_ins.add(point.name)
 
     def _made(self) -> dict[str, Any]:
         file = self.folder / "mounted.json"
@@ -131,9 +145,12 @@ class Datasets:
             write_whole(self.folder / "mounted.json", json.dumps(made), lasting=False)
 
 
-def _link_for(order: StartOrder, point: Path) -> str | None:
-    """What stands for a dataset that a command lacks, so that its use is seen (`missing.sh`)."""
-    return f"/run/.missing-datasets/{point.name}" if order.command else None
+def missing_dataset_used_in(folder: Path) -> str:
+    """The name of one that this start's command looked into while it was not mounted, or ""."""
+    ending = f".mark{attach_missing.USED}"
+    return min(
+        (x.name.removesuffix(ending) for x in folder.glob(f"{_MARKS}/*{ending}")), default=""
+    )
 
 
 def is_kerberized(pid: int) -> bool:

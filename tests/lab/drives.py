@@ -75,6 +75,7 @@ class Drive:
         try:
             yield
         finally:
+            os.truncate(filler, 0)  # XFS frees a deleted file's blocks only later.
             filler.unlink()
             os.sync()
 
@@ -99,9 +100,8 @@ def until_reported(lab, machine):
 
     def is_reported():
         shown = lab.admin.machine(machine.name)
-        free = machine.drive.free_bytes()
-        is_near = 0.9 * (free - (1 << 30)) - (200 << 20) <= shown.free_disk_bytes <= free
-        return shown.state == "online" and is_near
+        expected = 0.9 * max(0, machine.drive.free_bytes() - (1 << 30))
+        return shown.state == "online" and abs(shown.free_disk_bytes - expected) < 50 << 20
 
     until(is_reported, what=lambda: lab.admin.machine(machine.name))
 

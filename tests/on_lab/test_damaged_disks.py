@@ -8,7 +8,7 @@ import pytest
 
 from labyard import DidNotStart
 from tests.lab import contents
-from tests.lab.drives import disk_file, overwrite
+from tests.lab.drives import disk_file, overwrite, own_drive
 from tests.lab.waiting import until
 
 
@@ -29,6 +29,10 @@ def until_both_hear(lab, ada, topic):
     return to_owner, to_admin
 
 
+def copies_of(file):
+    return list(file.parents[2].glob(f"damaged/{file.parent.name}-*"))
+
+
 def debugfs(file, request):
     subprocess.run(["debugfs", "-w", "-R", request, file], check=True, capture_output=True)
 
@@ -45,13 +49,13 @@ def test_a_disk_that_is_overwritten_while_it_runs_is_reported_copied_and_repaire
     ada.settle(ada.client.stop("train"))
     damaged = file.read_bytes()[: 1 << 20]
     ada.settle(ada.client.start("train"))
-    [copy] = file.parent.glob("damaged-*")
+    [copy] = copies_of(file)
     assert copy.read_bytes()[: 1 << 20] == damaged
     assert copy.name in until_both_hear(lab, ada, "disk-repair")[1]
     assert contents.read(ada, "train", written) == written
     assert len(contents.write(ada, "train", "more")) == 20
     ada.restart("train")
-    assert list(file.parent.glob("damaged-*")) == [copy]
+    assert copies_of(file) == [copy]
 
 
 def test_an_error_that_the_kernel_finds_is_reported(lab, ada, written):
@@ -87,7 +91,7 @@ def test_a_disk_beyond_repair_is_kept_and_the_admin_is_told(lab, ada):
     for _ in range(2):
         with pytest.raises(DidNotStart, match="could not repair it"):
             ada.settle(ada.client.start("train"))
-    [copy] = file.parent.glob("damaged-*")
+    [copy] = copies_of(file)
     assert any(copy.name in notice.text for notice in lab.admin.notices())
 
 
@@ -125,3 +129,41 @@ def test_a_disk_that_has_lost_all_its_names_is_copied_from_the_open_file(lab, ad
     assert "was rescued with all its files" in ada.until_state("train", "stopped").detail
     ada.settle(ada.client.start("train"))
     assert contents.read(ada, "train", written) == written
+
+
+def test_on_a_full_drive_a_rescue_uses_the_disks_own_space_and_a_repair_waits_and_tells(lab, ada):
+    machine = lab.machines["small"]
+    with own_drive(lab, machine) as drive:
+        ada.create("train", disk="512M", machine="small")
+        written, file = contents.write(ada, "train", "thesis"), disk_file(lab, ada, "train")
+        with drive.filled():
+            with machine.agent.frozen():
+                file.unlink()
+                shutil.rmtree(drive.folder / "in-use")
+            assert "was rescued" in ada.until_state("train", "stopped").detail
+        until(lambda: lab.admin.machine("small").free_disk_bytes > 1 << 30)
+        overwrite(file, 0, 4096)
+        machine.agent.end()
+        starting = ada.client.start("train")
+        with drive.filled(leaving=(1 << 30) + (1 << 20)):
+            machine.start_agent()
+            assert "has no space for that copy" in until_both_hear(lab, ada, "disk-copy")[0]
+        ada.settle(starting)
+        assert contents.read(ada, "train", written) == written
+
+
+@pytest.mark.slow
+def test_a_write_that_the_drive_has_refused_is_reported(lab, ada):
+    machine = lab.machines["small"]
+    with own_drive(lab, machine, "xfs") as drive:
+        ada.create("train", disk="512M", machine="small")
+        contents.write(ada, "train", "thesis", size=1 << 20)
+        machine.agent.end()
+        # Its blocks are now shared, so overwriting a file needs new ones.
+        copying = ["cp", "--reflink=always", disk_file(lab, ada, "train"), drive.folder / "copy"]
+        subprocess.run(copying, check=True)
+        with drive.filled():
+            overwriting = "for file in thesis/*; do head -c 1M /dev/urandom 1<>$file; done"
+            ada.output("train", f"{overwriting}; sync")
+        machine.start_agent()
+        assert "has reported errors" in until_both_hear(lab, ada, "disk-damaged")[0]

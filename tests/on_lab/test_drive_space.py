@@ -45,11 +45,31 @@ def test_writes_on_a_full_drive_are_kept_and_a_start_waits_for_space(lab, ada, d
 
     with drive.filled(leaving=2 * GIB):
         until_reported(lab, lab.machines["small"])
-        with pytest.raises(Refused, match=r"of disk space, now: small has \d+M of disk free"):
+        with pytest.raises(Refused, match=r"of disk space, now: small has [\d.]+[MG] of disk free"):
             ada.client.start("train")
         assert ada.client.start("train", queue=True).state == "waiting"
     ada.until_state("train", "running")
     assert contents.read(ada, "train", written) == written
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("drive", ["xfs"], indirect=True)
+@pytest.mark.parametrize("when", ["stopped", "running"])
+def test_a_disk_whose_file_was_copied_gets_blocks_of_its_own_again(lab, ada, drive, when):
+    ada.create("train", disk="1G", **TINY)
+    contents.write(ada, "train", "results", 60, MIB)
+    file = disk_file(lab, ada, "train")
+    if when == "stopped":
+        ada.settle(ada.client.stop("train"))
+    subprocess.run(["cp", "--reflink=always", file, drive.folder / "copy"], check=True)
+    ada.settle(ada.client.start("train"))
+    until(lambda: b"shared" not in subprocess.check_output(["filefrag", "-v", file]))
+    with drive.filled():
+        written = contents.write(ada, "train", "results", 60, MIB, syncs=False)
+        ada.settle(ada.client.stop("train"))
+    until_reported(lab, lab.machines["small"])
+    ada.settle(ada.client.start("train"))
+    assert (len(written), contents.read(ada, "train", written)) == (60, written)
 
 
 def test_15g_run_several_environments_and_an_array_with_smaller_default_disks(lab, ada, drive):
@@ -124,6 +144,7 @@ def test_an_old_disk_without_a_free_inode_starts_again_and_again(lab, ada):
         assert "Delete folders with many small files" in ada.until_notice("conda", "inodes")
         ada.settle(ada.client.stop("conda"))
     ada.settle(ada.client.start("conda"))
+    assert told(ada.client, "disk-damaged") == []
     assert ada.output("conda", "sudo rm -r /many more && touch new && cat notes") == "thesis"
 
 

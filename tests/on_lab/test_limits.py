@@ -79,6 +79,7 @@ def test_a_full_disk_takes_no_more_and_still_stops_and_starts(lab, ada):
     ada.settle(ada.client.stop("full"))
     ada.settle(ada.client.start("full"))
     assert ada.output("full", "sudo rm /big && cat notes") == "kept"
+    assert "disk-damaged" not in [notice.topic for notice in ada.client.notices()]
 
 
 def test_root_inside_has_no_way_to_the_machine(lab, ada):

@@ -34,7 +34,12 @@ def test_one_whose_code_looks_for_it_fails_and_names_it_and_others_succeed(ada, 
     done = ada.labyard("run", "--", "python3", "-c", COUNT, "datasets")
     assert (done.returncode, done.stdout) == (125, "0\n")
     assert "failed. It looked for the dataset scans, which was not available" in done.stderr
-    assert ada.labyard("run", "--", "python3", "-c", COUNT, "opt").returncode == 0
+    for line, status in {
+        "find $top/scans -name '*.png' | wc -l": 125,
+        "cat $top/scans/labels | wc -l": 125,
+        "ls -l $top; df": 0,
+    }.items():
+        assert ada.labyard("run", "--", "sh", "-c", f"top=/datasets; {line}").returncode == status
 
 
 def test_one_whose_dataset_was_removed_while_it_waited_fails_and_names_it(lab, ada, source):
@@ -46,9 +51,7 @@ def test_one_whose_dataset_was_removed_while_it_waited_fails_and_names_it(lab, a
 
 def test_one_that_loses_its_dataset_as_it_runs_fails(lab, ada, shared):
     lab.admin.add_dataset("scans", str(shared))
-    run = ada.client.run(
-        ["sh", "-c", "cd /datasets; echo; while [ -e scans/ ]; do sleep 0.1; done"]
-    )
+    run = ada.client.run(["sh", "-c", "cd /datasets; echo; while ls scans; do sleep 0.1; done"])
     until(lambda: ada.client.run_log(run))
     lab.admin.remove_dataset("scans")
     assert "looked for the dataset scans" in ada.client.wait_for_run(run).detail

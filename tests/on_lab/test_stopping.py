@@ -9,6 +9,9 @@ def test_programs_in_tmux_ssh_sessions_and_pipelines_save_their_work(lab, ada):
     # With this much time, the test would end long before a stop that waited for all of it.
     with machine.with_settings(stop_grace="1h"), ada.shell("train"):
         ada.output("train", "tmux new -d -s idle; tmux new -d 'sleep 999 | cat'")
+        pool = "import multiprocessing as m, os; p = m.get_context('spawn').Pool(1); os.mkdir('up')"
+        ada.ssh("train", "cat >pool.py", stdin=f"if __name__ == '__main__':\n {pool}; input()")
+        ada.output("train", "tmux new -d python3 pool.py; until ls up; do sleep 0.1; done")
         with stopping.savers(ada, "train") as files:
             assert ada.settle(ada.client.stop("train")).detail == ""
     ada.settle(ada.client.start("train"))
@@ -40,3 +43,11 @@ def test_a_program_that_ignores_the_signal_does_not_cost_the_others_theirs(ada):
     assert "were killed" in ada.settle(ada.client.stop("train")).detail
     ada.settle(ada.client.start("train"))
     assert contents.saved_whole(ada, "train", "file") == ["file"]
+
+
+def test_a_runs_background_jobs_may_finish_and_it_says_if_they_did_not(ada):
+    late = ada.client.run(["bash", "-c", "seq 3 > >(sleep 1; wc -l)"])
+    never = ada.client.run(["bash", "-c", "sleep 999 &"])
+    assert ada.client.wait_for_run(late).detail == "It succeeded."
+    assert ada.client.run_log(late) == "3\n"
+    assert "background were still running" in ada.client.wait_for_run(never).detail

@@ -103,6 +103,9 @@ def test_the_trash_counts_as_free_and_only_what_is_needed_is_purged(stage, agent
     create(ada, "needy", disk="8G")
     timekeeping.one_pass(stage.lab)
     assert len(trash()) == 3
+    ok(agent.report(surroundings={"drive": {"lacking_bytes": 16 * GIB}}))
+    timekeeping.one_pass(stage.lab)
+    assert len(trash()) == 3
     for _ in range(3):
         ok(agent.report(surroundings={"drive": {"lacking_bytes": 4 * GIB}}))
         timekeeping.one_pass(stage.lab)

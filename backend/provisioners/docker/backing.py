@@ -8,11 +8,12 @@ inside (see `apart.limit`), so the environment sees a full disk in time.
 import errno
 import os
 from contextlib import suppress
+from pathlib import Path
 
 from backend.protocol.disk_space import LEAST_SHARE, share_of
 from backend.protocol.quantities import MIB
 from backend.provisioners.docker import ext4
-from backend.provisioners.docker.apart import limit, trim
+from backend.provisioners.docker.apart import limit, mounted_disk, trim
 from backend.provisioners.docker.disks import Disk
 from backend.provisioners.drive import Drive
 from backend.provisioners.interface import ProvisionError
@@ -36,9 +37,12 @@ def back(disk: Disk, drive: Drive, wants_all: bool, takes_less: bool, free_insid
     that share if all does not fit. `free_inside` is what a running disk may write already.
     """
     with drive.lock:
-        missing, spare = _missing_bytes(disk), drive.spare_bytes()
         if not drive.can_reserve:
-            return max(0, min(missing, LEAST_SHARE) - spare)
+            disk.update(unbacked_bytes=None)  # It may have moved here with a limit.
+            return max(0, min(_missing_bytes(disk), LEAST_SHARE) - drive.spare_bytes())
+        if lacking := unshare(disk, drive):
+            return lacking
+        missing, spare = _missing_bytes(disk), drive.spare_bytes()
         is_whole = not takes_less or (wants_all and missing <= spare)
         amount = missing if is_whole else share_of(missing, spare)
         if amount > max(spare, 0):
@@ -50,7 +54,7 @@ def back(disk: Disk, drive: Drive, wants_all: bool, takes_less: bool, free_insid
                 raise
             if not disk.is_in_use():
                 _punch_unwritten(disk)
-            return amount  # Something else has taken the space meanwhile.
+            return max(amount, MIB)  # Something else has taken the space meanwhile.
     return 0
 
 
@@ -66,6 +70,24 @@ def keep_backed(disk: Disk, drive: Drive, wants_all: bool, free_inside: int) -> 
     return back(disk, drive, wants_all, takes_less=True, free_inside=free_inside)
 
 
+def unshare(disk: Disk, drive: Drive) -> int:
+    """On XFS a copy of the file shares its blocks, and then each write needs a new block.
+
+    Give it blocks of its own again, or return how many more free bytes that takes.
+    """
+    extents = mounted_disk.extents_of(disk.file) if drive.kind == "xfs" else ()
+    shared = [(offset, size) for offset, _, size, flags in extents if flags & mounted_disk.SHARED]
+    if not shared:
+        return 0
+    if (lacking := sum(size for _, size in shared) - drive.spare_bytes()) > 0:
+        return lacking
+    with disk.file.open("r+b") as opened:
+        for offset, size in shared:
+            kernel.unshare_blocks(opened.fileno(), offset, size)
+        os.fsync(opened.fileno())
+    return 0
+
+
 def give_back(disk: Disk, drive: Drive) -> None:
     """For a disk at rest. It then takes about as much of the drive as its files do."""
     if not (drive.can_reserve and disk.file.exists()):
@@ -76,8 +98,12 @@ def give_back(disk: Disk, drive: Drive) -> None:
         return
     in_use = ext4.Superblock.of(disk.file).file_bytes - disk.unbacked_bytes
     if disk.stored_bytes - in_use > _LEAST_WORTH_A_TRIM:
-        run_apart(trim, _SECONDS_FOR_A_LARGE_DISK, file=disk.file)
+        trim_free_blocks(disk.file)
         disk.wait_until_at_rest()
+
+
+def trim_free_blocks(file_or_device: Path) -> None:
+    run_apart(trim, _SECONDS_FOR_A_LARGE_DISK, file=file_or_device)
 
 
 def _missing_bytes(disk: Disk) -> int:

@@ -17,7 +17,7 @@ from backend.protocol.spec import Spec
 from backend.provisioners import cgroups
 from backend.provisioners.clusters import files as cluster_files
 from backend.provisioners.clusters.keeper import ClusterNetworks
-from backend.provisioners.disk_guard import RESCUED, DiskGuard
+from backend.provisioners.disk_guard import DiskGuard
 from backend.provisioners.disks import Disks
 from backend.provisioners.docker import (
     backing,
@@ -54,6 +54,8 @@ from backend.provisioners.programs import run_apart
 from backend.provisioners.walls.keeper import Walls
 from backend.provisioners.walls.rules import Bridge
 
+_SECONDS_BETWEEN_LOOKS_FOR_COPIES = 10
+
 
 class ContainerCare:
     def __init__(self, folder: Path, host: Host, walls: Walls) -> None:
@@ -76,6 +78,7 @@ class ContainerCare:
         )
         self._bridge: Bridge | None = None
         self._datasets: dict[str, Datasets] = {}
+        self._shared: dict[str, tuple[float, int]] = {}
         self._running: dict[str, running.Running] = {}
 
     @explained()
@@ -100,22 +103,28 @@ class ContainerCare:
         return self._container(order).read(self._disks[order.disk_id])
 
     @explained()
-    def keep_disk(self, order: StartOrder) -> None:
+    def keep_disk(self, order: StartOrder) -> bool:
         disk, drive = self._disks[order.disk_id], self._host.drive
         if not disk.is_in_use():
-            return  # It has just ended.
+            return True  # It has just ended.
         if not self._watch_disk(order):
-            self.halt(order, RESCUED)
-        elif not disk.is_suspect:
-            inside = os.statvfs(f"/proc/{self._container(order).pid}/root")
-            with self._guard.own_writes(disk):
-                drive.shortages[order.id] = backing.keep_backed(
-                    disk, drive, order.spec.disk_is_exact, inside.f_bavail * inside.f_frsize
-                )
+            return False
+        if disk.is_suspect:
+            return True
+        inside = os.statvfs(f"/proc/{self._container(order).pid}/root")
+        free_inside, (looked_at, shared) = inside.f_bavail * inside.f_frsize, self._sharing(order)
+        with self._guard.own_writes(disk):
+            if time.monotonic() > looked_at + _SECONDS_BETWEEN_LOOKS_FOR_COPIES:
+                shared = backing.unshare(disk, drive)
+                self._shared[order.id] = time.monotonic(), shared
+            lacking = backing.keep_backed(disk, drive, order.spec.disk_is_exact, free_inside)
+        drive.shortages[order.id] = max(lacking, shared)
+        return True
 
     @explained()
     def exposure(self, order: StartOrder) -> Exposure | None:
-        if backing.is_backed(disk := self._disks[order.disk_id], self._host.drive):
+        disk = self._disks[order.disk_id]
+        if backing.is_backed(disk, self._host.drive) and not self._sharing(order)[1]:
             return None
         return Exposure(disk.stored_bytes, cgroups.unwritten_bytes(self._container(order).pid))
 
@@ -163,6 +172,10 @@ class ContainerCare:
     def clear_images(self) -> None:
         if self._prepared:
             self._bases.clear({*self._disks.base_ids(), self._prepared[0].id})
+
+    def _sharing(self, order: StartOrder) -> tuple[float, int]:
+        """When its disk was last searched for shared blocks, and the bytes that they lacked."""
+        return self._shared.get(order.id, (0, 0))
 
     def _watch_disk(self, order: StartOrder) -> bool:
         """Return False if its file is lost, but for the loop device, which is then kept."""

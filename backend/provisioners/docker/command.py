@@ -27,12 +27,9 @@ _SCRIPTS = {
         "supervisor": "command.sh",
         "folder.sh": "folder.sh",
         "input.sh": "input.sh",
-        "missing.sh": "missing.sh",
     }.items()
 }
-_ENDING = re.compile(
-    rb"(1?\d?\d|2[0-4]\d|25[0-5]) ([01]) (\d+)(?: missing=([\w.-]+))?[ a-z]*\n(\d{1,18}\n)?"
-)
+_ENDING = re.compile(rb"(1?\d?\d|2[0-4]\d|25[0-5]) ([01]) (\d+)([ a-z]*)\n(\d{1,18}\n)?")
 # For a log of which only the ends are kept.
 _SLOW_PIECE = 256 * KIB
 _SECONDS_FOR_THE_KEEPER = 60
@@ -62,7 +59,6 @@ class Command:
         }
         texts = _SCRIPTS | {name: "" for name, is_set in marks.items() if is_set}
         texts |= {"folders": self._folders(workdir), "script": self._script(owner, variables)}
-        texts["datasets"] = "".join(f"{dataset.name}\n" for dataset in self.start.datasets)
         for name, text in texts.items():
             (self.folder / name).touch(0o400)
             (self.folder / name).write_text(text, encoding="utf-8", newline="")
@@ -156,7 +152,8 @@ class Command:
                 "exit_status": int(said[1]),
                 "was_stopped": said[2] == b"1",
                 "killed_for_memory": int(said[3]) > 0,
-                "missing_dataset": (said[4] or b"").decode(),
+                "missing_dataset": mounts.missing_dataset_used_in(self.folder.parent),
+                "left_programs": said[4] == b" left",
                 "log_bytes": int(said[5] or 0),
             }
         return Outcome.model_validate(found)

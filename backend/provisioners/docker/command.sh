@@ -14,7 +14,6 @@ as_owner="/.labyard/kit/ssh/setpriv --reuid $UID --regid $GID --init-groups"
 . $here/folder.sh 3>&- 4>&- 5>&- 6>&-
 printf '%s %s' $source "$folder" >&6
 . $here/input.sh
-. $here/missing.sh
 sh=/bin/sh
 [ -x $sh ] || sh=$shell
 
@@ -31,11 +30,19 @@ while :; do
     status=$?
     [ "$woken" ] && [ $status -gt 128 ] || break
 done
+was_stopped=$stopped
+
+# Its background jobs get ten seconds to finish by themselves, such as the gzip in `> >(gzip >f)`.
+tries=200 left=
+while [ $stopped:$first = 0:-1 ] && kill -0 -$pid 2>/dev/null; do
+    [ $((tries -= 1)) -gt 0 ] || { left=" left"; break; }
+    sleep 0.05
+done
 ! has_read_abandoned_input || status=125
 
 kills=$(cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null |
     awk '$1 == "oom_kill" { print $2 }')
-echo "$status $stopped ${kills:-0}$(first_missing_dataset)" >&4
+echo "$status $was_stopped ${kills:-0}$left" >&4
 until [ -e $here/kept/ending ]; do sleep 0.02; done
 
 # What it has left running gets the signal of any stop, and five seconds.

@@ -52,8 +52,12 @@ class Disk(DiskFolder):
 
     def damage(self, size: int) -> str:
         if device := self.loop_device:
+            # A failed write of a file's data is only a warning to ext4.
+            counts = (
+                Path("/sys/fs/ext4", device.name, f"{x}_count") for x in ("errors", "warning")
+            )
             with suppress(FileNotFoundError):
-                if int(Path("/sys/fs/ext4", device.name, "errors_count").read_text()):
+                if any(int(count.read_text()) for count in counts):
                     return "its file system has reported errors"
         if self.file.stat().st_size < size:
             return "its file on the machine was cut short"

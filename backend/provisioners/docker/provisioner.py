@@ -156,6 +156,7 @@ class DockerProvisioner(ContainerCare):
         start_files.remove(self._start_folder(start_id))
         self._datasets.pop(start_id, None)
         self._running.pop(start_id, None)
+        self._shared.pop(start_id, None)
 
     def disks(self) -> dict[str, int]:
         return self._disks.stored_bytes()
@@ -239,11 +240,12 @@ class DockerProvisioner(ContainerCare):
         self._guard.restore_names(order, disk)
         if not disk.file.exists() and (device := disk.loop_device):
             disk.wait_until_at_rest(but_for_the_loop=True)
+            with suppress(ProvisionError):  # Its reserved space is then free for the copy.
+                backing.trim_free_blocks(device)
             self._guard.rescue(order, disk, device)
         disk.keep_attached(False)
         disk.wait_until_at_rest()
         self._guard.release(order, disk)
-        self._host.drive.shortages.pop(order.id, None)
         try:
             backing.give_back(disk, self._host.drive)
         except (OSError, ProvisionError) as error:

@@ -59,6 +59,12 @@ class Process:
         caught = 0 if self.name in _FILTERS else self._caught
         return bool((self._ignored | caught) >> (signal.SIGTERM - 1) & 1)
 
+    def waits_for_the_end_of(self, other: "Process") -> bool:
+        """As the resource tracker of Python's multiprocessing does. It has nothing to save."""
+        ignores_sigterm = self._ignored >> (signal.SIGTERM - 1) & 1
+        private_pipes = self.pipes_read - {self.files.get("0")}
+        return bool(ignores_sigterm and private_pipes.intersection(other.files.values()))
+
     @property
     def is_interactive_shell(self) -> bool:
         has_job_control = bool(self._ignored >> (signal.SIGTSTP - 1) & 1)
@@ -163,7 +169,11 @@ class _Shutdown:
                 self._waits_for[process] = on_other_terminals
             elif on_its_terminal or (process.is_interactive_shell and below):
                 # It must neither exit nor run its next command. tmux would undo a SIGSTOP.
-                self._waits_for[process] = on_its_terminal + below
+                self._waits_for[process] = [
+                    other
+                    for other in on_its_terminal + below
+                    if not other.waits_for_the_end_of(process)
+                ]
                 if _ptrace(_PTRACE_SEIZE, process.pid, _TRACE_EXIT):
                     self._traced[process.pid] = process
         filters = {

@@ -8,7 +8,7 @@ from backend.protocol.images import Saved, SaveOrder
 from backend.protocol.messages import StartOrder
 from backend.protocol.mounts import Mounted
 from backend.protocol.spec import Spec
-from backend.provisioners.disk_guard import RESCUED, DiskGuard
+from backend.provisioners.disk_guard import DiskGuard
 from backend.provisioners.disks import Disks
 from backend.provisioners.host import Host
 from backend.provisioners.interface import (
@@ -78,9 +78,8 @@ class VmCare:
         return running.read(self._folder(order.id), self._channel(order.id), order.spec)
 
     @explained()
-    def keep_disk(self, order: StartOrder) -> None:
-        if not self._guard.watch(order, self._disks[order.disk_id]):
-            self.halt(order, RESCUED)
+    def keep_disk(self, order: StartOrder) -> bool:
+        return self._guard.watch(order, self._disks[order.disk_id])
 
     @explained()
     def exposure(self, order: StartOrder) -> Exposure | None:

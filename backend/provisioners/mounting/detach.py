@@ -3,8 +3,5 @@
 from pathlib import Path
 
 
-def main(point: str, link: str | None) -> None:
-    """With `link`, a symbolic link to that takes its place at once."""
+def main(point: str) -> None:
     Path(point).rmdir()
-    if link:
-        Path(point).symlink_to(link)

@@ -17,7 +17,7 @@ _MS_REC, _MS_PRIVATE = 0x4000, 0x40000
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _AT_EMPTY_PATH, _AT_RECURSIVE, _OPEN_TREE_CLONE = 0x1000, 0x8000, 1
 _MOVE_FROM_AND_TO_DESCRIPTORS = 0x4 | 0x40
-_PUNCH_HOLE = 0x2 | 0x1
+_PUNCH_HOLE, _UNSHARE_RANGE = 0x2 | 0x1, 0x40
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # The same on every architecture.
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -103,6 +103,10 @@ def attach(tree: int, target: int) -> None:
 def allocate(descriptor: int, offset: int, length: int) -> None:
     """Unlike `os.posix_fallocate`, this never falls back to writing into the file."""
     call("fallocate64", descriptor, 0, ctypes.c_int64(offset), ctypes.c_int64(length))
+
+
+def unshare_blocks(descriptor: int, offset: int, length: int) -> None:
+    call("fallocate64", descriptor, _UNSHARE_RANGE, ctypes.c_int64(offset), ctypes.c_int64(length))
 
 
 def punch_hole(descriptor: int, offset: int, length: int) -> None:

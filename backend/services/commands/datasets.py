@@ -19,7 +19,7 @@ _PATH = re.compile(r"(?<![\w.~/-])/datasets/+([a-z0-9][a-z0-9._-]*)")
 def with_those_mentioned(
     lab: Lab, session: Session, actor: Actor, spec: Spec, order: CommandOrder
 ) -> Spec:
-    """A dataset that only the run's code names is noticed on its machine (see `missing.sh`)."""
+    """A dataset that only the run's code names is noticed on its machine (`attach_missing`)."""
     datasets, folder = access.all_datasets(session), order.folder or ""
     readable = access.rights_of(lab, session, session.get_one(Person, actor.id), datasets)
     names = set(_PATH.findall(" ".join([*order.arguments, *order.variables.values(), folder])))

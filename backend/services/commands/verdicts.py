@@ -12,6 +12,10 @@ from backend.store.tables import Command, Ending, Lease, Start
 _BY_A_SIGNAL = 128
 _KILLED = _BY_A_SIGNAL + signal.SIGKILL
 _HINTS = {126: "as when it may not be executed", 127: "as when its program is not found"}
+_LEFT_PROGRAMS = (
+    "Programs that it had started in the background were still running, and were ended. If they "
+    "must finish, wait for them in the command."
+)
 _STOPPED = "Its environment was stopped or deleted."
 
 
@@ -32,6 +36,8 @@ def of_one_that_ran(
                 f"so its results may be wrong. Run it again with --datasets {name} to wait for a "
                 f"machine that has it. {detail}"
             )
+        if outcome.left_programs:
+            detail = f"{detail.strip()} {_LEFT_PROGRAMS}"
         return ending, f"{detail.strip()} {start.warning}"
     if command.ending is not Ending.OPEN:
         return command.ending, command.detail

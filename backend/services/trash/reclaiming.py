@@ -22,22 +22,20 @@ _USUAL_START = timedelta(seconds=10)
 _DELAY_OF_REPORTS = timedelta(seconds=10)
 
 _TRASH_COUNTS = (
-    select(Disk.machine_id, func.count())
-    .join(Environment)
-    .where(*IN_TRASH, *copies.ORIGINAL)
+    select(Disk.machine_id, func.count(), func.sum(Disk.stored_bytes))
+    .where(col(Disk.environment_id).in_(select(Environment.id).where(*IN_TRASH)), *copies.ORIGINAL)
     .group_by(Disk.machine_id)
 )
 
 
 def reclaim_space(lab: Lab, session: Session) -> None:
-    counts = dict(session.exec(_TRASH_COUNTS).all())
-    for machine in session.exec(select(Machine).where(col(Machine.id).in_(counts))).all():
+    trash = {key: (count, int(size)) for key, count, size in session.exec(_TRASH_COUNTS)}
+    for machine in session.exec(select(Machine).where(col(Machine.id).in_(trash))).all():
         if machine.is_on_hold or states.state_of(lab, machine) == "offline":
             continue
-        lacking, excess = (
-            _lacking_bytes(lab, session, machine),
-            counts[machine.id] - MOST_ON_A_MACHINE,
-        )
+        count, trash_bytes = trash[machine.id]
+        lacking = _lacking_bytes(lab, session, machine, trash_bytes)
+        excess = count - MOST_ON_A_MACHINE
         if lacking <= 0 and excess <= 0:
             continue
         oldest = purging.in_purge_order(machine.id).limit(_MOST_IN_ONE_TICK)
@@ -47,19 +45,21 @@ def reclaim_space(lab: Lab, session: Session) -> None:
                 lacking, excess = lacking - disk.stored_bytes, excess - 1
 
 
-def _lacking_bytes(lab: Lab, session: Session, machine: Machine) -> int:
-    lacking = machine.surroundings.drive.lacking_bytes if machine.surroundings else 0
-    if machine.free_disk_bytes < _FREE_DURING_A_DOWNLOAD and _downloads(lab, session, machine):
-        lacking = max(lacking, _FREE_DURING_A_DOWNLOAD - machine.free_disk_bytes)
-    if not lacking:
+def _lacking_bytes(lab: Lab, session: Session, machine: Machine, trash_bytes: int) -> int:
+    reported = machine.surroundings.drive.lacking_bytes if machine.surroundings else 0
+    for_a_download = _FREE_DURING_A_DOWNLOAD - machine.free_disk_bytes
+    if for_a_download <= 0 or not _downloads(lab, session, machine):
+        for_a_download = 0
+    if not (reported or for_a_download):
         return 0
     is_going = or_(
         col(Disk.deleted_at).is_(None), col(Disk.deleted_at) > lab.now() - _DELAY_OF_REPORTS
     )
     going = select(func.sum(Disk.stored_bytes)).where(Disk.machine_id == machine.id, is_going)
-    return lacking - int(
-        session.exec(going.where(col(Disk.delete_asked_at).is_not(None))).one() or 0
-    )
+    freed = int(session.exec(going.where(col(Disk.delete_asked_at).is_not(None))).one() or 0)
+    # If all the trash would not be enough, nobody gains from losing it.
+    would_help = reported - freed <= trash_bytes
+    return max(reported if would_help else 0, for_a_download) - freed
 
 
 def _downloads(lab: Lab, session: Session, machine: Machine) -> bool:

@@ -14,7 +14,7 @@ POINT = "/sys/fs"
 UNBACKED = "unbacked"
 """A file that is never written. It takes the blocks that have no space behind them."""
 SPARE_INODES = 16
-UNWRITTEN = 0x800
+UNWRITTEN, SHARED = 0x800, 0x2000
 
 _FIEMAP, _AT_ONCE, _LAST = 0xC020660B, 256, 0x1
 _HEAD, _EXTENT = struct.Struct("QQIIII"), struct.Struct("QQQQQIIII")
@@ -23,7 +23,8 @@ _HEAD, _EXTENT = struct.Struct("QQIIII"), struct.Struct("QQQQQIIII")
 def mount_alone(file: str, *options: str) -> Path:
     """In a namespace that ends with this process. A disk that is in use can be mounted too."""
     kernel.own_namespace()
-    joined = ",".join(["loop,nodev,nosuid,noexec,noinit_itable", *options])
+    # For a file, mount takes the loop device that has it already, or else a new one.
+    joined = ",".join(["nodev,nosuid,noexec,noinit_itable", *options])
     subprocess.run(["mount", "-t", "ext4", "-o", joined, file, POINT], check=True)
     return Path(POINT)
 
