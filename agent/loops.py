@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NoReturn, TypeVar
 
+from agent import shutdown
 from agent.boot_logs import BootLogs
 from agent.courier import Courier
 from agent.papers import Register
@@ -84,6 +85,7 @@ class Agent:
     def run(self) -> NoReturn:
         # Before the first orders are read, so that no word of an earlier run can outdate them.
         self._welcome = patiently(self._say_hello)
+        shutdown.on_shutdown(self._rounds.insides.stop_all)
         loops: list[Callable[[], None]] = [self._follow_orders, self._reconcile, self._report]
         loops += [partial(self._follow_engine, one) for one in self._provisioners]
         loops += [partial(self._once_ordered, loop) for loop in self._rounds.loops()]

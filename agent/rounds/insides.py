@@ -1,7 +1,7 @@
 """The rounds of running environments: their mounts, use and activity, and what to tell them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 
@@ -97,6 +97,11 @@ class Insides:
             self._running = running
             self._mounts.hurry()
             self._notices.hurry()
+
+    def stop_all(self, reason: str) -> None:
+        """Return once they have ended, or have had their time."""
+        halt = self._provisioner.halt
+        wait([in_thread(partial(halt, order, reason)) for order in self._running])
 
     def homes(self) -> set[str]:
         at_lab = {key for key, mounts in self._mounts.finding.items() if mounts.home == "lab"}

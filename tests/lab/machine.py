@@ -1,6 +1,7 @@
 """One machine of the lab: a host on the lab's network, with its own dockerd and agent."""
 
 import json
+import os
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,11 +51,12 @@ class Machine:
         assert done.returncode == ("FAIL" in done.stdout), done.stderr
         return " ".join(done.stdout.split())
 
-    def start_agent(self, program=(), **settings):
+    def start_agent(self, program=(), path=None, **settings):
         self._config.write_text(tomli_w.dumps({"machine": self._settings | settings}))
         variables = self._hub.office.kdc.variables | (
             self.cards.variables if self.cards.usual else {}
         )
+        variables |= {"PATH": f"{path}:{os.environ['PATH']}"} if path else {}
         command = [*self._agent("run"), f"--config={self._config}"]
         command[:-3] = program or command[:-3]
         self.agent = self.host.spawn("agent", *command, **variables)

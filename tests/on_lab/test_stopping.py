@@ -1,6 +1,9 @@
 """A stop gives every program SIGTERM and time to save."""
 
+import signal
+
 from tests.lab import contents, stopping
+from tests.lab.cards import STAND_INS
 from tests.lab.waiting import until
 
 
@@ -51,3 +54,20 @@ def test_a_runs_background_jobs_may_finish_and_it_says_if_they_did_not(ada):
     assert ada.client.wait_for_run(late).detail == "It succeeded."
     assert ada.client.run_log(late) == "3\n"
     assert "background were still running" in ada.client.wait_for_run(never).detail
+
+
+def test_a_machines_shutdown_lets_programs_save_and_a_restart_of_its_agent_stops_none(lab, ada):
+    machine = lab.machines[ada.create("train", memory="512M").machine]
+    with stopping.savers(ada, "train") as files:
+        machine.agent.end(signal.SIGTERM)
+        assert contents.saved_whole(ada, "train", *files) == []
+        assert ada.output("train", "pgrep -c tmux") == "1"
+        last_usage = ada.client.environment("train").usage
+        machine.start_agent(path=STAND_INS / "shutting_down", stop_grace="1m")
+        until(lambda: ada.client.environment("train").usage not in (None, last_usage))
+        machine.agent.end(signal.SIGTERM)
+    machine.host.power_off()
+    machine.power_on()
+    until(lambda: any("starts again" in notice.text for notice in ada.client.notices()))
+    ada.until_state("train", "running")
+    stopping.must_have_saved(ada, "train", files)
