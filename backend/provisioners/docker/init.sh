@@ -22,7 +22,9 @@ keep_sshd() {
     while :; do
         /.labyard/kit/ssh/sshd -D -e -f $start/sshd_config &
         wait $!
-        sleep 1
+        # In the background, since a signal would otherwise wait for it.
+        sleep 1 &
+        wait $!
     done
 }
 [ -e $start/command/script ] || keep_sshd
