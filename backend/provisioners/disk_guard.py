@@ -42,7 +42,7 @@ class DiskGuard:
         # Replaying a journal writes to the file.
         self._drive.wait_for_space(order.id, lambda: -self._drive.spare_bytes(), progress, cancel)
         progress("Checking the disk")
-        if not disk.needs_repair(order.spec.disk_bytes):
+        if not disk.needs_repair():
             disk.update(is_suspect=None, damaged_copy=None)
             return
         copy = self._copy_of_damaged(order, disk, progress, cancel)
@@ -78,7 +78,7 @@ class DiskGuard:
             # The kernel, too, closes the file when the environment ends.
             if self._writers.have_written(disk.file) and disk.is_in_use():
                 self._report_damage(order, disk, "another program on the machine wrote to it")
-            elif (damage := disk.damage(order.spec.disk_bytes)) and disk.is_in_use():
+            elif (damage := disk.damage()) and disk.is_in_use():
                 self._report_damage(order, disk, damage)
             return True
 

@@ -30,11 +30,11 @@ class DiskFolder(ABC):
     def is_in_use(self) -> bool: ...
 
     @abstractmethod
-    def damage(self, size: int) -> str:
+    def damage(self) -> str:
         """A quick look, also while it runs. Return the sign of damage as a clause, or ""."""
 
     @abstractmethod
-    def needs_repair(self, size: int) -> bool:
+    def needs_repair(self) -> bool:
         """For a disk at rest. It is quick unless the disk is suspect, or has just crashed."""
 
     @abstractmethod

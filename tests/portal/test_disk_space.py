@@ -4,7 +4,7 @@ import pytest
 
 from backend.services import timekeeping
 from backend.services.trash import reclaiming
-from tests.portal.asking import ask, create, look, ok, refused, reserve, told
+from tests.portal.asking import ask, booking, create, look, ok, refused, reserve, told
 from tests.portal.stage import GIB, stamp
 
 SMALL = {"cpus": 0.1, "memory": "64M"}
@@ -86,6 +86,14 @@ def test_a_reservation_starts_its_environment_on_a_drive_that_has_filled(stage, 
     has_free(agent, 2)
     timekeeping.one_pass(stage.lab)
     assert agent.start_of("train")["is_booked"]
+
+
+def test_a_reservation_follows_the_smaller_disk_that_its_environment_got(stage, agent, ada):
+    reserve(ada, "class", "5:00", "7:00", new_environment="train", weeks=2)
+    has_free(agent, 8)
+    stage.reach("5:00")
+    assert look(ada, "train")["disk_bytes"] == booking(ada, "class")["disk_bytes"] == 2 * GIB
+    ok(ada.patch("/reservations/class", json={"end": "8:00"}))
 
 
 @pytest.fixture

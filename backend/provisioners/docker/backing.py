@@ -94,7 +94,7 @@ def give_back(disk: Disk, drive: Drive) -> None:
         return
     _punch_unwritten(disk)
     # A damaged file system's word on which blocks are free is not to be trusted.
-    if disk.is_suspect or disk.damage(0):
+    if disk.is_suspect or disk.damage():
         return
     in_use = ext4.Superblock.of(disk.file).file_bytes - disk.unbacked_bytes
     if disk.stored_bytes - in_use > _LEAST_WORTH_A_TRIM:

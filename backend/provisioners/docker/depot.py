@@ -50,7 +50,7 @@ class ContainerDepot:
         return []
 
     def drop_scratch(self, file: Path) -> None:
-        if (disk := Disk(file.parent)).needs_repair(0):
+        if (disk := Disk(file.parent)).needs_repair():
             raise ProvisionError("The disk is damaged. Start it where it is, to have it repaired.")
         try:
             run_apart(scratch, _SECONDS_FOR_SCRATCH, file=file, is_to_drop=True)

@@ -7,6 +7,7 @@ import fcntl
 import os
 import struct
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,9 @@ from backend.provisioners.programs import run_apart
 _LOOP_SET_STATUS, _LOOP_GET_STATUS, _STATUS_BYTES = 0x4C04, 0x4C05, 232
 _FLAGS_AT, _AUTOCLEAR = 52, 0x4
 _SECONDS_FOR_LOST_FILES = 600
+
+# By the disk's id. Every running disk is looked at often, and searching all devices is slow.
+_last_seen_at: dict[str, Path] = {}
 
 
 class Disk(DiskFolder):
@@ -37,10 +41,12 @@ class Disk(DiskFolder):
     def loop_device(self) -> Path | None:
         # The kernel gives the path as seen from a namespace that may be gone. Its end is enough.
         ending = os.fsencode(f"/{self.folder.name}/{self.file.name}")
-        for backing_file in Path("/sys/block").glob("loop*/loop/backing_file"):
+        for backing_file in _backing_files(_last_seen_at.get(self.folder.name)):
             with suppress(OSError):  # Detached while we looked.
                 if backing_file.read_bytes().strip().removesuffix(b" (deleted)").endswith(ending):
+                    _last_seen_at[self.folder.name] = backing_file
                     return Path("/dev", backing_file.parts[-3])
+        _last_seen_at.pop(self.folder.name, None)
         return None
 
     def create(self, size: int, base_id: str) -> None:
@@ -50,7 +56,7 @@ class Disk(DiskFolder):
     def is_in_use(self) -> bool:
         return self.loop_device is not None
 
-    def damage(self, size: int) -> str:
+    def damage(self) -> str:
         if device := self.loop_device:
             # A failed write of a file's data is only a warning to ext4.
             counts = (
@@ -59,16 +65,16 @@ class Disk(DiskFolder):
             with suppress(FileNotFoundError):
                 if any(int(count.read_text()) for count in counts):
                     return "its file system has reported errors"
-        if self.file.stat().st_size < size:
-            return "its file on the machine was cut short"
         superblock = ext4.Superblock.of(self.file)
         if superblock.has_errors or not superblock.is_valid:
             return "its file system has reported errors"
+        if self.file.stat().st_size < superblock.size_bytes:
+            return "its file on the machine was cut short"
         return ""
 
-    def needs_repair(self, size: int) -> bool:
+    def needs_repair(self) -> bool:
         self.wait_until_at_rest()
-        if self.damage(size) or (self.is_suspect and not ext4.is_sound(self.file)):
+        if self.damage() or (self.is_suspect and not ext4.is_sound(self.file)):
             return True
         return not ext4.recover(self.file)
 
@@ -111,6 +117,12 @@ class Disk(DiskFolder):
         self.wait_until_at_rest()
         self.remove_second_names()
         remove_whole(self.folder)
+
+
+def _backing_files(first: Path | None) -> Iterator[Path]:
+    if first:
+        yield first
+    yield from Path("/sys/block").glob("loop*/loop/backing_file")
 
 
 def _is_unmounted(device: Path) -> bool:

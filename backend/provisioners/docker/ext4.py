@@ -20,6 +20,7 @@ class Superblock:
 
     is_valid: bool
     has_errors: bool
+    size_bytes: int
     file_bytes: int
     """About what its files take: the blocks in use, without unused inodes and the journal."""
     free_inodes: int
@@ -34,7 +35,8 @@ class Superblock:
         file_bytes = (
             (blocks - free_blocks) * _BLOCK_BYTES - free_inodes * _INODE_BYTES - journal_bytes
         )
-        return cls(magic == _MAGIC, bool(state & _HAS_ERRORS), file_bytes, free_inodes)
+        is_valid, has_errors = magic == _MAGIC, bool(state & _HAS_ERRORS)
+        return cls(is_valid, has_errors, blocks * _BLOCK_BYTES, file_bytes, free_inodes)
 
 
 def create(file: Path, size: int) -> None:

@@ -93,6 +93,8 @@ class DockerProvisioner(ContainerCare):
         try:
             self._hand_over(order, pid, base.root)
         except ProvisionError:
+            with suppress(ProvisionError):
+                disk.wait_until_at_rest(5)
             if not disk.file.exists() or disk.is_in_use() or order.disk_is_new:
                 raise
             # Some damage shows only when the disk is mounted.

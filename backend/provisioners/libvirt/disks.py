@@ -52,7 +52,7 @@ class Disk(DiskFolder):
             return False
         return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
 
-    def damage(self, size: int) -> str:
+    def damage(self) -> str:
         with self.file.open("rb") as opened:
             header = opened.read(_FEATURES_AT + 8).ljust(_FEATURES_AT + 8, b"\0")
         if not header.startswith(_MAGIC):
@@ -61,8 +61,8 @@ class Disk(DiskFolder):
             return "QEMU has found errors in it"
         return ""
 
-    def needs_repair(self, size: int) -> bool:
-        if self.damage(size):
+    def needs_repair(self) -> bool:
+        if self.damage():
             return True
         checking = "qemu-img", "check", "-f", "qcow2", self.file
         return self.is_suspect and status_of(*checking, timeout=_SECONDS_TO_CHECK) not in _SOUND

@@ -45,7 +45,11 @@ def record(
                 f"{show_size(spec.disk_bytes)}, because {placement.machine.name} has little free "
                 "disk space. If you need more, ask for a disk size."
             )
-            spec = spec.model_copy(update={"disk_bytes": placement.disk_bytes})
+            smaller = {"disk_bytes": placement.disk_bytes}
+            spec = spec.model_copy(update=smaller)
+            naming_it = select(Reservation).where(Reservation.environment_id == environment.id)
+            for reservation in session.exec(naming_it):
+                reservation.spec = reservation.spec.model_copy(update=smaller)
         disk = Disk(
             environment_id=environment.id,
             machine_id=machine_id,

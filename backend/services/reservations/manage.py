@@ -171,7 +171,8 @@ def _spec(
     if base and request.preset:
         # A preset gives the size of what exists already, and not its files.
         of_base = request.model_copy(update={"preset": None}).over(base)
-        spec = spec.model_copy(update={name: getattr(of_base, name) for name in OF_A_DISK})
+        kept = (*OF_A_DISK, "disk_is_exact")
+        spec = spec.model_copy(update={name: getattr(of_base, name) for name in kept})
     if base and (spec.image, spec.datasets) == (base.image, base.datasets):
         return spec.model_copy(update={"origin": base.origin})
     return resolve.with_names_looked_up(lab, session, actor, spec)
