@@ -39,7 +39,7 @@ LIKELY = {
     **{"understood": [True], "with_files": [True], "reason": ["A deadline."]},
     **{"pool": ["cm.example.org"], "token": ["the-pools.own.token"]},
     **{
-        "run": ["thing", "ended", "2.0"],
+        "run": ["thing", "ended", "2.0", "piped"],
         "command": [["true"]],
         "array": ["0-2"],
         "after": [["thing"]],
@@ -93,6 +93,8 @@ class Fuzzed(Stage):
             ("/environments", {"name": "queued", "gpus": 1, "queue": True}),
             ("/environments/thing/shares", {"person": "ada", "understood": True}),
             ("/runs", {"name": "thing", "command": ["true"], "array": "0-1", "start": "3 May"}),
+            ("/runs", {"name": "piped", "command": ["wc"], "stdin": "sent", "start": "3 May"}),
+            ("/environments", {"name": "trashed", **_SMALL}),
             ("/clusters", {"name": "thing", "size": 2, **_SMALL}),
             ("/clusters", {"name": "other", "size": 1, "keep_alive": "1h", **_SMALL}),
             ("/ssh-keys", {"key": KEY}),
@@ -102,6 +104,8 @@ class Fuzzed(Stage):
             ("/reservations", {"name": "thing", **booking}),
         ):
             assert self.admin.post(path, json=body).status_code < 500
+        self.settle()
+        self.admin.delete("/environments/trashed")
         self.settle()
         self._in_paths = LIKELY | {
             "disk": [self._new_stray()],
@@ -132,6 +136,7 @@ class Fuzzed(Stage):
     def fuzz(self, operation, examples):
         """Return the statuses that it was answered with."""
         statuses = set()
+        in_paths = self._in_paths | ({"name": ["trashed"]} if "/trash" in operation.path else {})
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode])
 
         @settings(
@@ -139,7 +144,7 @@ class Fuzzed(Stage):
         )
         @given(cases, st.randoms(use_true_random=False))
         def call(case, random):
-            statuses.add(self.try_out(_likelier(case, self._in_paths, random)))
+            statuses.add(self.try_out(_likelier(case, in_paths, random)))
 
         call()
         return statuses

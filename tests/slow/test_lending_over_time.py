@@ -77,10 +77,8 @@ def test_a_person_who_asks_for_part_of_a_card_has_no_lent_neighbour_on_it(stage,
     assert lent_on(agent) == []
 
 
-def test_what_lent_disks_have_written_counts_as_free(stage, agent):
-    fill(stage, most=1, disk="20G")
-    usage = {"cpu_millis": 0, "memory_bytes": 0, "disk_bytes": 5 * GIB}
-    agent.insides[lent_on(agent)[0]["name"]] = {"usage": usage}
+def test_the_space_that_running_lent_disks_hold_counts_as_free(stage, agent):
+    fill(stage, most=1, disk="5G")
     stage.settle()
     assert ok(stage.admin.get("/machines/m1"))["free_disk_bytes"] == 95 * GIB
 

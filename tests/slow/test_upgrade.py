@@ -8,7 +8,7 @@ import pytest
 from tests.lab import contents, stopping
 from tests.lab.cache import CHECKOUT
 from tests.lab.counter import Counter
-from tests.lab.drives import Drive, disk_file, until_reported
+from tests.lab.drives import Drive, disk_file
 from tests.lab.ground import Ground
 from tests.lab.lab import Lab
 from tests.lab.members import Member
@@ -34,7 +34,8 @@ def lab():
 def test_its_environments_runs_and_reservations_are_whole_and_start(lab):
     machine, written = lab.machines["small"], {}
     drive = Drive(machine, size="75G")
-    until_reported(lab, machine)
+    until(lambda: 60 * GIB < lab.admin.machine("small").disk_bytes < 150 * GIB)
+    lab.until_online()
     ada = Member(lab, "ada", in_directory=True)
     with ada.client:
         for name, size in DISKS.items():
