@@ -78,6 +78,7 @@ class ContainerCare:
         )
         self._bridge: Bridge | None = None
         self._datasets: dict[str, Datasets] = {}
+        self._halt_reasons: dict[str, str] = {}
         self._shared: dict[str, tuple[float, int]] = {}
         self._running: dict[str, running.Running] = {}
 
@@ -157,7 +158,8 @@ class ContainerCare:
 
     @explained()
     def halt(self, order: StartOrder, reason: str) -> None:
-        with suppress(OSError):  # The disk that it would be kept on may be full.
+        self._halt_reasons[order.id] = reason
+        with suppress(OSError):  # For the next agent, unless the drive is full.
             (self._start_folder(order.id) / "halted").write_text(reason)
         self._end_container(order, self._container(order), self._host.stop_grace_seconds)
 

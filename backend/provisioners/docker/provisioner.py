@@ -146,7 +146,8 @@ class DockerProvisioner(ContainerCare):
         ending = self._stop_container(order)
         self._put_disk_to_rest(order)
         halted = self._start_folder(order.id) / "halted"
-        return halted.read_text() if halted.exists() else ending
+        written = halted.read_text() if halted.exists() else ""
+        return self._halt_reasons.get(order.id) or written or ending
 
     def boot_log(self, start_id: str) -> str:
         return ""
@@ -159,6 +160,7 @@ class DockerProvisioner(ContainerCare):
         self._datasets.pop(start_id, None)
         self._running.pop(start_id, None)
         self._shared.pop(start_id, None)
+        self._halt_reasons.pop(start_id, None)
 
     def disks(self) -> dict[str, int]:
         return self._disks.stored_bytes()
