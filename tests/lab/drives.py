@@ -64,14 +64,17 @@ class Drive:
         """By another program on the machine."""
         filler = self.folder / name
         with filler.open("wb", buffering=0) as file:
-            step = 1 << 30
-            while step >= 4096:
-                try:
-                    if leaving and self.free_bytes() - step < leaving:
-                        raise OSError
-                    os.posix_fallocate(file.fileno(), filler.stat().st_size, step)
-                except OSError:
-                    step //= 2
+            # Blocks that were just freed count only after the journal's next commit.
+            for _ in range(2):
+                step = 1 << 30
+                while step >= 4096:
+                    try:
+                        if leaving and self.free_bytes() - step < leaving:
+                            raise OSError
+                        os.posix_fallocate(file.fileno(), filler.stat().st_size, step)
+                    except OSError:
+                        step //= 2
+                os.fsync(file.fileno())
         try:
             yield
         finally:

@@ -45,6 +45,7 @@ def test_writes_on_a_full_drive_are_kept_and_a_start_waits_for_space(lab, ada, d
 
     with drive.filled(leaving=2 * GIB):
         until_reported(lab, lab.machines["small"])
+        assert drive.free_bytes() < 2 * GIB + 10 * MIB
         with pytest.raises(Refused, match=r"of disk space, now: small has [\d.]+[MG] of disk free"):
             ada.client.start("train")
         assert ada.client.start("train", queue=True).state == "waiting"
@@ -168,9 +169,9 @@ def test_where_space_cannot_be_reserved_the_writer_is_paused_and_goes_on(lab, ad
         assert drive.free_bytes() > 100 * MIB
     ada.output("writer", "n=$(wc -l <sums); until [ $(wc -l <sums) -gt $n ]; do sleep 0.1; done")
 
-    # Something else fills the drive at once, just after a write that is still only in memory.
+    # Something else takes nearly all that is left, just after a write that is only in memory.
     written = contents.write(bob, "quiet", "results", syncs=False)
-    with drive.filled():
+    with drive.filled(leaving=240 * MIB):
         bob.until_notice("quiet", "is paused")
         bob.settle(bob.client.stop("quiet"))
     ada.restart("writer")
