@@ -159,7 +159,7 @@ def test_where_space_cannot_be_reserved_the_writer_is_paused_and_goes_on(lab, ad
     ada.create("writer", disk="2G", **TINY | {"cpus": 1})
     bob.create("quiet", **TINY)
     writing = "while :; do head -c 8M /dev/urandom | tee -a data | cksum >>sums; sleep 0.1; done"
-    with drive.filled(leaving=GIB + 60 * MIB):
+    with drive.filled(leaving=GIB + 400 * MIB):
         ada.output("writer", f"setsid -f sh -c '{writing}' &>/dev/null")
         assert "goes on by itself" in ada.until_notice("writer", "is paused")
         until(lambda: told(ada.client, "paused"))
@@ -169,9 +169,10 @@ def test_where_space_cannot_be_reserved_the_writer_is_paused_and_goes_on(lab, ad
         assert drive.free_bytes() > 100 * MIB
     ada.output("writer", "n=$(wc -l <sums); until [ $(wc -l <sums) -gt $n ]; do sleep 0.1; done")
 
-    # Something else takes nearly all that is left, just after a write that is only in memory.
+    # At the very end a quiet one is paused too, here with writes that are only in memory. The limit
+    # is raised for this, since a fill of Btrfs overshoots by hundreds of megabytes.
     written = contents.write(bob, "quiet", "results", syncs=False)
-    with drive.filled(leaving=240 * MIB):
+    with lab.machines["small"].with_settings(least_free_disk="1000T"):
         bob.until_notice("quiet", "is paused")
         bob.settle(bob.client.stop("quiet"))
     ada.restart("writer")
