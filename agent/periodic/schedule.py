@@ -106,6 +106,7 @@ class PeriodicTasks:
             self._self_testing,
             PeriodicTask(self._clear_images, None, clearing),
             PeriodicTask(firewall.refresh_lookups, None, 10),
+            PeriodicTask(containers.follow_other_networks, None, 10),
             PeriodicTask(lxcfs.ensure, None, 5),
             PeriodicTask[Vms | None](vms.support.recheck, None, 5, changed),
         )
@@ -117,13 +118,15 @@ class PeriodicTasks:
 
     def follow(self, desired: DesiredState) -> None:
         """Call this before reconciling: a start needs its firewall and its owner's ticket."""
-        self._orders, self._firewall.order = desired, desired.walls
+        before, self._orders, self._firewall.order = self._orders, desired, desired.walls
+        if desired.walls != before.walls:
+            self.firewall.wake()
         self._tickets.hold(desired.tickets)
         self._server.shipments = (*desired.shipments, *desired.base_shipments, *desired.reads)
         self._pins.retain(desired)
         self._pinning.wake()
         self.self_test.follow(desired)
-        for task in (self.firewall, self._checks, self._images, self._prefetch, self._listener):
+        for task in (self._checks, self._images, self._prefetch, self._listener):
             task.wake()
         self.environments.follow(desired)
 

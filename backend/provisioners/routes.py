@@ -1,6 +1,8 @@
 """Reads the machine's routes and interfaces, to fit the networks of environments to them."""
 
+import fcntl
 import socket
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address
@@ -10,11 +12,18 @@ import psutil
 
 from backend.protocol.clusters import Underlay
 
+_GET_MTU = 0x8921
+
 
 def uplink_mtu() -> int:
     """Return the MTU. With the usual 1500 on a smaller uplink, as under a VPN, downloads hang."""
-    mtus = [link.mtu for name, link in psutil.net_if_stats().items() if name in uplinks()]
-    return min([1500, *mtus])
+    return min([1500, *map(mtu_of, uplinks() - {"*"})])
+
+
+def mtu_of(link: str) -> int:
+    with socket.socket(type=socket.SOCK_DGRAM) as any_socket:
+        reply = fcntl.ioctl(any_socket, _GET_MTU, struct.pack("16s24x", link.encode()))
+    return int(struct.unpack_from("16xi", reply)[0])
 
 
 def uplinks() -> set[str]:

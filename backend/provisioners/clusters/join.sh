@@ -1,9 +1,9 @@
 # Part of a member's first process. It keeps /etc/hosts current.
 . $start/cluster/ssh
 
-# Drop Docker's line for this host: no other member reaches that address.
+# Drop the machine's line for this host: no other member reaches that address.
 learn_names() {
-    names=$(awk -v own="$(hostname)" '$2 != own' $from_docker/hosts && cat $start/cluster/hosts) &&
+    names=$(awk -v own="$(hostname)" '$2 != own' $start/hosts && cat $start/cluster/hosts) &&
         follow /etc/hosts "$names"
 }
 

@@ -1,6 +1,6 @@
 """Describes a start to Docker, and reads it back from Docker's list."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ from backend.provisioners.docker import (
     bootstrap_tools,
     dev_tools,
     gpus,
-    network,
     seccomp,
     start_files,
 )
@@ -35,7 +34,8 @@ if Path("/proc/sys/net/ipv6").exists():
 # For FUSE, and for the networks of nested containers.
 _FOR_NESTING = ("/dev/fuse", "/dev/net/tun")
 _CPU_PERIOD = 100_000
-_SSH = f"{SSH_PORT}/tcp"
+# Lent containers lose when they compete with people's programs for a core or for memory.
+_LOW_PRIORITY: dict[str, Any] = {"cpu_shares": 2, "oom_score_adj": 1000}
 
 
 def name_of(start_id: str) -> str:
@@ -50,9 +50,8 @@ def create(
     tools_folder: Path,
     dev_tools_folder: Path,
     start_folder: Path,
-    host_names: Mapping[str, str],
 ) -> None:
-    spec, network_for = order.spec, network.network_for if order.loan else network.name_for
+    spec = order.spec
     has_root = start_files.has_root(start_folder, order)
     gpu_options = gpus.for_docker(order.cards, host.gpus)
     devices = [
@@ -65,7 +64,8 @@ def create(
         entrypoint=[f"{bootstrap_tools.INSIDE}/bin/busybox", "sh", f"{start_files.INSIDE}/outer"],
         # This is for a Docker whose default runtime is NVIDIA's. A GPU request overrides it.
         environment={"NVIDIA_VISIBLE_DEVICES": ",".join(order.cards) or "void"},
-        ports=[SSH_PORT],
+        # The container gets an empty network namespace, which `network.py` connects.
+        network_disabled=True,
         stop_timeout=host.stop_grace_seconds,
         labels={
             MACHINE_LABEL: host.machine_id,
@@ -76,7 +76,7 @@ def create(
             "labyard.environment": order.name,
         },
         host_config=api.create_host_config(
-            **limits(spec, cores) | (network.LOW_PRIORITY if order.loan else {}),
+            **limits(spec, cores) | (_LOW_PRIORITY if order.loan else {}),
             shm_size=spec.memory_bytes // 2,
             pids_limit=host.settings.pids,
             # Only to take the ID with which the first process enters its user namespace.
@@ -84,17 +84,13 @@ def create(
             cap_add=["SETUID", "SETGID"],
             userns_mode="host",
             init=False,
-            network_mode=network_for(host.machine_id),
-            extra_hosts=dict(host_names),
+            network_mode="none",
             sysctls=_SYSCTLS,
             security_opt=[
                 f"seccomp={seccomp.profile(order.may_nest)}",
                 *([f"apparmor={name}"] if (name := apparmor.profile()) else []),
                 *([] if has_root else ["no-new-privileges"]),
             ],
-            # A gateway on this host connects to the container directly. A port on loopback would go
-            # through Docker's proxy, and its connections would not outlive a restart of Docker.
-            port_bindings={} if host.address.is_loopback else {_SSH: (str(host.address),)},
             mounts=[
                 Mount(bootstrap_tools.INSIDE, str(tools_folder), type="bind", read_only=True),
                 Mount(dev_tools.INSIDE, str(dev_tools_folder), type="bind", read_only=True),
@@ -130,7 +126,9 @@ def size_labels(spec: Spec, cores: Sequence[int]) -> dict[str, str]:
     }
 
 
-def instance_of(listed: dict[str, Any], newer_labels: dict[str, str]) -> Instance:
+def instance_of(
+    listed: dict[str, Any], newer_labels: dict[str, str], endpoint: Endpoint | None
+) -> Instance:
     """Read one row of Docker's container list. `newer_labels` override its immutable labels."""
     labels = listed["Labels"] | newer_labels
     return Instance(
@@ -139,20 +137,17 @@ def instance_of(listed: dict[str, Any], newer_labels: dict[str, str]) -> Instanc
         alive=listed["State"] not in ("created", "exited", "dead", "removing"),
         cpu_millis=int(labels["labyard.cpu-millis"]),
         cores=tuple(map(int, labels["labyard.cores"].split(","))),
-        endpoint=_endpoint(listed),
+        endpoint=endpoint or _endpoint_from_docker(listed),
         memory_bytes=int(labels.get("labyard.memory", 0)),
     )
 
 
-def _endpoint(listed: dict[str, Any]) -> Endpoint | None:
+def _endpoint_from_docker(listed: dict[str, Any]) -> Endpoint | None:
+    """A container that still runs from an earlier release is on a network of Docker's."""
     for port in listed["Ports"] or []:
         if port.get("PublicPort") and port["PrivatePort"] == SSH_PORT:
             return Endpoint(address=ip_address(port["IP"]), port=port["PublicPort"])
-    if address := address_in(listed):
-        return Endpoint(address=ip_address(address), port=SSH_PORT)
+    for network in listed["NetworkSettings"]["Networks"].values():
+        if address := network.get("IPAddress"):
+            return Endpoint(address=ip_address(address), port=SSH_PORT)
     return None
-
-
-def address_in(details: dict[str, Any]) -> str:
-    networks = details["NetworkSettings"]["Networks"]
-    return str(networks.get(details["HostConfig"]["NetworkMode"], {}).get("IPAddress") or "")

@@ -23,11 +23,11 @@ from backend.provisioners.disk_guard import DiskGuard
 from backend.provisioners.disks import Disks
 from backend.provisioners.docker import (
     bootstrap_tools,
+    bridges,
     container,
     cuda,
     default_image,
     gpus,
-    network,
     preallocation,
     start_files,
 )
@@ -37,11 +37,13 @@ from backend.provisioners.docker.dev_tools import DevTools
 from backend.provisioners.docker.disks import ContainerTransfer, Disk
 from backend.provisioners.docker.engine import Engine, translate_errors
 from backend.provisioners.docker.isolated import attach, end_programs
-from backend.provisioners.docker.network import LentNetwork
+from backend.provisioners.docker.lent_firewall import LentRules
+from backend.provisioners.docker.network import Network
 from backend.provisioners.docker.pins import ImagePins
 from backend.provisioners.docker.running import ContainerPrograms, RunningContainer, holds
 from backend.provisioners.docker.snapshots import ContainerSnapshots
 from backend.provisioners.docker.uploads import Uploads
+from backend.provisioners.firewall import other_firewalls
 from backend.provisioners.firewall.enforcer import Firewall
 from backend.provisioners.firewall.rules import Bridge
 from backend.provisioners.host import Host
@@ -72,7 +74,11 @@ class ContainerMonitor:
         self._host = host
         self._firewall = firewall
         self._engine = Engine()
-        self._lent = LentNetwork(self._engine, firewall, host, folder / "lent")
+        self._network, self._lent_network = self._networks = [
+            Network(self._engine, firewall, host, folder / "starts", is_lent)
+            for is_lent in (False, True)
+        ]
+        self._lent_rules = LentRules(self._lent_network, firewall, folder / "lent")
         self._bases = Bases(self._engine, folder / "bases", host.settings)
         self._disks = Disks(folder / "disks", Disk)
         self._guard = DiskGuard(host.drive, host.alarms)
@@ -84,7 +90,6 @@ class ContainerMonitor:
         self._setup_lock, self._renew_lock = threading.Lock(), threading.Lock()
         self._prepared: tuple[Base, Path] | None = None
         self.pins = ImagePins(self._bases, lambda: self._prepared and self._prepared[0])
-        self._bridge: Bridge | None = None
         self._access: dict[str, Access] = {}
         self._halt_reasons: dict[str, str] = {}
         self._shared: dict[str, tuple[float, int]] = {}
@@ -95,7 +100,15 @@ class ContainerMonitor:
         try:
             self._ensure_user_firewall()
         finally:
-            self._lent.ensure_firewall()
+            self._lent_rules.ensure()
+        other_firewalls.open_iptables()
+        for network in self._networks:
+            network.repair()
+
+    @translate_errors()
+    def follow_other_networks(self) -> None:
+        other_firewalls.join_dockers_zone(found.name for found in self._networks if found.bridge)
+        self._firewall.docker_bridges = bridges.named_by_docker(self._engine.api)
 
     @translate_errors()
     def sync_mounts(self, order: DesiredStart) -> Mounts:
@@ -240,7 +253,8 @@ class ContainerMonitor:
 
     def _ensure_user_firewall(self) -> None:
         # The rules must stay while Docker is down, since the containers keep running.
-        self._firewall.ensure(self._bridge or self._find_bridge())
+        self._firewall.ensure(self._bridge())
+        self._network.ensure_forwards()
         self._clusters.sync()
 
     def _container(self, order: DesiredStart) -> RunningContainer:
@@ -265,7 +279,7 @@ class ContainerMonitor:
         )
 
     def _variables(self, order: DesiredStart, cores: Sequence[int]) -> dict[str, str]:
-        from_lab = self._firewall.variables(self._find_bridge())
+        from_lab = self._firewall.variables(self._bridge())
         from_lab |= certificates.variables(self._host.portal_certificates, "container")
         from_lab |= cluster_files.variables(order)
         from_lab["XDG_RUNTIME_DIR"] = f"/run/user/{order.owner.uid}"
@@ -292,12 +306,11 @@ class ContainerMonitor:
         assert self._prepared, "prepare comes before start"
         return self._prepared
 
-    def _find_bridge(self) -> Bridge:
-        """Create the network and the empty image if needed, as after `docker system prune`."""
-        with self._setup_lock:
-            bootstrap_tools.ensure_empty_image(self._engine.api)
-            self._bridge = network.ensure(self._engine.api, self._host)
-            return self._bridge
+    def _bridge(self) -> Bridge:
+        return self._network.bridge or self._network.ensure_bridge()
+
+    def _network_of(self, order: DesiredStart) -> Network:
+        return self._lent_network if order.loan else self._network
 
     def _inspect(self, start_id: str) -> dict[str, Any] | None:
         try:

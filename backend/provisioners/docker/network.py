@@ -1,138 +1,190 @@
-"""The bridges of containers. Lent containers have their own, with firewall rules by address."""
+"""Gives each container an address and a link on a bridge, and gateways a way to its sshd.
 
+All state is in the kernel and in the start folders, so a new agent takes over without a gap.
+"""
+
+import random
 import threading
 from contextlib import suppress
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
-from typing import Any
 
-import docker
-from docker.errors import APIError, NotFound
-from docker.types import IPAMConfig, IPAMPool
 from pydantic import BaseModel
 
-from backend.protocol.firewall import LentFirewall
-from backend.provisioners import routes
+from backend.protocol.messages import DesiredStart, Endpoint
+from backend.provisioners import resolvers, routes
 from backend.provisioners.atomic import write_atomic
+from backend.provisioners.docker import bridges
 from backend.provisioners.docker.engine import Engine
+from backend.provisioners.docker.ports import Port
+from backend.provisioners.firewall import other_firewalls
 from backend.provisioners.firewall.enforcer import Firewall
-from backend.provisioners.firewall.rules import Bridge
+from backend.provisioners.firewall.rules import Bridge, Forward
 from backend.provisioners.host import Host
+from backend.provisioners.inside.files import SSH_PORT
 from backend.provisioners.interface import ProvisionError
 
-_LABEL = "labyard.network"
-# Lent containers lose when they compete with people's programs for a core or for memory.
-LOW_PRIORITY: dict[str, Any] = {"cpu_shares": 2, "oom_score_adj": 1000}
+_STANDARD_HOSTS = """127.0.0.1\tlocalhost
+::1\tlocalhost ip6-localhost ip6-loopback
+fe00::0\tip6-localnet
+ff00::0\tip6-mcastprefix
+ff02::1\tip6-allnodes
+ff02::2\tip6-allrouters
+"""
 
 
-def name_for(machine_id: str) -> str:
-    """Name the network and its link. Two labs may share a Docker, but not their firewall rules."""
-    return f"labyard{machine_id[:8]}"
+class Link(BaseModel):
+    address: IPv4Interface
+    port: int | None
+    """This is None if the gateway is on this machine, and connects to the container directly."""
 
 
-def ensure(api: docker.APIClient, host: Host, is_lent: bool = False) -> Bridge:
-    """Return the bridge of people's or of lent containers, and create it if it is missing."""
-    name = (network_for if is_lent else name_for)(host.machine_id)
-    # Each of the two bridges gets a half of that network.
-    configured = host.settings.container_network
-    subnet = list(configured.subnets())[is_lent] if configured else None
-    with suppress(NotFound):
-        found = find(api, name)
-        if subnet in (None, found.subnet) or not _remove_if_unused(api, name):
-            return found
-    try:
-        _create(api, name, subnet)
-    except (APIError, ProvisionError):
-        # Docker has only about thirty subnets, and labs that no longer exist still hold some.
-        api.prune_networks({"label": _LABEL})
-        _create(api, name, subnet)
-    return find(api, name)
+class Network:
+    """One bridge with its containers. Lent containers have another one than people's."""
 
-
-def find(api: docker.APIClient, name: str) -> Bridge:
-    subnet = IPv4Network(api.inspect_network(name)["IPAM"]["Config"][0]["Subnet"])
-    return Bridge(name, subnet, subnet[1])
-
-
-def _remove_if_unused(api: docker.APIClient, name: str) -> bool:
-    try:
-        api.remove_network(name)
-    except APIError:
-        return False
-    return True
-
-
-def _create(api: docker.APIClient, name: str, subnet: IPv4Network | None) -> None:
-    if subnet and routes.is_taken(subnet):
-        raise ProvisionError(
-            f"The machine already has a route to {subnet}. Name another network in [machine] "
-            "container_network."
-        )
-    pool = subnet and IPAMPool(str(subnet), gateway=str(subnet[1]))
-    options = {
-        "com.docker.network.bridge.name": name,
-        "com.docker.network.bridge.enable_icc": "false",
-        "com.docker.network.driver.mtu": str(routes.uplink_mtu()),
-    }
-    addresses = IPAMConfig(pool_configs=[pool]) if pool else None
-    api.create_network(
-        name,
-        "bridge",
-        options,
-        addresses,
-        check_duplicate=True,
-        labels={_LABEL: ""},
-        enable_ipv6=False,
-    )
-
-
-def network_for(machine_id: str) -> str:
-    """Return the name of the lent containers' bridge. A link's name has at most 15 characters."""
-    return f"{name_for(machine_id)[:-1]}x"
-
-
-class _Tenant(BaseModel):
-    """Stored in a file named by its address, so the next container with it replaces the file."""
-
-    start_folder: Path
-    walls: LentFirewall
-
-
-class LentNetwork:
-    def __init__(self, engine: Engine, firewall: Firewall, host: Host, folder: Path) -> None:
-        self._engine, self._firewall, self._name = engine, firewall, network_for(host.machine_id)
-        self._host, self._folder = host, folder
+    def __init__(
+        self, engine: Engine, firewall: Firewall, host: Host, starts: Path, is_lent: bool
+    ) -> None:
+        self._engine, self._firewall, self._host, self._starts = engine, firewall, host, starts
+        self.name = bridges.name_for(host.machine_id, is_lent)
+        configured = host.settings.container_network
+        # Each of the two bridges gets a half of that network.
+        self._wanted = list(configured.subnets())[is_lent] if configured else None
         self._lock = threading.RLock()
-        self._bridge: Bridge | None = None
+        self.bridge = bridges.find(self.name)
+        self._from_docker: set[IPv4Address] | None = set()
+        """The addresses that Docker has given out, or None once the bridge is known to be ours."""
+        self._links: dict[str, Link] = {}
+        self._ports: dict[str, Port] = {}
+        for file in starts.glob(f"*/{self.name}.json"):
+            # After a power cut the file may be empty, and nothing runs then.
+            with suppress(OSError, ValueError):
+                self._links[file.parent.name] = link = Link.model_validate_json(file.read_bytes())
+                if link.port:
+                    self._ports[file.parent.name] = Port(host.address, link.address.ip, link.port)
 
-    def make(self) -> None:
-        """Create the bridge. Only a lent start does, so a lack of subnets fails nothing else."""
+    def ensure_bridge(self) -> Bridge:
+        """Create the bridge. An unused one is replaced if it is Docker's or has another subnet."""
         with self._lock:
-            self._bridge = ensure(self._engine.api, self._host, is_lent=True)
+            api, before = self._engine.api, self.bridge
+            if self._from_docker is not None:
+                self._from_docker = bridges.addresses_from_docker(api, self.name)
+                before = self.bridge = bridges.find(self.name) or before
+            is_right = (
+                before and self._from_docker is None and self._wanted in (None, before.subnet)
+            )
+            if bridges.exists(self.name) and before and not (is_right or self._links):
+                bridges.remove(api, self.name)
+            if not (self.bridge and bridges.exists(self.name)):
+                self.bridge = self._create_bridge()
+            return self.bridge
 
-    def add_rules(self, address: str, firewall: LentFirewall, start_folder: Path) -> None:
-        """Add a container's rules. Without root or raw sockets it cannot forge its address."""
-        tenant = _Tenant(start_folder=start_folder, walls=firewall)
+    def add(self, order: DesiredStart) -> None:
+        """Choose a start's address and port, and write its network files to its start folder."""
+        folder, own = self._starts / order.id, self._host.address
         with self._lock:
-            self._folder.mkdir(exist_ok=True)
-            write_atomic(self._folder / f"{address}.json", tenant.model_dump_json())
-            self.ensure_firewall()
+            bridge = self.ensure_bridge()
+            address, port = self._free_address(bridge), None
+            if not own.is_loopback:
+                self._ports[order.id] = Port(own, address, 0)
+                port = self._ports[order.id].number
+            link = Link(address=IPv4Interface((address, bridge.subnet.prefixlen)), port=port)
+            self._links[order.id] = link
+        write_atomic(folder / f"{self.name}.json", link.model_dump_json(), lasting=False)
+        names = [*self._firewall.host_names(bridge).items(), (order.name, str(address))]
+        texts = {
+            "hostname": f"{order.name}\n",
+            "hosts": _STANDARD_HOSTS + "".join(f"{ip}\t{name}\n" for name, ip in names),
+            "resolv.conf": resolvers.of_machine().resolv_conf(bridge.address),
+        }
+        for name, text in texts.items():
+            (folder / name).write_text(text)
+            (folder / name).chmod(0o644)
 
-    def ensure_firewall(self) -> None:
+    def connect(self, start_id: str, pid: int) -> None:
+        """Give a container its link, which is removed together with the container."""
+        own = self._links[start_id].address
+        outer, mtu = self._link_name(own.ip), routes.mtu_of(self.name)
+        inner = f"name eth0 address {bridges.mac_of(own.ip)} mtu {mtu} netns {pid}"
+        pair = f"link add {outer} mtu {mtu} type veth peer {inner}"
+        bridges.ip([*([] if bridges.exists(outer) else [pair]), *self._joining(outer)])
+        inside = [
+            f"address replace {own} broadcast + dev eth0",
+            "link set eth0 up",
+            f"route replace default via {own.network[1]}",
+        ]
+        bridges.ip(inside, "nsenter", f"--net=/proc/{pid}/ns/net")
+
+    def remove(self, start_id: str) -> None:
         with self._lock:
-            tenants = self._tenants()
-            if tenants and not self._bridge:  # An earlier agent has created the bridge.
-                with suppress(NotFound):
-                    self._bridge = find(self._engine.api, self._name)
-            if self._bridge:
-                self._firewall.ensure_lent(self._bridge, tenants)
+            self._links.pop(start_id, None)
+            if port := self._ports.pop(start_id, None):
+                port.close()
 
-    def _tenants(self) -> dict[IPv4Address, LentFirewall]:
-        found = {}
-        for file in sorted(self._folder.glob("*.json")):
-            tenant = _Tenant.model_validate_json(file.read_bytes())
-            if tenant.start_folder.exists():
-                found[IPv4Address(file.stem)] = tenant.walls
-            else:
-                file.unlink()
-        return found
+    def has(self, start_id: str) -> bool:
+        return start_id in self._links
+
+    def address_of(self, start_id: str) -> IPv4Address:
+        return self._links[start_id].address.ip
+
+    def endpoint_of(self, start_id: str) -> Endpoint | None:
+        if not (link := self._links.get(start_id)):
+            return None
+        if link.port:
+            return Endpoint(address=self._host.address, port=link.port)
+        return Endpoint(address=link.address.ip, port=SSH_PORT)
+
+    def ensure_forwards(self) -> None:
+        if self.bridge:
+            self._firewall.forward(self.bridge, self._forwards)
+
+    def repair(self) -> None:
+        """Create the bridge again if something has removed it from under its containers."""
+        if self._links and not bridges.exists(self.name):
+            self.ensure_bridge()
+
+    def _forwards(self) -> list[Forward]:
+        if not isinstance(own := self._host.address, IPv4Address):
+            return []
+        links = list(self._links.values())
+        return [Forward(own, link.port, link.address.ip) for link in links if link.port]
+
+    def _create_bridge(self) -> Bridge:
+        addresses = (link.address for link in self._links.values())
+        left = [address for address in addresses if bridges.exists(self._link_name(address.ip))]
+        subnet = left[0].network if left else self._wanted
+        earlier = self.bridge and not routes.is_taken(self.bridge.subnet) and self.bridge.subnet
+        other_firewalls.open_iptables()
+        bridge = bridges.create(
+            self.name, subnet or earlier or bridges.free_subnet(self._engine.api)
+        )
+        other_firewalls.join_dockers_zone([self.name])
+        for address in left:
+            with suppress(ProvisionError):  # The container has just ended.
+                bridges.ip(self._joining(self._link_name(address.ip)))
+        return bridge
+
+    def _joining(self, link: str) -> list[str]:
+        return [
+            f"link set {link} master {self.name}",
+            f"link set {link} type bridge_slave isolated on",
+            f"link set {link} up",
+        ]
+
+    def _link_name(self, address: IPv4Address) -> str:
+        return f"veth{self._host.machine_id[:3]}{address.packed.hex()}"
+
+    def _free_address(self, bridge: Bridge) -> IPv4Address:
+        """Begin at a random one, so that a new container rarely meets an old one's connections."""
+        taken = {link.address.ip for link in self._links.values()} | (self._from_docker or set())
+        count = bridge.subnet.num_addresses - 3
+        first = random.randrange(count)
+        for step in range(count):
+            address = bridge.subnet[2 + (first + step) % count]
+            # The kernel removes the link of an ended container a moment later.
+            if address not in taken and not bridges.exists(self._link_name(address)):
+                return address
+        raise ProvisionError(
+            f"The machine's containers use all addresses of {bridge.subnet}. An admin can name a "
+            "larger network in [machine] container_network."
+        )

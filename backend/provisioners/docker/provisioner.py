@@ -4,6 +4,7 @@ import json
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -53,7 +54,7 @@ from backend.provisioners.isolation import run_isolated
 from backend.provisioners.mounts import account_of, provide_home
 from backend.provisioners.programs import last_lines, send_line
 from backend.provisioners.readiness import wait_for_sshd
-from backend.provisioners.threads import unless_cancelled
+from backend.provisioners.threads import in_thread, unless_cancelled
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,8 @@ class DockerProvisioner(ContainerMonitor):
     @translate_errors()
     def prepare(self, progress: Progress) -> None:
         api = self._engine.api
-        self._firewall.ensure(self._find_bridge())
+        self.follow_other_networks()
+        self._firewall.ensure(self._network.ensure_bridge())
         self._bases.clean_up()
         default_image.ensure(api, self._host.settings.base_image, progress)
         base = self._bases.unpack(default_image.NAME, progress)
@@ -95,10 +97,12 @@ class DockerProvisioner(ContainerMonitor):
     @translate_errors()
     def instances(self) -> list[Instance]:
         listed = self._engine.api.containers(all=True, filters={"label": self._label})
-        own = self._host.self_test_id
-        listed = [row for row in listed if row["Labels"][container.START_LABEL] != own]
-        resized = (self._resized(row["Labels"][container.START_LABEL]) for row in listed)
-        return list(map(container.instance_of, listed, resized))
+        found = []
+        for row in listed:
+            if (key := row["Labels"][container.START_LABEL]) != self._host.self_test_id:
+                endpoint = self._network.endpoint_of(key) or self._lent_network.endpoint_of(key)
+                found.append(container.instance_of(row, self._resized(key), endpoint))
+        return found
 
     @translate_errors()
     def start(
@@ -107,11 +111,13 @@ class DockerProvisioner(ContainerMonitor):
         if self.command_of(order).has_begun:
             return  # The command may have ended by now, and must not run again.
         disk, start_folder = self._disks[order.disk_id], self._start_folder(order.id)
-        if order.loan:
-            self._lent.make()
-        details = self._inspect(order.id)
+        network, details = self._network_of(order), self._inspect(order.id)
+        if details and not network.has(order.id):  # An earlier release began this start.
+            self._stop_container(order)
+            details = None
         if details is None or not details["State"]["Running"]:
             self.forget(order.id)
+            network.ensure_bridge()
             self._provide_disk(order, progress, cancel)
             upload = order.command and order.command.upload
             archive = self.uploads.provide(order.id, upload, progress, cancel) if upload else None
@@ -120,34 +126,18 @@ class DockerProvisioner(ContainerMonitor):
         self._check_alive(order.id, details)
         pid, base = details["State"]["Pid"], self._bases.get(disk.base_id)
         gpus.check_devices(pid, order.cards, self._host.gpus)
+        connecting = in_thread(partial(self._connect, order, pid))
         try:
-            self._hand_over(order, pid, base)
-        except ProvisionError:
-            with suppress(ProvisionError):
-                disk.wait_until_detached(5)
-            if not disk.file.exists() or disk.is_in_use() or order.disk_is_new:
-                raise
-            # Some damage shows only when the disk is mounted.
-            disk.update(is_suspect=True)
-            self._provide_disk(order, progress, cancel)
-            self._hand_over(order, pid, base)
-        self._watch_disk(order)
-        home = provide_home(order, disk, partial(self._mount_home, pid, order.owner))
-        if start_files.obstacle_to_root(start_folder):
-            run_isolated(set_up_disk.main, _HANDOVER_SECONDS, pid=pid, home_is=home)
-        self._share_folders(order, pid)
-        self._access_of(order).datasets.mount_for_start(pid, order)
-        self._sync_lxcfs(order, pid)
+            home = self._mount_everything(order, pid, base, progress, cancel)
+        finally:
+            wait([connecting])
+        # No code from the disk has run yet, and none may run without the firewall.
+        connecting.result()
         self._clusters.join(order, pid)
         secrets.write(pid, order)
-        # No code from the disk has run yet, and none may run without the firewall.
-        if order.loan:
-            self._lent.add_rules(container.address_in(details), order.loan.walls, start_folder)
-        else:
-            self._ensure_user_firewall()
         send_line(start_folder / "go", home)  # The first process continues, if it still waits.
         wait_for_sshd(
-            container.address_in(details),
+            self.address_of(order),
             _SECONDS_FOR_SSHD,
             lambda: self._check_alive(order.id, self._inspect(order.id)),
             lambda: self._log(order.id),
@@ -182,10 +172,9 @@ class DockerProvisioner(ContainerMonitor):
         written = read_if_exists(self._start_folder(order.id) / "halted")
         return self._halt_reasons.get(order.id) or written or ending
 
-    @translate_errors()
     def address_of(self, order: DesiredStart) -> str:
         """Return the address at which this machine reaches a running container."""
-        return container.address_in(self._engine.api.inspect_container(container.name_of(order.id)))
+        return str(self._network_of(order).address_of(order.id))
 
     @translate_errors()
     def docker_version(self) -> str:
@@ -199,6 +188,8 @@ class DockerProvisioner(ContainerMonitor):
         with suppress(NotFound):
             self._engine.api.remove_container(container.name_of(start_id))
         remove_folder(self._start_folder(start_id))
+        for network in self._networks:
+            network.remove(start_id)
         self._access.pop(start_id, None)
         self._running.pop(start_id, None)
         self._shared.pop(start_id, None)
@@ -223,11 +214,51 @@ class DockerProvisioner(ContainerMonitor):
         self._cuda_fit(order, base).save(folder)
         if order.command:
             self.command_of(order).write(variables, base, archive)
-        names = self._firewall.host_names(self._bridge or self._find_bridge())
+        self._network_of(order).add(order)
         folders = tools_folder, self._dev_tools.folder, folder
-        container.create(api, self._host, order, cores, *folders, names)
+        create = partial(container.create, api, self._host, order, cores, *folders)
+        try:
+            create()
+        except NotFound:  # This is the first start, or the first after `docker system prune`.
+            with self._setup_lock:
+                bootstrap_tools.ensure_empty_image(api)
+            create()
         api.start(name)
         return dict(api.inspect_container(name))
+
+    def _connect(self, order: DesiredStart, pid: int) -> None:
+        network = self._network_of(order)
+        if order.loan:
+            address, folder = network.address_of(order.id), self._start_folder(order.id)
+            self._lent_rules.add(address, order.loan.walls, folder)
+        else:
+            self._ensure_user_firewall()
+        network.connect(order.id, pid)
+
+    def _mount_everything(
+        self, order: DesiredStart, pid: int, base: Base, progress: Progress, cancel: threading.Event
+    ) -> str:
+        """Return which home the container has."""
+        disk, start_folder = self._disks[order.disk_id], self._start_folder(order.id)
+        try:
+            self._hand_over(order, pid, base)
+        except ProvisionError:
+            with suppress(ProvisionError):
+                disk.wait_until_detached(5)
+            if not disk.file.exists() or disk.is_in_use() or order.disk_is_new:
+                raise
+            # Some damage shows only when the disk is mounted.
+            disk.update(is_suspect=True)
+            self._provide_disk(order, progress, cancel)
+            self._hand_over(order, pid, base)
+        self._watch_disk(order)
+        home = provide_home(order, disk, partial(self._mount_home, pid, order.owner))
+        if start_files.obstacle_to_root(start_folder):
+            run_isolated(set_up_disk.main, _HANDOVER_SECONDS, pid=pid, home_is=home)
+        self._share_folders(order, pid)
+        self._access_of(order).datasets.mount_for_start(pid, order)
+        self._sync_lxcfs(order, pid)
+        return home
 
     def _wait_for_upload(
         self, order: DesiredStart, pid: int, progress: Progress, cancel: threading.Event

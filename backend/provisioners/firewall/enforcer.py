@@ -5,17 +5,17 @@ import re
 import socket
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from ipaddress import IPv4Address, IPv4Network, ip_address
+from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from backend.protocol.firewall import NFS_PORTS, FirewallConfig, LentFirewall, Opening
-from backend.provisioners import routes
-from backend.provisioners.firewall import rules
-from backend.provisioners.firewall.rules import AllowRule, Bridge, Plan
+from backend.provisioners import resolvers, routes
+from backend.provisioners.firewall import generation, rules
+from backend.provisioners.firewall.rules import AllowRule, Bridge, Forward, Plan
 from backend.provisioners.interface import ProvisionError, explain_errors
 from backend.provisioners.isolated import kernel
 from backend.provisioners.programs import run
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 _SECONDS_TO_REMEMBER_A_NAME = 60
 _SECONDS_TO_ANSWER = 3
+_OTHER_BRIDGE = re.compile(r"br-(?![0-9a-f]{12})[\w.-]+$")
+_NOT_INSTALLED = "The firewall rules are not installed. "
 
 
 class Firewall:
@@ -36,11 +38,24 @@ class Firewall:
         self._lock = threading.Lock()
         self._installed: dict[str, tuple[Plan, str]] = {}
         """This is keyed by bridge name."""
+        self.docker_bridges: frozenset[str] = frozenset()
+        self._generation: int | None = None
+        self._in_place: dict[str, Plan | frozenset[Forward]] = {}
+        """What the kernel is known to have at that generation, by table."""
 
     def ensure(self, bridge: Bridge) -> None:
         """Return once the bridge's rules match the desired state."""
         with self._lock:
             self._install(self._plan(bridge))
+
+    def forward(self, bridge: Bridge, forwards: Callable[[], Iterable[Forward]]) -> None:
+        """Return once exactly these ports are forwarded. Waiting callers share one change."""
+        with self._lock, explain_errors(_NOT_INSTALLED):
+            if not self._is_in_place(
+                key := f"{bridge.name} ports", wanted := frozenset(forwards())
+            ):
+                self._apply(rules.forwarding_script(bridge, wanted))
+                self._in_place[key] = wanted
 
     def ensure_lent(self, bridge: Bridge, tenants: Mapping[IPv4Address, LentFirewall]) -> None:
         """Install the rules for lent containers, without the openings that people get."""
@@ -121,22 +136,42 @@ class Firewall:
         return [(host, port) for host, port in self._local_endpoints() if not is_loopback(host)]
 
     def _install(self, plan: Plan) -> None:
-        bridge, installed = plan.bridge, self._installed.get(plan.bridge.name)
-        with explain_errors("The firewall rules are not installed. "):
-            if installed != (plan, listing := _listing(bridge)):
-                if installed and installed[1] != listing:
-                    log.warning("The firewall rules were changed from outside. Restoring them.")
-                run("nft", "--file", "-", stdin=rules.script(plan))
-                self._installed.pop(bridge.name, None)
-                listing = _listing(bridge)
-                # Otherwise rules that were removed just now would be recorded as correct.
-                if not rules.is_complete(listing):
-                    raise ProvisionError("Another program removes them.")
-                self._installed[bridge.name] = plan, listing
-        if plan.to_loopback:
+        bridge = plan.bridge
+        if not self._is_in_place(bridge.name, plan):
+            with explain_errors(_NOT_INSTALLED):
+                self._compare_and_install(plan)
+            self._in_place[bridge.name] = plan
+        if plan.to_loopback or plan.local_resolver:
             # The rules let only those ports through, and no environment can route there itself.
             with suppress(FileNotFoundError):
                 Path(f"/proc/sys/net/ipv4/conf/{bridge.name}/route_localnet").write_text("1")
+
+    def _compare_and_install(self, plan: Plan) -> None:
+        bridge, installed = plan.bridge, self._installed.get(plan.bridge.name)
+        if installed == (plan, listing := _listing(bridge)):
+            return
+        if installed and installed[1] != listing:
+            log.warning("The firewall rules were changed from outside. Restoring them.")
+        self._apply(rules.script(plan))
+        self._installed.pop(bridge.name, None)
+        listing = _listing(bridge)
+        # Otherwise rules that were removed just now would be recorded as correct.
+        if not rules.is_complete(listing):
+            raise ProvisionError("Another program removes them.")
+        self._installed[bridge.name] = plan, listing
+
+    def _is_in_place(self, table: str, wanted: Plan | frozenset[Forward]) -> bool:
+        if (now := generation.current()) is None or now != self._generation:
+            self._generation, self._in_place = now, {}
+        if self._in_place.get(table) != wanted:
+            self._in_place.pop(table, None)
+        return table in self._in_place
+
+    def _apply(self, script: str) -> None:
+        before, self._generation = self._generation, None
+        run("nft", "--file", "-", stdin=script)
+        # If another program has made a change too, the kernel's number is now higher than this.
+        self._generation = None if before is None else before + 1
 
     def _plan(self, bridge: Bridge) -> Plan:
         inner = frozenset(port for _, port in self._local_endpoints())
@@ -162,6 +197,8 @@ class Firewall:
 
     def _base_plan(self, bridge: Bridge) -> Plan:
         order, own_ports = self.order, set(map(int, _nfs_options("port", "mountport"))) - {0}
+        local = None if bridge.guests else resolvers.of_machine().local
+        servers = {server for server in resolvers.all_servers() if not server.is_loopback}
         return Plan(
             bridge,
             nfs_ports=frozenset({*NFS_PORTS, *order.nfs_ports, *own_ports}),
@@ -169,10 +206,15 @@ class Firewall:
                 IPv4Network(ip) for ip in order.machines if isinstance(ip, IPv4Address)
             ),
             closed=frozenset(map(IPv4Network, order.closed)),
-            resolvers=frozenset(_resolvers()),
+            resolvers=frozenset(map(IPv4Network, servers | ({bridge.address} if local else set()))),
             allow_rules=(),
             to_loopback=frozenset(),
             rpc_ports=self._rpc_ports.found,
+            local_resolver=local,
+            docker_bridges=self.docker_bridges,
+            other_bridges=frozenset(
+                name for _, name in socket.if_nameindex() if _OTHER_BRIDGE.match(name)
+            ),
         )
 
     def _networks(self, host: str) -> list[IPv4Network]:
@@ -212,23 +254,6 @@ def _names_in_hosts_file() -> set[str]:
         lines = Path("/etc/hosts").read_text(errors="replace").lower().splitlines()
         return {name for line in lines for name in line.partition("#")[0].split()[1:]}
     return set()
-
-
-def _resolvers() -> set[IPv4Network]:
-    """Return the DNS servers, which may be link-local. Docker itself asks those on loopback."""
-    found = set()
-    for file in ("/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"):
-        with suppress(OSError):
-            for words in map(str.split, Path(file).read_text(errors="replace").splitlines()):
-                with suppress(ValueError, IndexError):
-                    address = ip_address(words[1])
-                    if (
-                        words[0] == "nameserver"
-                        and not address.is_loopback
-                        and address.version == 4
-                    ):
-                        found.add(IPv4Network(address))
-    return found
 
 
 class RpcPorts:

@@ -22,8 +22,6 @@ class Guest:
     link: str
     mac: str
     address: IPv4Address
-    port: int
-    """The port on the machine that is forwarded to the VM's sshd."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,15 @@ class Guests:
     links: str
     """A pattern that matches the links of all VMs."""
     present: frozenset[Guest]
-    reached_at: IPv4Address | None
-    """This is None if the gateway is on this machine, and connects to VMs directly."""
+
+
+@dataclass(frozen=True, order=True)
+class Forward:
+    """An address and port of the machine that lead to an environment's sshd."""
+
+    address: IPv4Address
+    port: int
+    target: IPv4Address
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Bridge:
     subnet: IPv4Network
     address: IPv4Address
     guests: Guests | None = None
-    """This is None for Docker's bridge, which Docker itself connects to the outside."""
+    """This is None for containers, which cannot forge a frame."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,12 @@ class Plan:
     """The addresses that may go outside. Others get only DNS and `allow_rules`. None means all."""
     rpc_ports: frozenset[tuple[IPv4Address, int]] = frozenset()
     """These are blocked like `nfs_ports`, but only on their own server."""
+    local_resolver: IPv4Address | None = None
+    """A DNS server on the machine's loopback, which containers ask at the bridge's address."""
+    docker_bridges: frozenset[str] = frozenset()
+    """Docker's bridges that have names of their own. The others are known by their prefixes."""
+    other_bridges: frozenset[str] = frozenset()
+    """Links whose names begin like those of Docker's bridges, but which are the machine's own."""
 
 
 def tables(bridge: Bridge) -> list[str]:
@@ -115,6 +126,10 @@ def script(plan: Plan) -> str:
         # The machine's other containers and VMs are among its services.
         "ct status dnat goto refuse",
         *(f'oifname "{prefix}*" goto refuse' for prefix in ("docker", "virbr")),
+        *(f'oifname "{name}" goto refuse' for name in sorted(plan.docker_bridges)),
+        'oifname "br-*" '
+        + "".join(f'oifname != "{name}" ' for name in sorted(plan.other_bridges))
+        + "goto refuse",
         *([f"{to} {blocked} goto refuse"] if plan.machines or plan.closed else []),
     ]
     redirects = [
@@ -122,7 +137,11 @@ def script(plan: Plan) -> str:
         for number in sorted(plan.to_loopback)
     ]
     own = f'iifname "{bridge.name}"'
-    vm_chains = _routing_of(bridge, bridge.guests) if bridge.guests else ""
+    as_local = ""
+    if resolver := plan.local_resolver:
+        redirects.append(f"{own} ip daddr {bridge.address} {port} 53 dnat ip to {resolver}")
+        # Such a server usually answers only its own machine.
+        as_local = f"{own} ip daddr {resolver} {port} 53 snat ip to 127.0.0.1;"
     return f"""
         table {routed}
         delete table {routed}
@@ -136,7 +155,8 @@ def script(plan: Plan) -> str:
             }}
             chain forward {{ type filter hook forward priority -10; {own} jump judge; }}
             chain turn {{ {"; ".join(["type nat hook prerouting priority -110", *redirects])}; }}
-            {vm_chains}
+            chain as_local {{ type nat hook input priority 90; {as_local} }}
+            {_routing_of(bridge)}
         }}
         table {bridged}
         delete table {bridged}
@@ -150,17 +170,27 @@ def script(plan: Plan) -> str:
     """
 
 
-def _routing_of(bridge: Bridge, guests: Guests) -> str:
-    """Return the chains that masquerade VMs, and let only their sshd be reached from outside."""
-    published = "".join(
-        f"ip daddr {guests.reached_at} tcp dport {vm.port} dnat ip to {vm.address}:{SSH_PORT}; "
-        for vm in sorted(guests.present)
-        if guests.reached_at
+def forwarding_script(bridge: Bridge, forwards: Iterable[Forward]) -> str:
+    """These rules change with each start, so they have a small table of their own."""
+    table = f"ip {bridge.name}"
+    rules = "".join(
+        f"ip daddr {forward.address} tcp dport {forward.port} dnat to {forward.target}:{SSH_PORT}; "
+        for forward in sorted(forwards)
     )
     return f"""
-        chain published {{ {published} }}
-        chain arriving {{ type nat hook prerouting priority -109; jump published; }}
-        chain from_here {{ type nat hook output priority -109; jump published; }}
+        table {table}
+        flush table {table}
+        table {table} {{
+            chain published {{ {rules} }}
+            chain arriving {{ type nat hook prerouting priority -109; jump published; }}
+            chain from_here {{ type nat hook output priority -109; jump published; }}
+        }}
+    """
+
+
+def _routing_of(bridge: Bridge) -> str:
+    """Return the chains that masquerade environments, and let only forwarded ports reach them."""
+    return f"""
         chain leaving {{
             type nat hook postrouting priority 90
             ip saddr {bridge.subnet} oifname != "{bridge.name}" oifname != "lo" masquerade

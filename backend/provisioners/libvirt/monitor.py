@@ -76,7 +76,9 @@ class VmMonitor:
     def ensure_firewall(self) -> None:
         if network := self.support.network:
             with self._slots:
-                self._firewall.ensure(network.bridge(self._taken_slots()))
+                slots = self._taken_slots()
+                self._firewall.ensure(bridge := network.bridge(slots))
+                self._firewall.forward(bridge, lambda: network.forwards(slots))
 
     @translate_errors()
     def sync_mounts(self, order: DesiredStart) -> Mounts:

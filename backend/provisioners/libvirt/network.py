@@ -9,7 +9,7 @@ import psutil
 
 from backend.protocol.messages import Endpoint
 from backend.provisioners import routes
-from backend.provisioners.firewall.rules import Bridge, Guest, Guests
+from backend.provisioners.firewall.rules import Bridge, Forward, Guest, Guests
 from backend.provisioners.host import Host
 from backend.provisioners.inside.files import SSH_PORT
 from backend.provisioners.interface import ProvisionError
@@ -50,18 +50,26 @@ class Network:
 
     def guest(self, slot: int) -> Guest:
         third = self.subnet.network_address.packed[2]
-        port = _FIRST_PORT + third % len(_USUAL) * 256 + slot
         mac = f"52:54:00:00:{third:02x}:{slot:02x}"
-        return Guest(f"{self._links}{slot}", mac, self.subnet[slot], port)
+        return Guest(f"{self._links}{slot}", mac, self.subnet[slot])
 
     def endpoint(self, slot: int) -> Endpoint:
         if self._reached_at:
-            return Endpoint(address=self._reached_at, port=self.guest(slot).port)
+            return Endpoint(address=self._reached_at, port=self._port(slot))
         return Endpoint(address=self.guest(slot).address, port=SSH_PORT)
 
     def bridge(self, slots: Iterable[int] = ()) -> Bridge:
-        guests = Guests(f"{self._links}*", frozenset(map(self.guest, slots)), self._reached_at)
+        guests = Guests(f"{self._links}*", frozenset(map(self.guest, slots)))
         return Bridge(self.name, self.subnet, self.subnet[1], guests)
+
+    def forwards(self, slots: Iterable[int]) -> list[Forward]:
+        """A gateway on this machine connects to VMs directly, and needs none."""
+        if not (address := self._reached_at):
+            return []
+        return [Forward(address, self._port(slot), self.subnet[slot]) for slot in slots]
+
+    def _port(self, slot: int) -> int:
+        return _FIRST_PORT + self.subnet.network_address.packed[2] % len(_USUAL) * 256 + slot
 
     def _xml(self) -> str:
         """libvirt serves DNS. Its own NAT would block the gateway, so the firewall does the NAT."""

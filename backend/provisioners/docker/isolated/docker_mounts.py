@@ -11,13 +11,11 @@ from backend.provisioners.docker.isolated.layout import DISK
 from backend.provisioners.isolated import kernel
 
 _DATASETS = "/datasets"
-# Docker's files are on the machine's file system, where root inside could write without limit.
-# So network-files.sh reads copies of them, and writes the files on the disk.
-_COPIED = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
-_COPIES = Path("/run/.docker")
+# network-files.sh writes these on the disk, where root inside can change them.
+_NETWORK_FILES = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 # Docker and container.py mount only here. Any other mount is a part of a GPU's driver.
 _NOT_THE_DRIVER = (
-    *_COPIED,
+    *_NETWORK_FILES,
     "/proc",
     "/sys",
     "/dev",
@@ -68,15 +66,12 @@ def copy(
         if path not in proc_paths:
             copies.add(path, path)
     for path in paths:
-        if path not in (*drivers, *_COPIED, DISK, _DATASETS, "/proc"):
+        if path not in (*drivers, *_NETWORK_FILES, DISK, _DATASETS, "/proc"):
             copies.add(path, path)
     kernel.share(_DATASETS)
     copies.mounts.append((kernel.peer_of(kernel.open_path(_DATASETS)), _DATASETS, True))
-    _COPIES.mkdir(0o755, exist_ok=True)
-    for file in map(Path, _COPIED):
-        (_COPIES / file.name).write_bytes(file.read_bytes())
-        (_COPIES / file.name).chmod(0o644)
-        if not is_mapped:  # Root inside cannot write to the disk, so it gets files in memory.
+    if not is_mapped:  # Root inside cannot write to the disk, so it gets files in memory.
+        for file in map(Path, _NETWORK_FILES):
             (own := Path(f"/run/.{file.name}")).touch(0o644)
             os.chown(own, root, root)
             copies.add(own, file)
