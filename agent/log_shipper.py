@@ -19,8 +19,9 @@ _INPUT_POLL_SECONDS = 1
 
 @dataclass
 class _Progress:
-    offset: int | None = None
-    """The log offset that the portal expects next. None until the portal has been asked."""
+    offset: int = 0
+    """The log offset that the portal expects next. It ignores the bytes that it has already."""
+    has_reported: bool = False
     has_sent_folder: bool = False
     ask_for_input_at: float = 0
 
@@ -62,7 +63,7 @@ class LogShipper:
             with suppress(ProvisionError, FileNotFoundError):  # The container has just ended.
                 self._containers.ensure_log_writer(order)
             with suppress(PortalError, FileNotFoundError):
-                if self._send_output(order, progress) and command.is_backlog(progress.offset or 0):
+                if self._send_output(order, progress) and command.is_backlog(progress.offset):
                     self.task.wake()
             # If the machine's drive is full, the next iteration tries again.
             with suppress(PortalError, OSError):
@@ -72,15 +73,14 @@ class LogShipper:
     def _send_output(self, order: DesiredStart, progress: _Progress) -> bool:
         """Return whether the portal has accepted a chunk."""
         command = self._containers.command_of(order)
-        if progress.offset is None:
-            progress.offset = self._portal.output(Output(start_id=order.id)).offset
         chunk = command.output(progress.offset)
         # Read this after the chunk, so that no output reaches the portal before the folder does.
         folder = None if progress.has_sent_folder else command.working_folder()
-        if not (chunk.data or folder):
+        if progress.has_reported and not (chunk.data or folder):
             return False
         sent = Output(start_id=order.id, folder=folder, **(chunk._asdict() if chunk.data else {}))
         received = self._portal.output(sent).offset
+        progress.has_reported = True
         progress.has_sent_folder |= folder is not None
         if received == chunk.offset + len(chunk.data):
             command.discard_output_before(received)

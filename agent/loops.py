@@ -16,6 +16,7 @@ from typing import NoReturn, TypeVar
 
 from agent import inventory
 from agent.disk_metadata import DiskMetadataStore
+from agent.due import Due
 from agent.log_shipper import LogShipper
 from agent.periodic.schedule import PeriodicTasks
 from agent.portal import Portal, PortalError
@@ -117,22 +118,26 @@ class Agent:
         self._provisioners: list[Provisioner] = [containers, vms]
         self._hello = Hello(lab_id=enrolment.lab_id, inventory=hardware)
         self._free_disk_bytes = partial(inventory.free_disk_bytes, settings, folder)
-        self._reconcile_due = threading.Event()
-        self._report_due = threading.Event()
+        self._reconcile_due, self._report_due = Due(), Due()
         containers.uploads.fetch = portal.upload
         self._log_shipper = shipper = LogShipper(containers, portal)
         host.store.connect(PortalForSnapshots(portal, settings.ca_file), folder / "snapshot-cache")
         self._snapshots = SnapshotJobs(
             {containers.kind: containers.snapshots, vms.kind: vms.snapshots},
             host,
-            self._report_due.set,
+            self._report_due.now,
             self._after_a_job,
         )
         hooks = shipper.flush_log, host.gate, self._snapshots.clone
         self._reconciler = Reconciler(
-            self._provisioners, cores, settings, self._reconcile_due.set, *hooks
+            self._provisioners,
+            cores,
+            settings,
+            self._reconcile_due.now,
+            *hooks,
+            self._reconcile_due.soon,
         )
-        self._tasks = PeriodicTasks(containers, vms, firewall, host, hardware, self._report_due.set)
+        self._tasks = PeriodicTasks(containers, vms, firewall, host, hardware, self._report_due)
         self._has_orders = threading.Event()
         self._orders: DesiredState | None = None
         self._metadata = DiskMetadataStore(folder / "papers")
@@ -157,8 +162,8 @@ class Agent:
         loop()
 
     def _after_a_job(self) -> None:
-        self._report_due.set()
-        self._reconcile_due.set()  # A restore may have added a disk.
+        self._report_due.now()
+        self._reconcile_due.now()  # A restore may have added a disk.
 
     def _say_hello(self) -> Welcome:
         return self._portal.hello(self._hello)
@@ -182,26 +187,27 @@ class Agent:
                     self._snapshots.follow(desired)
                 self._orders, self._log_shipper.starts = desired, desired.starts
                 self._has_orders.set()
-                self._reconcile_due.set()
+                self._reconcile_due.now()
 
     def _follow_engine(self, provisioner: Provisioner) -> None:
         while True:
             # The next reconcile finds out what is wrong, and reports it.
             with suppress(ProvisionError):
-                provisioner.watch(self._reconcile_due.set)
-            self._reconcile_due.set()
+                provisioner.watch(self._reconcile_due.now)
+            self._reconcile_due.now()
             time.sleep(1)
 
     def _reconcile(self) -> None:
         while True:
             self._reconcile_due.wait(_RECONCILE_INTERVAL_SECONDS)
-            self._reconcile_due.clear()
             if desired := self._orders:
                 if any(start.cards for start in desired.starts):
                     self._tasks.gpus.has_run.wait()  # A start needs the facts about its GPUs.
                 before, self._observed = self._observed, self._reconcile_once(desired)
-                if self._observed != before:
-                    self._report_due.set()
+                if not before or _awaited(desired, *self._observed) - _awaited(desired, *before):
+                    self._report_due.now()
+                elif self._observed != before:
+                    self._report_due.soon()
 
     def _reconcile_once(self, desired: DesiredState) -> tuple[ObservedState, DiskListing | None]:
         self._metadata.update(desired)
@@ -231,7 +237,6 @@ class Agent:
             time.sleep(_SECONDS_BETWEEN_REPORTS)
 
     def _send_report(self) -> None:
-        self._report_due.clear()
         if (observed := self._observed) is None:
             return
         state, listing = observed
@@ -256,6 +261,21 @@ class Agent:
                 self._welcome = self._say_hello()
             raise
         self._boot_logs.mark_delivered(report.starts)
+
+
+def _awaited(
+    desired: DesiredState, state: ObservedState, listing: DiskListing | None
+) -> set[object]:
+    """Return the facts that someone may be waiting for. Steps on the way are not among them."""
+    commands = {order.id for order in desired.starts if order.command}
+    starts = (
+        (start.id, start.observed, start.detail, start.size)
+        for start in state.starts
+        if start.observed.has_ended
+        or (start.observed is Observed.RUNNING and start.id not in commands)
+    )
+    listed = (disk.disk_id for disk in listing.disks) if listing else ()
+    return {state.condition, *starts, *state.deleted_disks, *listed}
 
 
 def on_shutdown(stop_all: Callable[[str], None]) -> None:

@@ -86,6 +86,7 @@ class Reconciler:
         flush_log: Callable[[DesiredStart], None] = lambda _: None,
         gate: DiskGate | None = None,
         clone: Clone = lambda *_: None,
+        on_progress: Callable[[], None] = lambda: None,
     ) -> None:
         """The first provisioner decides the machine's condition. `wake` requests a reconcile.
 
@@ -95,7 +96,7 @@ class Reconciler:
         self._provisioners = {provisioner.kind: provisioner for provisioner in provisioners}
         self._main_kind = provisioners[0].kind
         self._offered_cores = offered_cores
-        self._wake = wake
+        self._wake, self._on_progress = wake, on_progress
         self._preparations = {kind: RetryingTask(wake) for kind in self._provisioners}
         self._preparing: dict[Kind, str] = {}
         self._last_seen: dict[Kind, list[Instance]] = {}
@@ -108,7 +109,7 @@ class Reconciler:
         self._preemption_wait = PreemptionWait()
         self._lent: set[str] = set()
         self._deletions = RetryingTasks[str](wake)
-        self._cleanup = Cleanup(wake)
+        self._cleanup = Cleanup(on_progress)
 
     def reconcile(self, desired: DesiredState) -> ObservedState:
         """Take the next steps. This never waits for a start, a stop or a deletion."""
@@ -168,8 +169,9 @@ class Reconciler:
         must_wait: bool,
     ) -> StartReport:
         kind, instance = order.spec.kind, instances.get(order.id)
-        new = Start(self._provisioners[kind], self._wake, self._flush_log, self._gate, self._clone)
-        start = self._starts.setdefault(order.id, new)
+        if not (start := self._starts.get(order.id)):
+            hooks = self._wake, self._on_progress, self._flush_log, self._gate, self._clone
+            start = self._starts[order.id] = Start(self._provisioners[kind], *hooks)
         download = self._incoming.awaited(order.disk_id) if is_incoming else None
         if download:
             start.wait_for_disk(download.step, download.failure)
@@ -188,7 +190,7 @@ class Reconciler:
 
     def _progress(self, kind: Kind, step: str) -> None:
         self._preparing[kind] = step
-        self._wake()
+        self._on_progress()
 
     def _pick_cores(
         self, instances: dict[str, Instance], start_id: str, cpu_millis: int

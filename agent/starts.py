@@ -35,13 +35,14 @@ class Start:
         self,
         provisioner: Provisioner,
         wake: Callable[[], None],
+        on_progress: Callable[[], None],
         flush_log: Callable[[DesiredStart], None],
         gate: DiskGate,
         clone: Clone,
     ) -> None:
         self._flush_log, self._gate, self._clone = flush_log, gate, clone
         self.provisioner = provisioner
-        self._wake = wake
+        self._wake, self._on_progress = wake, on_progress
         self._work: Future[str | None] | None = None
         self._cancel = threading.Event()
         self._observed = Observed.STARTING
@@ -162,7 +163,7 @@ class Start:
     def _progress(self, step: str) -> None:
         # A cancelled download keeps reporting progress, so this must not overwrite `_detail`.
         self._step = step
-        self._wake()
+        self._on_progress()
 
 
 def error_message(error: BaseException) -> str:

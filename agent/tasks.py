@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Generic, NoReturn, TypeVar
 
+from agent.due import Due
 from agent.starts import SECONDS_BEFORE_RETRY, error_message
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.threads import in_thread
@@ -70,14 +71,16 @@ class PeriodicTask(Generic[Result]):
         self._work = work
         self._seconds = seconds
         self._changed = changed
-        self._due = threading.Event()
+        self._due = Due()
 
     def wake(self) -> None:
-        self._due.set()
+        self._due.now()
+
+    def wake_soon(self) -> None:
+        self._due.soon()
 
     def run(self) -> NoReturn:
         while True:
-            self._due.clear()
             before = self.result, self.problem
             try:
                 self.result, self.problem = self._work(), ""

@@ -130,10 +130,12 @@ class EnvironmentTasks:
         self, running: Sequence[DesiredStart], stopping: Sequence[DesiredStart]
     ) -> None:
         self._stopping = stopping
-        if running != self._running:
-            self._running = running
+        before, self._running = {order.id: _rights(order) for order in self._running}, running
+        if any(before.get(order.id, now := _rights(order)) != now for order in running):
             self._mounts.wake()
-            self._notices.wake()
+        if before.keys() != {order.id for order in running}:
+            self._mounts.wake_soon()
+            self._notices.wake_soon()
 
     def stop_all(self, reason: str) -> None:
         """Stop all environments, and return once they have ended or their grace period has."""
@@ -232,6 +234,11 @@ class EnvironmentTasks:
             notices[order.id] = tuple(notice for notice in found if notice)
         self._terminals.notify(running, notices, self._orders.words)
         return notices
+
+
+def _rights(order: DesiredStart) -> tuple[object, ...]:
+    """Return what may change while an environment runs, and must then take effect at once."""
+    return order.owner, order.datasets, order.guest_logins, order.credential, order.cluster
 
 
 def _failure(topic: str, program: str, status: int) -> Notice:

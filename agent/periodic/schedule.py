@@ -7,6 +7,7 @@ from functools import partial
 from ipaddress import IPv4Address
 from typing import Any
 
+from agent.due import Due
 from agent.periodic.environments import EnvironmentTasks
 from agent.periodic.gpus import GpuMonitor
 from agent.periodic.images import Pins, remove_saved_file
@@ -43,8 +44,9 @@ class PeriodicTasks:
         firewall: Firewall,
         host: Host,
         inventory: Inventory,
-        changed: Callable[[], None],
+        report: Due,
     ) -> None:
+        changed = report.now
         monitors: dict[Kind, Provisioner] = {containers.kind: containers, vms.kind: vms}
         transfers = {kind: provisioner.transfer for kind, provisioner in monitors.items()}
         server = TransferServer(transfers, host, host.drive.folder, routes.own_addresses)
@@ -84,7 +86,9 @@ class PeriodicTasks:
         self._checks = PeriodicTask[tuple[MountCheck, ...]](
             lambda: checks.advance(self._orders, self.environments.homes()), (), 1, changed
         )
-        self.environments = EnvironmentTasks(monitors, tickets, self.gpus, host, inventory, changed)
+        self.environments = EnvironmentTasks(
+            monitors, tickets, self.gpus, host, inventory, report.soon
+        )
         # The kernel can be slow to answer while many containers start. Reports must not wait.
         self._network = PeriodicTask(network, network(), 5, changed)
         self._prefetch = PeriodicTask(self._fetch_ahead, None, 5)
@@ -122,12 +126,20 @@ class PeriodicTasks:
         if desired.walls != before.walls:
             self.firewall.wake()
         self._tickets.hold(desired.tickets)
+        shipments_before = self._server.shipments
         self._server.shipments = (*desired.shipments, *desired.base_shipments, *desired.reads)
         self._pins.retain(desired)
-        self._pinning.wake()
+        if desired.pins != before.pins:
+            self._pinning.wake()
         self.self_test.follow(desired)
-        for task in (self._checks, self._images, self._prefetch, self._listener):
-            task.wake()
+        if desired.sources != before.sources:
+            self._checks.wake()
+        if desired.images_to_remove:
+            self._images.wake()
+        if desired.to_fetch != before.to_fetch:
+            self._prefetch.wake()
+        if self._server.shipments != shipments_before:
+            self._listener.wake()
         self.environments.follow(desired)
 
     def results(self) -> dict[str, Any]:

@@ -16,9 +16,8 @@ from agent.transfer import wire
 from backend.protocol.frames import tls_for_client
 from backend.protocol.moves import CopyOrder, Peer
 from backend.protocol.quantities import MIB, show_size
-from backend.provisioners.atomic import write_atomic
+from backend.provisioners.atomic import flush, write_atomic
 from backend.provisioners.interface import Blocks, Cancelled, DiskTransfer, Progress, ProvisionError
-from backend.provisioners.programs import run
 
 _SECONDS_TO_CONNECT = 5
 _CHECKPOINT_BYTES = 128 * MIB
@@ -117,9 +116,10 @@ class DiskDownload:
         write_atomic(draft / "disk.json", json.dumps(metadata["disk"]))
         if not metadata["with_scratch"]:
             self.transfer.drop_scratch(file)
-        run("sync", draft, *draft.iterdir(), timeout=3600)
+        for path in (*draft.iterdir(), draft):
+            flush(path)
         draft.rename(place.parent)
-        run("sync", draft.parent)
+        flush(draft.parent)
 
     def _disk(self, download: Download, file: Path, size: int, stored: int) -> str:
         """Return the checksum that the sender computed."""

@@ -22,7 +22,7 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
         yield draft
         _flush(draft)
         draft.rename(folder)
-        run("sync", folder.parent)
+        flush(folder.parent)
     finally:
         remove_folder(draft)
 
@@ -36,6 +36,14 @@ def write_atomic(file: Path, text: str, lasting: bool = True) -> None:
         if lasting:
             os.fsync(opened.fileno())
     draft.replace(file)
+
+
+def flush(file_or_folder: Path) -> None:
+    descriptor = os.open(file_or_folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_owned(file: Path, text: str, mode: int, uid: int, gid: int) -> None:
@@ -84,7 +92,8 @@ def _flush(draft: Path) -> None:
         # For a tree of files, one flush of the file system is far quicker than one for each.
         run("sync", "--file-system", draft, timeout=3600)
     else:
-        run("sync", draft, *entries)
+        for path in (*entries, draft):
+            flush(path)
 
 
 def remove_folder(folder: Path) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from backend.protocol.messages import DesiredStart
 from backend.protocol.quantities import MIB, show_size
-from backend.provisioners.atomic import write_atomic
+from backend.provisioners.atomic import flush, write_atomic
 from backend.provisioners.disks import DiskFolder
 from backend.provisioners.host import Alarms, Drive
 from backend.provisioners.interface import Progress, ProvisionError
@@ -238,8 +238,8 @@ def _copy(source: Path, target: Path) -> None:
     try:
         draft.touch(mode=0o600)
         run("cp", "--sparse=always", "--reflink=never", source, draft, timeout=_SECONDS_TO_COPY)
-        run("sync", draft, timeout=_SECONDS_TO_COPY)
+        flush(draft)
         draft.rename(target)
-        run("sync", target.parent)
+        flush(target.parent)
     finally:
         draft.unlink(missing_ok=True)

@@ -10,27 +10,29 @@ from backend.provisioners.interface import Cancelled, ProvisionError
 
 # On a busy machine sshd takes seconds to greet, and each abandoned connection slows the next.
 _GREETING_SECONDS = 15
+_SECONDS_BETWEEN_CHECKS = 1
 
 
 def wait_for_sshd(
-    address: str,
+    is_ready: Callable[[], bool],
     seconds: float,
     check_alive: Callable[[], None],
     log: Callable[[], str],
     cancel: threading.Event,
 ) -> None:
-    began, pause = time.monotonic(), 0.005
-    while not _answers(address):
-        if cancel.wait(pause):
+    began = checked_at = time.monotonic()
+    while not is_ready():
+        waited = (now := time.monotonic()) - began
+        if cancel.wait(min(0.003 + waited / 20, 0.5)):
             raise Cancelled
-        pause = min(pause * 1.3, 0.5)
-        if pause > 0.05:
+        if now - checked_at > _SECONDS_BETWEEN_CHECKS:
             check_alive()
-        if time.monotonic() - began > seconds:
+            checked_at = now
+        if waited > seconds:
             raise ProvisionError(f"It did not come up within {seconds:g} s: {log()}")
 
 
-def _answers(address: str) -> bool:
+def answers(address: str) -> bool:
     try:
         with socket.create_connection((address, SSH_PORT), timeout=2) as connection:
             connection.settimeout(_GREETING_SECONDS)

@@ -12,7 +12,12 @@ def test_an_sshd_that_greets_slowly_counts_as_up(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
         monkeypatch.setattr(readiness, "SSH_PORT", server.getsockname()[1])
         waiting = pool.submit(
-            readiness.wait_for_sshd, "127.0.0.1", 1, lambda: None, str, threading.Event()
+            readiness.wait_for_sshd,
+            lambda: readiness.answers("127.0.0.1"),
+            1,
+            lambda: None,
+            str,
+            threading.Event(),
         )
         with server.accept()[0] as connection:
             time.sleep(2.5)

@@ -14,14 +14,13 @@ from backend.protocol.commands import CommandSpec, Files, Input, Outcome, Workin
 from backend.protocol.messages import DesiredStart
 from backend.protocol.quantities import KIB
 from backend.provisioners import mounts
-from backend.provisioners.atomic import read_if_exists, write_atomic
+from backend.provisioners.atomic import flush, read_if_exists, write_atomic
 from backend.provisioners.docker import id_maps, launch
 from backend.provisioners.docker.bases import Base, Bases
 from backend.provisioners.docker.disks import Disk
 from backend.provisioners.docker.isolated import log_writer, spool, written_files
 from backend.provisioners.interface import ProvisionError, explain_errors
 from backend.provisioners.isolation import run_isolated
-from backend.provisioners.programs import run
 
 _SCRIPTS = {
     name: Path(__file__).with_name(name).read_text()
@@ -72,10 +71,10 @@ class Command:
         for name, text in texts.items():
             (self.folder / name).touch(0o400)
             (self.folder / name).write_text(text, encoding="utf-8", newline="")
-        for name in (*log_writer.STREAMS, *log_writer.NOTES):
+        for name in (*log_writer.STREAMS, *log_writer.NOTES, "silent"):
             os.mkfifo(self.folder / name, 0o600)
         root = id_maps.root_of(owner)
-        for name in (*texts, *log_writer.NOTES):
+        for name in (*texts, *log_writer.NOTES, "silent"):
             os.chown(self.folder / name, root, root)
         if archive:
             (self.folder / "upload").hardlink_to(archive)
@@ -109,7 +108,7 @@ class Command:
                     written_files.record_before, _SECONDS_TO_LOOK_FOR_FILES, **self._layers()
                 )
         write_atomic(self.folder / "began", "")
-        run("sync", self.folder)
+        flush(self.folder)
 
     def ensure_log_writer(self, pid: int) -> None:
         if self._has_writer():

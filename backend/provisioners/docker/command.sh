@@ -8,6 +8,11 @@ exec 3<>$here/output 4<>$here/ending 5<>$here/errors 6<>$here/place
 stopped=0 first=-1
 trap 'stopped=1 woken=1' USR1
 
+# Nothing writes to this pipe. Unlike sleep, reading it takes no new process.
+wait_for() {
+    until [ -e "$1" ]; do read -r -t 0.01 _ <>$here/silent; done
+}
+
 # A run with retries notes its folders on the disk, so that each attempt uses the same ones.
 . $here/folders
 recall() {
@@ -17,7 +22,7 @@ remember() {
     [ -z "$ATTEMPTS_OF" ] || { sync -f / && printf %s "$2" >$kept/$ATTEMPTS_OF.$1 && sync -f /; }
 }
 . $here/upload.sh 3>&- 4>&- 5>&- 6>&-
-until [ -e $here/began ]; do sleep 0.02; done
+wait_for $here/began
 
 . $here/folder.sh 3>&- 4>&- 5>&- 6>&-
 printf '%s %s' $source "$folder" >&6
@@ -46,10 +51,12 @@ while [ $stopped:$first = 0:-1 ] && kill -0 -$pid 2>/dev/null; do
 done
 ! has_read_abandoned_input || status=125
 
-kills=$(cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null |
-    awk '$1 == "oom_kill" { print $2 }')
+kills=0
+for events in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+    [ ! -e $events ] || kills=$(awk '$1 == "oom_kill" { print $2 }' $events)
+done
 echo "$status $was_stopped ${kills:-0}$left" >&4
-until [ -e $here/kept/ending ]; do sleep 0.02; done
+wait_for $here/kept/ending
 
 # Programs that the command left running get SIGTERM, as in any stop, and five seconds.
 [ $stopped:$first = 1:-1 ] || kill -TERM -1 2>/dev/null

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 
 from backend.protocol.quantities import MIB
+from backend.provisioners.atomic import flush
 from backend.provisioners.docker import ext4
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.programs import run
@@ -38,9 +39,9 @@ def prepare(file: Path, size: int, spare_bytes: int) -> None:
         if not ext4.is_sound(draft):
             raise ProvisionError("resize2fs has left errors in its copy of the disk.")
         os.truncate(draft, size)  # resize2fs cuts off a last block group that is too small.
-        run("sync", draft, timeout=_SECONDS)
+        flush(draft)
         draft.rename(file if with_data else file.with_suffix(".grown"))
-        run("sync", file.parent)
+        flush(file.parent)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -59,4 +60,4 @@ def finish(file: Path) -> None:
         disk.flush()
         os.fsync(disk.fileno())
     grown.unlink()
-    run("sync", file.parent)  # If a power cut brought the copy back, it would undo later writes.
+    flush(file.parent)  # If a power cut brought the copy back, it would undo later writes.

@@ -21,7 +21,6 @@ stop() {
 }
 trap stop TERM
 
-/.labyard/kit/ssh/sshd -t -f $start/sshd_config || exit 1
 # The owner's variables are set only once root's rights are gone.
 as_owner="/.labyard/kit/ssh/setpriv --reuid $UID --regid $GID --init-groups"
 . $start/entrypoint
@@ -29,6 +28,8 @@ keep_sshd() {
     while :; do
         /.labyard/kit/ssh/sshd -D -e -f $start/sshd_config &
         wait $!
+        # If it has never listened, the agent then fails the start.
+        ln -sf ended /run/.sshd-has-ended
         # Sleep in the background, since a signal would otherwise wait for it.
         sleep 1 &
         wait $!

@@ -3,10 +3,10 @@
 # Without root the disk cannot be written, and these three files are mounts.
 [ ! -e $start/no-root ] || written=/run/.written
 
-follow /etc/resolv.conf "$(cat $start/resolv.conf)"
-follow_host_name "$(cat $start/hostname)"
+read_content $start/resolv.conf && follow /etc/resolv.conf "$content"
+read_content $start/hostname && follow_host_name "$content"
 if [ -e $start/cluster/join ]; then
     . $start/cluster/join
 else
-    follow /etc/hosts "$(cat $start/hosts)"
+    read_content $start/hosts && follow /etc/hosts "$content"
 fi

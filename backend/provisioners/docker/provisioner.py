@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
@@ -42,6 +43,7 @@ from backend.provisioners.docker.isolated import (
 )
 from backend.provisioners.docker.monitor import ContainerMonitor
 from backend.provisioners.docker.running import RunningContainer
+from backend.provisioners.inside.files import SSHD_PID_FILE
 from backend.provisioners.interface import (
     Cancelled,
     Instance,
@@ -90,9 +92,11 @@ class DockerProvisioner(ContainerMonitor):
         with closing(self._engine.api.events(filters=filters, decode=True)) as events:
             changed()  # Catch up on changes from before the subscription.
             for event in events:
+                start_id = event["Actor"]["Attributes"][container.START_LABEL]
                 # Docker sends the event before its list shows the change. This waits for that.
-                self._inspect(event["Actor"]["Attributes"][container.START_LABEL])
-                changed()
+                if event["Action"] == "die" or self._start_folder(start_id).exists():
+                    self._inspect(start_id)
+                    changed()
 
     @translate_errors()
     def instances(self) -> list[Instance]:
@@ -136,13 +140,7 @@ class DockerProvisioner(ContainerMonitor):
         self._clusters.join(order, pid)
         secrets.write(pid, order)
         send_line(start_folder / "go", home)  # The first process continues, if it still waits.
-        wait_for_sshd(
-            self.address_of(order),
-            _SECONDS_FOR_SSHD,
-            lambda: self._check_alive(order.id, self._inspect(order.id)),
-            lambda: self._log(order.id),
-            cancel,
-        )
+        self._wait_for_sshd(order, pid, cancel)
         if order.command:
             self._wait_for_upload(order, pid, progress, cancel)
             self.command_of(order).begin(pid)
@@ -259,6 +257,20 @@ class DockerProvisioner(ContainerMonitor):
         self._access_of(order).datasets.mount_for_start(pid, order)
         self._sync_lxcfs(order, pid)
         return home
+
+    def _wait_for_sshd(self, order: DesiredStart, pid: int, cancel: threading.Event) -> None:
+        """Watch for its PID file. For each test connection, sshd would start once more."""
+
+        def has(file: str) -> bool:
+            return os.path.lexists(f"/proc/{pid}/root{file}")
+
+        def check_alive() -> None:
+            self._check_alive(order.id, self._inspect(order.id))
+            if has(start_files.SSHD_HAS_ENDED):
+                raise ProvisionError(f"Its SSH server did not start: {self._log(order.id)}")
+
+        listens, log = partial(has, SSHD_PID_FILE), partial(self._log, order.id)
+        wait_for_sshd(listens, _SECONDS_FOR_SSHD, check_alive, log, cancel)
 
     def _wait_for_upload(
         self, order: DesiredStart, pid: int, progress: Progress, cancel: threading.Event

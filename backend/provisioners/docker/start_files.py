@@ -15,6 +15,8 @@ from backend.provisioners.docker.isolated.layout import NO_ROOT, START
 from backend.provisioners.inside import certificates, files, sudoers
 
 INSIDE = START
+SSHD_HAS_ENDED = "/run/.sshd-has-ended"
+"""init.sh makes this link in the container."""
 
 _SCRIPTS = {
     name: Path(__file__).with_name(f"{name}.sh").read_text()

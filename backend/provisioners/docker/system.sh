@@ -3,7 +3,7 @@ if [ "$MAY_BE_ROOT" = 1 ]; then
     # An image without sudo gets ours, until one is installed over it.
     has_sudo=
     for sudo in /usr/bin/sudo /bin/sudo /usr/local/bin/sudo; do
-        [ -e $sudo ] && [ "$(readlink $sudo)" != $start/sudo ] && has_sudo=1
+        [ -e $sudo ] && [ ! $sudo -ef $start/sudo ] && has_sudo=1
     done
     if [ -z "$has_sudo" ]; then
         [ -e /usr/bin/sudo ] || { mkdir -p /usr/bin && ln -sf $start/sudo /usr/bin/sudo; }
@@ -19,7 +19,7 @@ limits=/etc/security/limits.d/00-labyard.conf
     printf '%s soft nofile 1048576\n' '*' root 2>/dev/null >$limits
 
 # A login's XDG_RUNTIME_DIR. Podman would otherwise use /tmp, and find a dead boot's state there.
-mkdir -p /run/user && mkdir -m 700 "/run/user/$UID" && chown "$UID:$GID" "/run/user/$UID"
+mkdir -p -m 700 "/run/user/$UID" && chown "$UID:$GID" "/run/user/$UID"
 
 # This is for programs that run without LD_LIBRARY_PATH.
 libraries=/etc/ld.so.conf.d/labyard-nvidia.conf

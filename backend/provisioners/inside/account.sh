@@ -2,7 +2,8 @@
 
 # Adds an entry, unless one has that name.
 offer() {
-    cut -d: -f1 "$1" 2>/dev/null | grep -qxF -e "${2%%:*}" || append "$1" "$2"
+    awk -F: -v name="${2%%:*}" '$1 "" == name "" { has = 1; exit } END { exit !has }' "$1" \
+        2>/dev/null || append "$1" "$2"
 }
 
 is_on_the_disk() {
@@ -13,18 +14,19 @@ is_on_the_disk() {
 for shell in "$OWN_SHELL" /bin/bash /bin/sh /.labyard/kit/bin/sh; do
     [ -f "$shell" ] && [ -x "$shell" ] && break
 done
-mkdir -p /etc /run/sshd $kept
+mkdir -p /etc/sudoers.d /etc/profile.d /run/sshd $kept
 IFS=: read -r old_name _ old_uid _ _ old_home old_shell 2>/dev/null <$kept/passwd
 # The owner can write that file, and find would take other words as options.
 case $old_uid in *[!0-9]*) old_uid= ;; esac
 case $old_home in /*) ;; *) old_uid= ;; esac
 
 # The owner joins the groups of the image's user only once, and so can leave them.
-[ "$(cat $kept/joined 2>/dev/null)" != "$NAME" ] || IMAGE_GIDS=
-groups=$(
-    cat /etc/group 2>/dev/null | NAME=$NAME OURS=$OWN_GROUPS JOIN=$IMAGE_GIDS \
-        BEFORE=$(cat $kept/group 2>/dev/null) awk -f $start/groups
-) && put /etc/group 644 "$groups" && put $kept/group 644 "$OWN_GROUPS" &&
+read_content $kept/joined
+[ "$content" != "$NAME" ] || IMAGE_GIDS=
+read_content $kept/group
+[ -f /etc/group ] && current=/etc/group || current=/dev/null
+groups=$(NAME=$NAME OURS=$OWN_GROUPS JOIN=$IMAGE_GIDS BEFORE=$content awk -f $start/groups $current) &&
+    put /etc/group 644 "$groups" && put $kept/group 644 "$OWN_GROUPS" &&
     { [ -z "$IMAGE_GIDS" ] || put $kept/joined 644 "$NAME"; }
 
 # While the directory says the same as at the last start, the entry stays as the owner changed it.
@@ -35,7 +37,8 @@ case $chosen in
 "$old_shell" | */nologin | */false | */true) ;;
 /*) [ "$old_name" = "$NAME" ] && [ -f "$chosen" ] && [ -x "$chosen" ] && shell=$chosen ;;
 esac
-if [ "$chosen" != "$shell" ] || [ "$(cat $kept/passwd 2>/dev/null)" != "$entry" ] ||
+read_content $kept/passwd
+if [ "$chosen" != "$shell" ] || [ "$content" != "$entry" ] ||
     ! cut -d: -f1,3 /etc/passwd | grep -qxF -e "$NAME:$UID"; then
     put /etc/passwd 644 "$(
         printf '%s\n' "${entry%:*}:$shell"
@@ -49,8 +52,9 @@ offer /etc/passwd "sshd:x:65533:65534::/run/sshd:/bin/false"
 [ -e /etc/shadow ] || (umask 077 && : >/etc/shadow)
 # No password matches "*". Unlike "!", it does not make sshd take the account as locked.
 offer /etc/shadow "$NAME:*:::::::"
-unlocked=$(awk -F: -v OFS=: -v name="$NAME" '$1 "" == name "" && $2 ~ /^!/ { $2 = "*" } 1' /etc/shadow)
-[ "$(cat /etc/shadow)" = "$unlocked" ] || printf '%s\n' "$unlocked" >/etc/shadow
+unlock='$1 "" == name "" && $2 ~ /^!/ { $2 = "*"; was_locked = 1 } 1; END { exit !was_locked }'
+unlocked=$(awk -F: -v OFS=: -v name="$NAME" "$unlock" /etc/shadow) &&
+    printf '%s\n' "$unlocked" >/etc/shadow
 # chsh and chfn would ask for a password, and the owner has none. They change only one's own entry.
 if [ -f /etc/pam.d/chsh ] && [ ! -e $kept/chsh-allowed ]; then
     sed -i '/^auth.*pam_rootok/a auth sufficient pam_permit.so' /etc/pam.d/ch[sf][hn] &&
@@ -61,7 +65,7 @@ fi
 
 if [ "$HOME_IS" = own ] && [ ! -e "$OWN_HOME" ]; then
     homes=$(dirname "$OWN_HOME")
-    mkdir -p "$homes"
+    make_folders "$homes"
     rm -rf "$homes/.new"
     cp -a /etc/skel "$homes/.new" 2>/dev/null || mkdir -p "$homes/.new"
     chown -R "$UID:$GID" "$homes/.new" && chmod 700 "$homes/.new" && mv "$homes/.new" "$OWN_HOME"
@@ -84,7 +88,6 @@ if [ -n "$old_uid" ] && [ "$old_uid" != "$UID" ]; then
 fi
 put $kept/passwd 644 "$entry"
 
-mkdir -p /etc/sudoers.d /etc/profile.d
 if [ "$MAY_BE_ROOT" = 1 ]; then
     # sudo skips a file with a dot in its name, and the owner's name may have one.
     rule="#$UID ALL=(ALL:ALL) NOPASSWD: ALL"

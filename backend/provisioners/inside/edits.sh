@@ -3,25 +3,49 @@
 kept=/var/lib/labyard
 written=$kept/written
 
+newline='
+'
+
+# Sets $content to a small file's text, or to nothing. Unlike "$(cat FILE)", it starts no process.
+read_content() {
+    content= line=
+    [ -f "$1" ] || return 0
+    while IFS= read -r line; do content=$content$line$newline; done <"$1"
+    content=$content$line
+    while [ "${content%"$newline"}" != "$content" ]; do content=${content%"$newline"}; done
+}
+
+# For a file that the owner may have made large, which the shell would be slow to read.
+holds() {
+    if [ -s "$1" ]; then [ "$(cat "$1")" = "$2" ]; else [ -e "$1" ] && [ -z "$2" ]; fi
+}
+
+make_folders() {
+    for wanted; do [ -d "$wanted" ] || { mkdir -p "$@"; return; }; done
+}
+
 # Replaces a file, with a mode.
 put() {
-    [ "$(cat "$1" 2>/dev/null)" = "$3" ] && return
-    printf '%s\n' "$3" >"$1.new" && chmod "$2" "$1.new" && mv "$1.new" "$1"
+    holds "$1" "$3" || { [ ! -e "$1" ] && [ -z "$3" ]; } ||
+        { printf '%s\n' "$3" >"$1.new" && chmod "$2" "$1.new" && mv "$1.new" "$1"; }
 }
 
 # This keeps the file's mode and links, needs no space on a full disk, and never leaves it empty.
 overwrite() {
-    [ -e "$1" ] && [ "$(cat "$1")" = "$2" ] && return
-    printf '%s\n' "$2" 1<>"$1" && truncate -s "$(printf '%s\n' "$2" | wc -c)" "$1"
+    if [ ! -s "$1" ]; then
+        printf '%s\n' "$2" >"$1"
+    elif ! holds "$1" "$2"; then
+        printf '%s\n' "$2" 1<>"$1" && truncate -s "$(printf '%s\n' "$2" | wc -c)" "$1"
+    fi
 }
 
 append() {
-    [ -z "$(tail -c 1 "$1" 2>/dev/null)" ] || echo >>"$1"
+    [ ! -s "$1" ] || [ -z "$(tail -c 1 "$1")" ] || echo >>"$1"
     printf '%s\n' "$2" >>"$1"
 }
 
 add_line() {
-    grep -qsxF -e "$2" "$1" || append "$1" "$2"
+    [ -s "$1" ] && grep -qsxF -e "$2" "$1" || append "$1" "$2"
 }
 
 # Gives a file a text, and keeps the owner's edits: only the lines in which the text differs from
@@ -30,12 +54,12 @@ follow() {
     record=$written$1 text=$2
     if [ ! -e "$1" ] || [ ! -s "$record" ]; then
         [ ! -L "$1" ] || rm -f "$1"
-    elif [ "$(cat "$record")" = "$2" ]; then
+    elif read_content "$record" && [ "$content" = "$2" ]; then
         return
     else
         text=$(NEW=$2 awk "$merge" "$record" "$1") || return
     fi
-    overwrite "$1" "$text" && mkdir -p "${record%/*}" && overwrite "$record" "$2"
+    overwrite "$1" "$text" && make_folders "${record%/*}" && overwrite "$record" "$2"
 }
 
 # The new lines take the place of the first one that has gone.
@@ -70,6 +94,7 @@ END {
 
 # The file has only one line, so a new name replaces whatever it holds.
 follow_host_name() {
-    [ "$(cat $written/etc/hostname 2>/dev/null)" = "$1" ] || rm -f $written/etc/hostname
+    read_content $written/etc/hostname
+    [ "${content:-$1}" = "$1" ] || rm -f $written/etc/hostname
     follow /etc/hostname "$1"
 }

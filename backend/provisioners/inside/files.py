@@ -13,6 +13,7 @@ SSH_PORT = 22
 # sshd reads the principals, and runs xauth, as the owner.
 OWNER_READABLE = ("principals", "profile", "xauth", certificates.FILE, *network.FILES)
 
+SSHD_PID_FILE = "/run/.sshd.pid"
 _ACCOUNT = "".join(
     Path(__file__).with_name(f"{name}.sh").read_text() for name in ("edits", "account")
 )
@@ -131,7 +132,7 @@ def _sshd_config(inside: str, variables: Mapping[str, str], more: Sequence[str])
     lines = [
         f"Port {SSH_PORT}",
         f"HostKey {inside}/host_key",
-        "PidFile none",
+        f"PidFile {SSHD_PID_FILE}",
         # The only way in is the gateway's certificate for this one environment.
         f"TrustedUserCAKeys {inside}/authority",
         f"AuthorizedPrincipalsFile {inside}/principals",

@@ -18,7 +18,7 @@ from backend.provisioners.libvirt.network import SLOTS
 from backend.provisioners.libvirt.start_folder import Labels, StartFolder
 from backend.provisioners.mounts import provide_home
 from backend.provisioners.programs import last_lines
-from backend.provisioners.readiness import wait_for_sshd
+from backend.provisioners.readiness import answers, wait_for_sshd
 from backend.provisioners.threads import unless_cancelled
 
 _SECONDS_TO_BOOT = {"kvm": 300, "tcg": 900}
@@ -75,7 +75,7 @@ class LibvirtProvisioner(VmMonitor):
         limit, vms = self._host.settings.boot_timeout, self.support.vms
         usual_seconds = _SECONDS_TO_BOOT[(vms and vms.accelerator) or "tcg"]
         wait_for_sshd(
-            str(self._guest(order).address),
+            partial(answers, str(self._guest(order).address)),
             limit.total_seconds() if limit else usual_seconds,
             partial(_check_booting, folder),
             partial(_last_lines, folder),

@@ -3,6 +3,7 @@
 import base64
 import logging
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.protocol import messages
@@ -14,6 +15,11 @@ from backend.tickets import NoTicket, Ticket
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_RENEWALS = 30
+_OF_PEOPLE = (
+    select(StoredTicket)
+    .where(col(StoredTicket.person_id).in_(bindparam("ids")))
+    .order_by(StoredTicket.person_id)
+)
 
 
 def store(lab: Lab, actor: Actor, cache: bytes | None) -> None:
@@ -50,14 +56,13 @@ def for_machine(
     """`owners` are the people with an environment on the machine, by id."""
     if not lab.realm or not lab.realm.settings.hold_tickets:
         return []
-    rows = select(StoredTicket).where(col(StoredTicket.person_id).in_(owners))
     return [
         messages.StoredTicket(
             uid=owners[row.person_id].uid,
             gid=owners[row.person_id].gid,
             cache=base64.b64encode(lab.keys.seal.decrypt(row.sealed)).decode(),
         )
-        for row in session.exec(rows.order_by(StoredTicket.person_id))
+        for row in session.exec(_OF_PEOPLE, params={"ids": list(owners)})
     ]
 
 

@@ -14,6 +14,9 @@ _FACT = "restored_from"
 _UNCONFIRMED = "access_unconfirmed"
 _DIRECTORY_UNREAD = "directory_unread"
 _LAST_RUN = "last_restored_run"
+_DOUBTS = select(KeyValue.name).where(
+    (KeyValue.name == _UNCONFIRMED) | (KeyValue.name == _DIRECTORY_UNREAD)
+)
 
 
 def begin(session: Session, backed_up_at: datetime) -> None:
@@ -44,7 +47,7 @@ def doubt_access(session: Session) -> None:
 
 def is_access_unconfirmed(session: Session) -> bool:
     """Whether the backup's blocks, passwords and rights may have been changed since."""
-    return session.get(KeyValue, _UNCONFIRMED) is not None
+    return _UNCONFIRMED in session.scalars(_DOUBTS).all()
 
 
 def confirm_access(session: Session) -> None:
@@ -62,8 +65,7 @@ def must_allow_sign_in(session: Session) -> None:
 
 def doubted_sources(session: Session) -> set[Source]:
     """The groups and rights of people from these sources may still be those of the backup."""
-    doubts = col(KeyValue.name).in_([_UNCONFIRMED, _DIRECTORY_UNREAD])
-    names = session.exec(select(KeyValue.name).where(doubts)).all()
+    names = session.scalars(_DOUBTS).all()
     return set(Source) if _UNCONFIRMED in names else {Source.DIRECTORY} if names else set()
 
 

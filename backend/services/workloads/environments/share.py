@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 import asyncssh
 from pydantic import Field
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
 from backend.connect import guests
@@ -34,6 +35,20 @@ USUAL_LENGTH = timedelta(hours=8)
 
 # Other members of a cluster may still need to know of a login after its own member has stopped.
 _KEPT_FOR = timedelta(days=1)
+_GUEST_LOGINS = (
+    select(GuestLogin, Person.name, Environment.cluster_id)
+    .join(Person, col(Person.id) == GuestLogin.person_id)
+    .join(Start, col(Start.id) == GuestLogin.start_id)
+    .join(Environment, col(Environment.id) == Start.environment_id)
+    .where(
+        col(GuestLogin.start_id).in_(bindparam("starts"))
+        | (
+            col(Environment.cluster_id).in_(bindparam("clusters"))
+            & col(GuestLogin.ended_at).is_not(None)
+        )
+    )
+    .order_by(GuestLogin.id)
+)
 
 
 class NewShare(Request):
@@ -168,16 +183,8 @@ def desired_guest_logins(
 ) -> defaultdict[str, list[messages.GuestLogin]]:
     """Return the guests' logins that each start must know of, by the start's id."""
     clusters = {environment.cluster_id for _, environment in starts} - {None}
-    is_here = col(GuestLogin.start_id).in_([start.id for start, _ in starts])
-    is_in_cluster = col(Environment.cluster_id).in_(clusters)
-    rows = session.exec(
-        select(GuestLogin, Person.name, Environment.cluster_id)
-        .join(Person, col(Person.id) == GuestLogin.person_id)
-        .join(Start, col(Start.id) == GuestLogin.start_id)
-        .join(Environment, col(Environment.id) == Start.environment_id)
-        .where(is_here | (is_in_cluster & col(GuestLogin.ended_at).is_not(None)))
-        .order_by(GuestLogin.id)
-    )
+    given = {"starts": [start.id for start, _ in starts], "clusters": list(clusters)}
+    rows = session.exec(_GUEST_LOGINS, params=given)
     logins: defaultdict[str, list[messages.GuestLogin]] = defaultdict(list)
     for login, guest, cluster_id in rows:
         message = messages.GuestLogin(id=login.id, guest=guest, has_ended=bool(login.ended_at))

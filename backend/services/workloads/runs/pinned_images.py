@@ -35,7 +35,8 @@ def with_pins(lab: Lab, session: Session, machine: Machine, desired: DesiredStat
             transfers.append(BaseTransferOrder(secret=pin.secret, base=pin.wanted.base))
         elif request := _request_of(lab, session, pin, run):
             pins.append(request)
-    withheld = pinning.starts_to_withhold(session, machine)
+    has_commands = any(start.command for start in desired.starts)
+    withheld = pinning.starts_to_withhold(session, machine) if has_commands else ()
     starts = [start for start in desired.starts if start.id not in withheld]
     ids = [start.environment_id for start in starts if start.command]
     runs = records.run_ids(session, ids) if bases else {}

@@ -17,6 +17,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from backend.allocator import filters
@@ -46,6 +47,8 @@ _NOT_BEGUN = (
     .where(col(Environment.cluster_id).is_(None), col(Task.began_at).is_(None))
     .order_by(col(Start.created_at), Start.id)
 )
+_NOT_BEGUN_ON = _NOT_BEGUN.where(col(Start.machine_id) == bindparam("machine"))
+_OF_RUNS = select(ImagePin).where(col(ImagePin.submission_id).in_(bindparam("ids")))
 
 
 def begin(lab: Lab, session: Session, run: Run) -> None:
@@ -99,11 +102,11 @@ def starts_to_withhold(session: Session, machine: Machine) -> set[str]:
     """Return the ids of the starts whose image is not ready on the machine yet."""
     if not _can_pin(machine):
         return set()
-    unbegun = session.exec(_NOT_BEGUN.where(Start.machine_id == machine.id)).all()
+    unbegun = session.exec(_NOT_BEGUN_ON, params={"machine": machine.id}).all()
     if not unbegun:
         return set()
     ids = {run.id for run, _, _ in unbegun}
-    pins = session.exec(select(ImagePin).where(col(ImagePin.submission_id).in_(ids))).all()
+    pins = session.exec(_OF_RUNS, params={"ids": list(ids)}).all()
     pinned = {pin.submission_id for pin in pins}
     ready = {pin.submission_id for pin in pins if pin.version and pin.machine_id == machine.id}
     return {
