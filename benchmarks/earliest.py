@@ -17,6 +17,7 @@ from backend.allocator.offer import earliest
 from backend.allocator.quota import Quota
 from backend.protocol.quantities import GIB
 from backend.protocol.spec import Spec
+from benchmarks.deadline import deadline
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -68,4 +69,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with deadline(10 * 60):
+        main()

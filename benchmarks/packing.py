@@ -17,6 +17,7 @@ from backend.allocator.holds import Preemption
 from backend.allocator.model import Gpu, Machine, Request, Resources
 from backend.protocol.spec import WHOLE_GPU, Hardware, Spec
 from benchmarks import mixes, openb, peers
+from benchmarks.deadline import deadline
 from benchmarks.openb import Node, Pod, TraceError
 
 _MIB = 2**20
@@ -191,4 +192,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with deadline(120 * 60):
+        main()

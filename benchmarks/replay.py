@@ -24,6 +24,7 @@ from backend.allocator.queue import FairShare
 from backend.allocator.quota import Quota
 from backend.protocol.spec import Spec
 from backend.settings.environments import QueueSettings
+from benchmarks.deadline import deadline
 
 _BEGINNING = datetime(2000, 1, 1, tzinfo=UTC)
 _HALF_LIFE = QueueSettings().half_life
@@ -189,4 +190,5 @@ def _spec(job: Job) -> Spec:
 
 
 if __name__ == "__main__":
-    main()
+    with deadline(120 * 60):
+        main()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from backend.services.control.control_loop import tick
+from benchmarks.deadline import deadline
 from tests.support.portal.api import create, gpu, reserve
 from tests.support.portal.query_counter import Statement, recorded
 from tests.support.portal.stage import GIB, Stage
@@ -134,4 +135,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with deadline(10 * 60):
+        main()

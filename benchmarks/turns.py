@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 
+from benchmarks.deadline import step
+
 Side = Callable[[], float]
 """Does its work once, and returns the figure."""
 
@@ -15,11 +17,13 @@ def compare(
     """Prints each side's figures, and the first side's over each other's, round by round."""
     figures: dict[str, list[float]] = {name: [] for name in sides}
     if warm:
-        for side in sides.values():
-            side()
+        for name, side in sides.items():
+            with step(f"{work}, {name}, warming up"):
+                side()
     for number in range(rounds):
         for name in reversed(list(sides)) if number % 2 else sides:
-            figures[name].append(sides[name]())
+            with step(f"{work}, {name}, round {number + 1}"):
+                figures[name].append(sides[name]())
     print(f"{work}: median (least to most) of {rounds}")
     for name, its in figures.items():
         print(f"  {name}: {spread(its)} {unit}")

@@ -26,6 +26,7 @@ from backend.services.core.lab import Lab
 from backend.settings import Settings
 from backend.store import tables
 from benchmarks import made_up
+from benchmarks.deadline import deadline
 
 _FIRST = datetime(2030, 6, 17, 13, 40, tzinfo=UTC)
 _HEARTBEAT = timedelta(seconds=9)
@@ -86,4 +87,5 @@ def _milliseconds(call: Callable[[], object]) -> float:
 
 
 if __name__ == "__main__":
-    main()
+    with deadline(30 * 60):
+        main()

@@ -1,8 +1,12 @@
 import argparse
 
 from benchmarks.beside import (
+    apps,
     command,
+    disks,
     gateway,
+    images,
+    moving,
     projects,
     queueing,
     resting,
@@ -10,11 +14,16 @@ from benchmarks.beside import (
     starting,
     sweeps,
 )
+from benchmarks.deadline import deadline
 
 _ALL = {
     "start": starting.one,
     "release": starting.release,
     "crowd": starting.crowd,
+    "first-start": images.first_start,
+    "disk": disks.work,
+    "move": moving.move,
+    "app": apps.visit,
     "login": gateway.login,
     "copy": gateway.copy,
     "echo": gateway.echo,
@@ -29,6 +38,8 @@ _ALL = {
 parser = argparse.ArgumentParser(description="Labyard beside its peers. It needs root.")
 parser.add_argument("work", nargs="+", choices=_ALL)
 parser.add_argument("--rounds", type=int)
+parser.add_argument("--minutes", type=float, default=15, help="the deadline for each work")
 arguments = parser.parse_args()
 for work in arguments.work:
-    _ALL[work](*filter(None, [arguments.rounds]))
+    with deadline(arguments.minutes * 60):
+        _ALL[work](*filter(None, [arguments.rounds]))

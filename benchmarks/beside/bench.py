@@ -1,4 +1,4 @@
-"""A test lab of one machine, with this program on the portal's host."""
+"""A test lab of one or two machines, with this program on the portal's host."""
 
 import ctypes
 import os
@@ -55,12 +55,15 @@ class Bench:
 
 
 @contextmanager
-def bench(people: int = 1, is_released: bool = False, on_a_campus: bool = False) -> Iterator[Bench]:
+def bench(
+    people: int = 1, is_released: bool = False, on_a_campus: bool = False, has_two: bool = False
+) -> Iterator[Bench]:
     with Sandbox() as sandbox, ExitStack() as stack:
         release = unpack_release(sandbox.folder) if is_released else None
         if release:
             stack.enter_context(reading_older_replies())
-        lab = Lab(sandbox, sizes={"large": (CPUS, "20G")}, release=release)
+        names = ["large", "second"] if has_two else ["large"]
+        lab = Lab(sandbox, sizes=dict.fromkeys(names, (CPUS, "20G")), release=release)
         stack.enter_context(lab.admin)
         stack.enter_context(lab.machines["large"].with_settings(pids=4096))
         if campus := Campus(lab) if on_a_campus else None:
@@ -80,7 +83,10 @@ def bench(people: int = 1, is_released: bool = False, on_a_campus: bool = False)
 @contextmanager
 def in_the_network_of(pid: int) -> Iterator[None]:
     """For this thread, and all that it starts."""
-    with Path("/proc/self/ns/net").open() as own, Path(f"/proc/{pid}/ns/net").open() as theirs:
+    with (
+        Path("/proc/thread-self/ns/net").open() as own,
+        Path(f"/proc/{pid}/ns/net").open() as theirs,
+    ):
         _enter(theirs.fileno())
         try:
             yield

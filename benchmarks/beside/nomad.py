@@ -24,6 +24,7 @@ client {
   enabled = true
   network_interface = "eth0"
   cpu_total_compute = 64000
+  cgroup_parent = "%s"
   # Else it asks the clouds' metadata addresses where it is.
   options { "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault" }
 }
@@ -41,8 +42,8 @@ class Nomad:
         if not (program := shutil.which("nomad")):
             raise SystemExit("This needs nomad on the PATH.")
         self._machine, config = machine, machine.host.folder / "nomad.hcl"
-        config.write_text(_SETTINGS)
-        # It leaves empty cgroups named nomad on the real machine.
+        # The sandbox removes the cgroups below its own.
+        config.write_text(_SETTINGS % f"/{machine.host.sandbox.folder.name}/nomad")
         flags = f"-data-dir={machine.host.folder}/nomad", f"-bind={machine.address}"
         self.agent = machine.host.spawn("nomad", program, "agent", f"-config={config}", *flags)
         url = f"http://{machine.address}:4646/v1"

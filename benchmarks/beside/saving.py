@@ -13,7 +13,7 @@ from tests.support.lab.snapshots import store_bytes
 
 _CHANGE = "head -c 10M /dev/urandom >/var/tmp/new && mv /var/tmp/new ~/change"
 # Half of it is in ten large files, and half in 20,000 small ones.
-_FILL = (
+FILL = (
     "mkdir ~/large ~/small && head -c 1000M /dev/urandom | split -b 100M - ~/large/ && "
     "head -c 1000M /dev/urandom | split -a 4 -b 51200 - ~/small/"
 )
@@ -32,8 +32,8 @@ def save(rounds: int = 7) -> None:
         print(f"The first snapshot, with the image: {_snapshot(lab, line):.1f} s")
         compare("The default image, and nothing else", "s", rounds, sides)
 
-        ssh.run(line, _FILL)
-        machine.host.run("docker", "exec", "work", "sh", "-c", _FILL)
+        ssh.run(line, FILL)
+        machine.host.run("docker", "exec", "work", "sh", "-c", FILL)
         print(f"The first snapshot after adding 2G: {_snapshot(lab, line):.1f} s")
         before = store_bytes(lab.lab)
         compare("With 2G of files of its own", "s", rounds, sides)

@@ -9,7 +9,7 @@ from benchmarks.beside import ssh
 from benchmarks.beside.bench import Bench, Person, bench, in_the_network_of
 from benchmarks.beside.nomad import Nomad
 from benchmarks.beside.plain import PlainMachine
-from benchmarks.turns import compare, seconds
+from benchmarks.turns import Side, compare, seconds
 
 _CROWD = 30
 _names = (f"e{number}" for number in itertools.count())
@@ -18,10 +18,10 @@ _names = (f"e{number}" for number in itertools.count())
 def one(rounds: int = 15) -> None:
     with bench() as lab:
         machine = PlainMachine(lab)
-        sides = {
+        sides: dict[str, Side] = {
             "Labyard": partial(_labyard, lab.people),
             "Nomad": partial(_nomad, Nomad(machine), 1),
-            "docker run": partial(_docker, machine),
+            "docker run": machine.time_a_start,
         }
         compare("One start", "s", rounds, sides)
 
@@ -64,12 +64,4 @@ def _nomad(nomad: Nomad, count: int) -> float:
         list(pool.map(lambda name: ssh.until_in(nomad.start(name)), names))
         took = time.perf_counter() - began
         list(pool.map(nomad.delete, names))
-    return took
-
-
-def _docker(machine: PlainMachine) -> float:
-    began = time.perf_counter()
-    ssh.until_in(machine.ssh_to(port := machine.start()))
-    took = time.perf_counter() - began
-    machine.delete(port)
     return took

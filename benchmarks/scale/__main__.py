@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+from benchmarks.deadline import deadline
 from benchmarks.scale import folder, visits
 from benchmarks.scale.running import running
 from benchmarks.turns import p95, spread
@@ -63,4 +64,5 @@ def _one_round(lab: Path, apart: bool) -> dict[str, float]:
     return {name: p95(its) for name, its in times.items()} | {_AT_REST: at_rest, _MEMORY: memory}
 
 
-main()
+with deadline(60 * 60):
+    main()

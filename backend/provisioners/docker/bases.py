@@ -7,12 +7,10 @@ import hashlib
 import json
 import logging
 import re
-import subprocess
-import tempfile
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -24,23 +22,14 @@ from backend.protocol.images import Origin
 from backend.protocol.quantities import MIB, show_size
 from backend.provisioners.atomic import atomic_folder, finished_folders, remove_atomic, write_atomic
 from backend.provisioners.bases import BaseFolder, is_due, missing, must_fit
-from backend.provisioners.docker import image_user
+from backend.provisioners.docker import image_user, unpacking
 from backend.provisioners.docker.engine import Engine, is_present, public_digest, pull
 from backend.provisioners.docker.image_store import ImageStore, discard_unfinished_pulls
 from backend.provisioners.interface import Blocks, Progress, ProvisionError
-from backend.provisioners.programs import last_lines
 from backend.settings import MachineSettings
 
 log = logging.getLogger(__name__)
 
-KEEP_ATTRIBUTES = (
-    *("--numeric-owner", "--xattrs", "--xattrs-include=security.capability"),
-    # Unlike --acls, this keeps IDs as numbers. Other attributes would affect the overlay on top.
-    *("--xattrs-include=system.posix_acl_*", "--xattrs-include=user.*"),
-)
-"""The options of each tar that packs or unpacks an image."""
-
-_UNPACKING = "labyard.unpacking"
 # Docker Hub allows an address only a few anonymous requests an hour.
 _SECONDS_BETWEEN_LOOKUPS = 24 * 3600
 _REFUSALS = (401, 403, 404)
@@ -183,8 +172,8 @@ class Bases:
         metadata = metadata_of(name, origin)
         if origin.file:
             blocks = _checked(Path(origin.file), origin.digest, name, progress)
-            return self._make(base, metadata, blocks)
-        return self._make(base, metadata, self._pulled(origin, progress))
+            return self._make_from_archive(base, metadata, blocks)
+        return self._make(base, metadata, partial(self._pull_saved, origin, progress))
 
     def provide_public(self, name: str, progress: Progress, may_pull: bool = True) -> Base:
         """Provide the image that a registry serves to anyone, ignoring a local one of that name."""
@@ -255,22 +244,18 @@ class Bases:
         metadata |= _settings_in(details)
         base = Base(self._folder / details["Id"].removeprefix("sha256:"))
         try:
-            return self._make(base, metadata, self._exported(details["Id"], image, progress))
+            return self._make(base, metadata, partial(self._unpack, details["Id"], image, progress))
         except ProvisionError:
             self._drop_from_docker(metadata)
             raise
 
     def receive(self, base_id: str, metadata: dict[str, Any], blocks: Blocks) -> None:
         """Store a base image from another machine. The local Docker has not pulled it."""
-        self._make(Base(self._folder / base_id), metadata | {"pulled": False}, blocks)
+        self._make_from_archive(Base(self._folder / base_id), metadata | {"pulled": False}, blocks)
 
     def clean_up(self) -> None:
         """Remove what a killed agent left while unpacking. Call this only before any start."""
-        api = self._engine.api
-        for container in api.containers(
-            all=True, filters={"label": f"{_UNPACKING}={self._folder}"}
-        ):
-            api.remove_container(container["Id"], v=True)
+        unpacking.clean_up(api := self._engine.api, self._folder)
         # Record missing settings while Docker still has the images.
         for base in map(Base, finished_folders(self._folder)):
             with self._locks[base.id], suppress(APIError, OSError, ValueError):
@@ -304,21 +289,19 @@ class Bases:
         with self._locks[base_id]:
             return self.has(base_id) and bool(self._reuse(self.get(base_id)))
 
-    def _make(self, base: Base, metadata: dict[str, Any], blocks: Blocks) -> Base:
+    def _make(self, base: Base, metadata: dict[str, Any], write: Callable[[Path], None]) -> Base:
         def fill(draft: Path) -> dict[str, Any]:
-            _extract(self._within_limits(blocks, draft), draft / "root")
+            write(Base(draft).root)
             return metadata
 
-        # Close the generator here, since a stored exception would keep its container alive.
-        with self._locks[base.id], closing(blocks):
+        with self._locks[base.id]:
             self.build(base.id, fill).add_settings(metadata)
         return base
 
-    def _within_limits(self, blocks: Iterable[bytes], folder: Path) -> Iterator[bytes]:
-        size = 0
-        for block in blocks:
-            must_fit(size := size + len(block), folder, self._settings)
-            yield block
+    def _make_from_archive(self, base: Base, metadata: dict[str, Any], blocks: Blocks) -> Base:
+        with closing(blocks):
+            write = partial(unpacking.extract, blocks, settings=self._settings)
+            return self._make(base, metadata, write)
 
     def _pull(self, reference: str, progress: Progress, anonymously: bool = False) -> bool:
         api, settings = self._engine.api, self._settings
@@ -331,26 +314,16 @@ class Bases:
                 discard_unfinished_pulls(api)
             raise
 
-    def _exported(self, image_id: str, name: str, progress: Progress) -> Blocks:
-        api = self._engine.api
-        container = api.create_container(
-            image_id,
-            entrypoint=["never-run"],
-            network_disabled=True,
-            labels={_UNPACKING: str(self._folder)},
-        )
-        try:
-            progress(f"Unpacking the image {name}")
-            yield from api.export(container)
-        finally:
-            api.remove_container(container, v=True)
+    def _unpack(self, image_id: str, name: str, progress: Progress, root: Path) -> None:
+        progress(f"Unpacking the image {name}")
+        unpacking.from_docker(self._engine.api, image_id, root, self._settings)
 
-    def _pulled(self, origin: Origin, progress: Progress) -> Blocks:
+    def _pull_saved(self, origin: Origin, progress: Progress, root: Path) -> None:
         """Pull a saved image. It is private, so Docker keeps no copy that others could name."""
         reference = origin.reference or ""
         self._pull(reference, progress)
         try:
-            yield from self._exported(reference, "that you saved", progress)
+            self._unpack(reference, "that you saved", progress, root)
         finally:
             self._drop_from_docker({"image": reference, "pulled": True})
 
@@ -377,20 +350,3 @@ def _checked(file: Path, digest: str, name: str, progress: Progress) -> Blocks:
         ) from None
     if found.hexdigest() != digest:
         raise ProvisionError(f"The image {name} is damaged: {file} is not as it was saved.")
-
-
-def _extract(blocks: Iterable[bytes], root: Path) -> None:
-    root.mkdir()
-    tar: Sequence[str] = (
-        *("tar", "--extract", "--same-permissions", *KEEP_ATTRIBUTES),
-        *("--anchored", "--exclude=.dockerenv", "--ignore-zeros"),
-    )
-    with tempfile.TemporaryFile("w+", errors="replace") as errors:
-        process = subprocess.Popen(tar, cwd=root, stdin=subprocess.PIPE, stderr=errors)
-        # A broken pipe means that tar gave up, and its error output says why.
-        with suppress(BrokenPipeError), process:
-            assert process.stdin
-            process.stdin.writelines(blocks)
-        if process.wait():
-            errors.seek(0)
-            raise ProvisionError(f"The image could not be unpacked: {last_lines(errors.read())}")

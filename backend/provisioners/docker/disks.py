@@ -17,9 +17,10 @@ from typing import Any
 from backend.protocol.quantities import MIB
 from backend.provisioners.disks import DiskFolder, Disks
 from backend.provisioners.docker import ext4, growth
-from backend.provisioners.docker.bases import KEEP_ATTRIBUTES, Bases
+from backend.provisioners.docker.bases import Bases
 from backend.provisioners.docker.isolated import disk_maintenance
 from backend.provisioners.docker.isolated.mounted_disk import SPARE_INODES
+from backend.provisioners.docker.unpacking import KEEP_ATTRIBUTES
 from backend.provisioners.interface import Blocks, ProvisionError, explain_errors
 from backend.provisioners.isolation import run_isolated
 from backend.provisioners.programs import last_lines

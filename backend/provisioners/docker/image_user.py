@@ -64,38 +64,41 @@ def variables(root: Path, user: ImageUser) -> dict[str, str]:
 
 
 def fill_layer(layer: Path, root: Path, user: ImageUser, workdir: str) -> None:
-    made = {root: layer}
-    for path in _own_paths(root, user, workdir):
-        parents = [root / parent for parent in reversed(path.relative_to(root).parents)]
-        for parent in parents:
-            if parent not in made:
-                made[parent] = _copy_folder(parent, made[parent.parent], user.parents_uid)
-        if not stat.S_ISDIR(path.lstat().st_mode):
-            os.link(path, made[path.parent] / path.name, follow_symlinks=False)
+    """Paths are plain text here, since pathlib is slow for the files of a large image."""
+    made, top = {str(root): str(layer)}, len(str(root))
+
+    def copy_folder(folder: str, uid: int) -> None:
+        ensure_parent(folder)
+        Path(copy := f"{layer}{folder[top:]}").mkdir()
+        os.chown(copy, uid, os.lstat(folder).st_gid)
+        made[folder] = copy
+
+    def ensure_parent(path: str) -> None:
+        if (parent := path.rpartition("/")[0]) not in made:
+            copy_folder(parent, user.parents_uid)
+
+    for path, is_folder in _own_paths(root, user, workdir):
+        if not is_folder:
+            ensure_parent(path)
+            os.link(path, f"{layer}{path[top:]}", follow_symlinks=False)
         elif path not in made:
-            made[path] = _copy_folder(path, made[path.parent], user.uid)
+            copy_folder(path, user.uid)
     for folder, copy in made.items():
         shutil.copystat(folder, copy)
 
 
-def _copy_folder(folder: Path, parent: Path, uid: int) -> Path:
-    (copy := parent / folder.name).mkdir()
-    os.chown(copy, uid, folder.lstat().st_gid)
-    return copy
-
-
-def _own_paths(root: Path, user: ImageUser, workdir: str) -> Iterator[Path]:
+def _own_paths(root: Path, user: ImageUser, workdir: str) -> Iterator[tuple[str, bool]]:
     """Yield the user's files and folders, each folder before its contents. Follow no link."""
-    waiting = list(root.iterdir()) if user.uid else _added_by_root(root, workdir)
+    waiting = list(map(str, root.iterdir() if user.uid else _added_by_root(root, workdir)))
     while waiting:
-        info = (path := waiting.pop()).lstat()
+        info = os.lstat(path := waiting.pop())
         if info.st_uid not in (0, user.uid) or _has_ids_in_attributes(path):
             continue
         if is_folder := stat.S_ISDIR(info.st_mode):
-            waiting += path.iterdir()
+            waiting += (entry.path for entry in os.scandir(path))
         is_file = stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
         if info.st_uid == user.uid and (is_folder or (is_file and not info.st_mode & stat.S_ISUID)):
-            yield path
+            yield path, is_folder
 
 
 def _added_by_root(root: Path, workdir: str) -> list[Path]:
@@ -129,7 +132,7 @@ def _is_roots_folder(path: Path) -> bool:
     return stat.S_ISDIR(info.st_mode) and not info.st_uid and not _has_ids_in_attributes(path)
 
 
-def _has_ids_in_attributes(path: Path) -> bool:
+def _has_ids_in_attributes(path: Path | str) -> bool:
     names = os.listxattr(path, follow_symlinks=False)
     return any(name.startswith(_ATTRIBUTES_WITH_IDS) for name in names)
 

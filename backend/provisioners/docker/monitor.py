@@ -148,7 +148,10 @@ class ContainerMonitor:
             return False
         if disk.is_suspect:
             return True
-        inside = self._container(order).space()
+        try:
+            inside = self._container(order).space()
+        except (ProvisionError, FileNotFoundError):
+            return True  # The container has just ended.
         free_inside, (looked_at, shared) = inside.f_bavail * inside.f_frsize, self._sharing(order)
         with self._guard.own_writes(disk):
             if time.monotonic() > looked_at + _UNSHARE_INTERVAL_SECONDS:
