@@ -110,7 +110,7 @@ class PeriodicTasks:
             self._self_testing,
             PeriodicTask(self._clear_images, None, clearing),
             PeriodicTask(firewall.refresh_lookups, None, 10),
-            PeriodicTask(containers.follow_other_networks, None, 10),
+            PeriodicTask(containers.join_dockers_zone, None, 30),
             PeriodicTask(lxcfs.ensure, None, 5),
             PeriodicTask[Vms | None](vms.support.recheck, None, 5, changed),
         )

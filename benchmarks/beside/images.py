@@ -5,9 +5,10 @@ from functools import partial
 
 from backend.provisioners.docker.default_image import NAME
 from benchmarks.beside import ssh
-from benchmarks.beside.bench import Bench, bench
+from benchmarks.beside.bench import URL, Bench, bench
 from benchmarks.beside.plain import PlainMachine
 from benchmarks.turns import compare, seconds
+from labyard import Client
 from tests.support.lab.hosts import Host
 
 # As in a conda image: half of the 2G is in ten large files, and half in 20,000 small ones.
@@ -39,7 +40,8 @@ def _new_image(host: Host) -> str:
 
 def _ours(lab: Bench) -> float:
     [person], image = lab.people, _new_image(lab.machine.host)
-    lab.lab.add_to_catalog(image)
+    with Client(URL, lab.lab.admin_token) as admin:
+        admin.add_image(image.replace(":", "-"), image)
     took = seconds(lambda: ssh.run(person.start("first", image=image), "true"))
     person.delete("first")
     return took

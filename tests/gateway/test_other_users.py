@@ -57,11 +57,11 @@ def test_an_environments_sshd_accepts_only_the_gateways_certificate(lab, ada, bo
     machine = lab.machines[ada.create("direct").machine]
     # Not even a key that the owner has put in the usual place.
     ada.ssh("direct", "mkdir .ssh && cat > .ssh/authorized_keys", stdin=bob.public_key)
-    [port] = machine.dockerd.containers()[0]["Ports"]
+    port = machine.ssh_ports()[ada.output("direct", "hostname -i")]
     done = lab.hub.host.run(
         *["ssh", "-F/dev/null", "-oBatchMode=yes", "-oStrictHostKeyChecking=accept-new"],
-        *["-oUserKnownHostsFile=/dev/null", "-i", bob.key, "-p", port["PublicPort"]],
-        *[f"{ada.name}@{port['IP']}", "true"],
+        *["-oUserKnownHostsFile=/dev/null", "-i", bob.key, "-p", port],
+        *[f"{ada.name}@{machine.address}", "true"],
         check=False,
     )
     assert "Permission denied (publickey)" in done.stderr

@@ -89,8 +89,8 @@ def test_environments_reach_the_portal_by_its_name_although_its_host_has_that_on
 
 
 def test_a_gateway_on_another_host_could_reach_the_environments_of_the_portals_host(lab):
-    published = lab.first.run("sudo iptables -t nat -S DOCKER").stdout
-    [port] = re.findall(rf"-d {lab.first.address}/32 .*--dport (\d+)", published)
+    published = lab.first.run("sudo nft list ruleset ip").stdout
+    [port] = re.findall(rf"daddr {lab.first.address} tcp dport (\d+)", published)
     assert lab.second.run(f"head -c4 </dev/tcp/{lab.first.address}/{port}").stdout == "SSH-"
 
 

@@ -60,14 +60,12 @@ def test_a_purge_removes_the_disk_and_frees_the_name(lab, ada):
     assert ada.output("old", HOST_KEY) != host_key
 
 
-def test_a_disk_outlives_the_removal_of_its_container_and_network(lab, ada):
+def test_a_disk_outlives_the_removal_of_its_container_and_the_empty_image(lab, ada):
     machine = lab.machines[ada.create("pruned").machine]
     ada.output("pruned", "echo thesis > notes")
     with closing(machine.dockerd.api()) as api:
         api.remove_container(machine.dockerd.containers()[0], force=True)
         assert ada.until_state("pruned", "stopped").detail
-        [pruned] = api.prune_networks()["NetworksDeleted"]
-        assert pruned.startswith("labyard")
         api.remove_image("labyard-empty:1")
     ada.settle(ada.client.start("pruned"))
     assert ada.output("pruned", "cat notes") == "thesis"

@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from ipaddress import ip_address, ip_network
 
 import pytest
 
@@ -31,21 +32,18 @@ def test_an_environment_reaches_the_outside_the_portal_and_the_gateway_but_no_ma
     outside.host.run("ip", "address", "replace", "169.254.169.254/32", "dev", "eth0")
     own.host.run("ip", "route", "replace", "169.254.169.254", "via", outside.address)
     bridge = ada.output("a", "ip route show default | cut -d' ' -f3")
-    [neighbour] = own.dockerd.containers("labyard.environment=b")
+    neighbour = bob.output("b", "hostname -i")
     doors = ada.output("a", "echo ${LABYARD_URL#http://} $LABYARD_SSH_HOST:$LABYARD_SSH_PORT")
 
     open_ones = [*doors.split(), "192.0.2.2:88", f"{other.address}:88", f"{own.address}:53"]
     open_ones += [f"{outside.address}:7000", f"{other.address}:5432"]
     shut = [f"{own.address}:7000", f"{bridge}:7000", f"{other.address}:7000", "169.254.169.254:80"]
     shut += [f"{outside.address}:2049", f"{outside.address}:111"]
-    shut += [
-        f"{bob.output('b', 'hostname -i')}:22",
-        "{IP}:{PublicPort}".format(**neighbour["Ports"][0]),
-    ]
+    shut += [f"{neighbour}:22", f"{own.address}:{own.ssh_ports()[neighbour]}"]
     assert own.host.run(sys.executable, "-", *shut, stdin=KNOCK).stdout.split() == shut
     assert reached(ada, "a", *open_ones, *shut) == open_ones
 
-    # Docker's own isolation rests on this, and some machines have it off.
+    # With this off, as on some machines, iptables sees nothing that stays on a bridge.
     setting = "/proc/sys/net/bridge/bridge-nf-call-iptables"
     own.host.run("sh", "-c", f"echo 0 > {setting}")
     try:
@@ -89,12 +87,8 @@ def test_root_inside_cannot_ask_the_nfs_server_for_a_home_while_the_dataset_read
 
     # Only the firewall is in the way, and an agent that finds its rules gone restores them.
     machine.agent.end()
-    tables = [
-        line
-        for line in machine.host.run("nft", "list", "tables").stdout.split("\n")
-        if "labyard" in line
-    ]
-    taking_down = "; ".join(f"delete {table}" for table in tables)
+    tables = re.findall(r"table inet labyard\w+", machine.host.run("nft", "list", "tables").stdout)
+    taking_down = "; ".join(f"flush chain {table.removeprefix('table ')} judge" for table in tables)
     machine.host.run("nft", taking_down)
     assert ada.output("thief", stealing) == "thesis"
     machine.start_agent()
@@ -142,7 +136,7 @@ def test_a_lab_can_switch_root_off(lab, ada):
 @pytest.mark.slow
 def test_containers_move_to_the_configured_network_once_none_is_running(lab, ada, listen):
     machine, outside = lab.machines[ada.create("x").machine], lab.files
-    # A campus server whose address Docker has taken for the containers.
+    # A campus server whose address is in the containers' network.
     hidden = re.sub(r"\d+\.\d+$", "200.1", ada.output("x", "hostname -i"))
     outside.host.run("ip", "address", "add", f"{hidden}/32", "dev", "eth0")
     route = ["172.16.0.0/12", "via", outside.address]
@@ -152,7 +146,7 @@ def test_containers_move_to_the_configured_network_once_none_is_running(lab, ada
             machine.host.run("ip", "route", "add", *route)
             assert reached(ada, "x", f"{hidden}:7000") == []
             ada.restart("x")
-            assert ada.output("x", "hostname -i") == "10.213.0.2"
+            assert ip_address(ada.output("x", "hostname -i")) in ip_network("10.213.0.0/23")
             places = f"{hidden}:7000", "10.213.0.1:22", f"{outside.address}:2049"
             listen(machine.host, 22)
             assert reached(ada, "x", *places) == [f"{hidden}:7000"]

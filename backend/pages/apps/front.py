@@ -20,6 +20,7 @@ from backend.pages.rendering import FRONTEND, local_path, render
 from backend.services.core import Forbidden, Lab, NotFound, NotSignedIn, Origin, Problem
 from backend.services.core.errors import Unavailable
 from backend.services.workloads.apps import app_tokens, connections
+from backend.services.workloads.apps.admissions import Admissions
 from backend.web.guards import HEADERS
 
 _TIME_TO_SIGN_IN = timedelta(hours=1)
@@ -28,6 +29,7 @@ _TIME_TO_SIGN_IN = timedelta(hours=1)
 class Apps:
     def __init__(self, app: ASGIApp, lab: Lab, ports: Ports) -> None:
         self._portal, self._lab, self._ports = app, lab, ports
+        self._admissions = Admissions(lab)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller = None if scope["type"] == "lifespan" else HTTPConnection(scope)
@@ -62,7 +64,7 @@ class Apps:
         origin = Origin.of("page", caller.client.host if caller.client else None)
         token = caller.cookies.get(_cookie_name(here, "pass"), "")
         try:
-            browser = await asyncio.to_thread(app_tokens.admit, lab, token, here.app, origin)
+            browser = await asyncio.to_thread(self._admissions.admit, token, here.app, origin)
         except NotSignedIn:
             if not _is_navigation(caller):
                 raise

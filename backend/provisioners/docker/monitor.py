@@ -105,10 +105,13 @@ class ContainerMonitor:
         for network in self._networks:
             network.repair()
 
-    @translate_errors()
-    def follow_other_networks(self) -> None:
+    def join_dockers_zone(self) -> None:
         other_firewalls.join_dockers_zone(found.name for found in self._networks if found.bridge)
+
+    def _close_dockers_bridges(self) -> None:
         self._firewall.docker_bridges = bridges.named_by_docker(self._engine.api)
+        self._ensure_user_firewall()
+        self._lent_rules.ensure()
 
     @translate_errors()
     def sync_mounts(self, order: DesiredStart) -> Mounts:

@@ -71,8 +71,8 @@ class DockerProvisioner(ContainerMonitor):
     @translate_errors()
     def prepare(self, progress: Progress) -> None:
         api = self._engine.api
-        self.follow_other_networks()
-        self._firewall.ensure(self._network.ensure_bridge())
+        self._network.ensure_bridge()
+        self._close_dockers_bridges()
         self._bases.clean_up()
         default_image.ensure(api, self._host.settings.base_image, progress)
         base = self._bases.unpack(default_image.NAME, progress)
@@ -88,15 +88,21 @@ class DockerProvisioner(ContainerMonitor):
 
     @translate_errors()
     def watch(self, changed: Callable[[], None]) -> None:
-        filters = {"label": self._label, "type": "container", "event": ["die", "destroy"]}
+        filters = {"type": ["container", "network"], "event": ["create", "die", "destroy"]}
         with closing(self._engine.api.events(filters=filters, decode=True)) as events:
             changed()  # Catch up on changes from before the subscription.
+            if self._prepared:
+                self._close_dockers_bridges()
             for event in events:
-                start_id = event["Actor"]["Attributes"][container.START_LABEL]
-                # Docker sends the event before its list shows the change. This waits for that.
-                if event["Action"] == "die" or self._start_folder(start_id).exists():
-                    self._inspect(start_id)
-                    changed()
+                labels = event["Actor"]["Attributes"]
+                if event["Type"] == "network":
+                    self._close_dockers_bridges()
+                elif labels.get(container.MACHINE_LABEL) == self._host.machine_id:
+                    start_id = labels[container.START_LABEL]
+                    if event["Action"] != "create" and self._start_folder(start_id).exists():
+                        # Docker sends the event before its list shows the change. This waits.
+                        self._inspect(start_id)
+                        changed()
 
     @translate_errors()
     def instances(self) -> list[Instance]:

@@ -9,14 +9,12 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from sqlmodel import func, select
-
 from backend.services.accounts import outbox
 from backend.services.admin.directory import departures
 from backend.services.admin.machines import retirement, returned_disks
 from backend.services.catalog import default_quota
 from backend.services.control import deadlines
-from backend.services.core import Lab, idempotency, restore_hold, topics
+from backend.services.core import Lab, audit, idempotency, restore_hold, topics
 from backend.services.fleet.usage import accumulator
 from backend.services.scheduler import (
     extension,
@@ -47,7 +45,6 @@ from backend.services.workloads.snapshots import nightly, removal, restoring, re
 from backend.services.workloads.trash import delete, purge
 from backend.store.database import Database
 from backend.store.engines import OUTAGES
-from backend.store.tables import AuditEntry, Topic
 
 _SECONDS_BETWEEN_TICKS = 2
 # Changes come in bursts, and people's own requests need the database too.
@@ -113,12 +110,6 @@ _STEPS = (
     accumulator.count_silent_machines,
 )
 
-# Every change that a step may act on announces a topic, or is written to the audit log.
-_LATEST_CHANGE = select(
-    select(func.max(Topic.revision)).scalar_subquery(),
-    select(func.max(AuditEntry.id)).scalar_subquery(),
-)
-
 
 class _Checkpoint(NamedTuple):
     """The time and the latest change when the steps began to run."""
@@ -139,7 +130,7 @@ def tick(lab: Lab) -> bool:
     # The checkpoint is put back only on success, so that a failed tick is tried again.
     last, now = _checkpoints.pop(lab.database, None), lab.now()
     with lab.database.read() as session:
-        latest_change = session.exec(_LATEST_CHANGE).one()
+        latest_change = audit.latest_change(session)
         if (
             last
             and last.latest_change == latest_change

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -95,6 +96,11 @@ class Machine:
     def sent_bytes(self):
         [link] = json.loads(self.host.run("ip", "-json", "-stats", "link", "show", "eth0").stdout)
         return link["stats64"]["tx"]["bytes"]
+
+    def ssh_ports(self):
+        """Return the port on this machine that leads to each container, by its address."""
+        rules = self.host.run("nft", "list", "ruleset", "ip").stdout
+        return {ip: port for port, ip in re.findall(r"dport (\d+) dnat to ([\d.]+):22", rules)}
 
     def disks(self):
         return sorted((self.drive.folder if self.drive else self.state_folder).glob("*disks/*"))

@@ -65,19 +65,20 @@ async def run_while_allowed(
 
 async def raise_if_ended(lab: Lab, browser: BrowserSession) -> None:
     """Raise the reason if the person's access has ended, or the environment was stopped."""
-    check = partial(_check_access, lab, browser)
+    check = partial(check_access, lab, browser)
     if reason := await enter.explain_end(lab, browser.target, check):
         raise Unavailable(reason, "lost")
 
 
 async def _watch(lab: Lab, browser: BrowserSession) -> None:
     with lab.changes.watch(topics.access(browser.actor.id)) as watch:
-        check = partial(_check_access, lab, browser)
+        check = partial(check_access, lab, browser)
         await enter.watch_access(lab, watch, check, _SECONDS_TO_FIRST_CHECK)
     raise PortalEnds("The portal is restarting.")
 
 
-def _check_access(lab: Lab, browser: BrowserSession) -> datetime:
+def check_access(lab: Lab, browser: BrowserSession) -> datetime:
+    """Return when the access expires. Raise the reason if it has ended."""
     actor = authentication.current_actor(lab, browser.actor)
     with lab.database.read() as session:
         sign_in = credentials.sign_in(lab, session, browser.sign_in_id)
