@@ -232,6 +232,6 @@ def test_a_report_asks_the_kernel_nothing_about_the_network(tmp_path, monkeypatc
     monkeypatch.setattr(schedule.routes, "find_underlay", underlay)
     host = Mock(settings=MachineSettings(), drive=Drive(tmp_path, GIB), alarms=Alarms())
     host.advice, host.machine_id = {}, "0" * 32
-    rounds = schedule.PeriodicTasks(Mock(), vms, Mock(), host, Mock(), lambda: None)
+    rounds = schedule.PeriodicTasks(Mock(), vms, Mock(), host, Mock(), Mock())
     addresses.side_effect = underlay.side_effect = TimeoutError
     assert rounds.results()["surroundings"].addresses == (IPv4Address("192.0.2.7"),)

@@ -3,7 +3,6 @@
 All state is in the kernel and in the start folders, so a new agent takes over without a gap.
 """
 
-import random
 import threading
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Interface
@@ -84,12 +83,15 @@ class Network:
         folder, own = self._starts / order.id, self._host.address
         with self._lock:
             bridge = self.ensure_bridge()
-            address, port = self._free_address(bridge), None
+            address, port = self._free_address(bridge, order), None
             if not own.is_loopback:
                 self._ports[order.id] = Port(own, address, 0)
                 port = self._ports[order.id].number
             link = Link(address=IPv4Interface((address, bridge.subnet.prefixlen)), port=port)
             self._links[order.id] = link
+        if bridges.exists(left := self._link_name(address)):
+            with suppress(ProvisionError):  # The kernel removes an ended container's link too.
+                bridges.ip([f"link delete {left}"])
         write_atomic(folder / f"{self.name}.json", link.model_dump_json(), lasting=False)
         names = [*self._firewall.host_names(bridge).items(), (order.name, str(address))]
         texts = {
@@ -117,6 +119,7 @@ class Network:
 
     def remove(self, start_id: str) -> None:
         with self._lock:
+            (self._starts / start_id / f"{self.name}.json").unlink(missing_ok=True)
             self._links.pop(start_id, None)
             if port := self._ports.pop(start_id, None):
                 port.close()
@@ -174,15 +177,12 @@ class Network:
     def _link_name(self, address: IPv4Address) -> str:
         return f"veth{self._host.machine_id[:3]}{address.packed.hex()}"
 
-    def _free_address(self, bridge: Bridge) -> IPv4Address:
-        """Begin at a random one, so that a new container rarely meets an old one's connections."""
+    def _free_address(self, bridge: Bridge, order: DesiredStart) -> IPv4Address:
+        """An environment usually gets the same one at each start, and rarely another's old one."""
         taken = {link.address.ip for link in self._links.values()} | (self._from_docker or set())
-        count = bridge.subnet.num_addresses - 3
-        first = random.randrange(count)
+        first, count = int(order.environment_id, 16), bridge.subnet.num_addresses - 3
         for step in range(count):
-            address = bridge.subnet[2 + (first + step) % count]
-            # The kernel removes the link of an ended container a moment later.
-            if address not in taken and not bridges.exists(self._link_name(address)):
+            if (address := bridge.subnet[2 + (first + step) % count]) not in taken:
                 return address
         raise ProvisionError(
             f"The machine's containers use all addresses of {bridge.subnet}. An admin can name a "

@@ -53,4 +53,4 @@ def _copy(source: socket.socket, target: socket.socket) -> None:
         while data := source.recv(1 << 18):
             target.sendall(data)
     with suppress(OSError):
-        target.shutdown(socket.SHUT_RDWR)
+        target.shutdown(socket.SHUT_WR)

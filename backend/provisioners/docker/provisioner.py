@@ -172,6 +172,7 @@ class DockerProvisioner(ContainerMonitor):
             with suppress(OSError):
                 self._watch_disk(order)
         ending = self._stop_container(order)
+        self._network_of(order).remove(order.id)
         self._release_disk(order)
         written = read_if_exists(self._start_folder(order.id) / "halted")
         return self._halt_reasons.get(order.id) or written or ending
