@@ -16,7 +16,7 @@ from sqlalchemy.exc import DatabaseError
 from starlette.exceptions import HTTPException
 
 from backend.api import routes as api
-from backend.connect.environment import Ports
+from backend.connect.ports import Ports
 from backend.pages import routes as pages
 from backend.pages.apps.front import Apps
 from backend.pages.apps.sockets import LARGEST_MESSAGE

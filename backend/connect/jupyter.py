@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 import asyncssh
 from pydantic import BaseModel, Field, ValidationError
 
-from backend.connect.environment import NothingListens, Unreachable, open_port, session_variables
+from backend.connect.environment import Unreachable, session_variables
+from backend.connect.ports import NothingListens, open_port
 from backend.protocol.names import one_line
 from backend.protocol.quantities import KIB
 

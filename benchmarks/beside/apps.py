@@ -21,7 +21,7 @@ _PORT, _MEBIBYTES, _REQUESTS = 8888, 200, 200
 _AS_A_BROWSER_DOES = 6
 _JUPYTER = (
     f"head -c {_MEBIBYTES}M /dev/urandom >large.bin; setsid jupyter-lab --no-browser --ip=0.0.0.0 "
-    f"--port={_PORT} --IdentityProvider.token= >/dev/null 2>&1 &"
+    f"--port={_PORT} --IdentityProvider.token= --ServerApp.disable_check_xsrf=1 >/dev/null 2>&1 &"
 )
 
 Fetch = Callable[[Sequence[str]], None]

@@ -63,9 +63,8 @@ def bench(
         if release:
             stack.enter_context(reading_older_replies())
         names = ["large", "second"] if has_two else ["large"]
-        lab = Lab(sandbox, sizes=dict.fromkeys(names, (CPUS, "20G")), release=release)
+        lab = Lab(sandbox, sizes=dict.fromkeys(names, (CPUS, "20G")), release=release, pids=4096)
         stack.enter_context(lab.admin)
-        stack.enter_context(lab.machines["large"].with_settings(pids=4096))
         if campus := Campus(lab) if on_a_campus else None:
             stack.enter_context(lab.hub.with_settings(network=campus.settings))
             lab.until_online()

@@ -7,6 +7,7 @@ import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from backend.connect import ports
 from backend.protocol.quantities import MIB
 from tests.support.lab.waiting import until
 from tests.support.portal.app_browser import Visitor, onward, running
@@ -41,6 +42,21 @@ def test_an_app_is_called_as_localhost_and_gets_no_portal_cookie(stage, train, b
     assert app == f"{got['X-Forwarded-Proto']}://{got['X-Forwarded-Host']}"
     entries = [entry for entry in stage.audit() if entry["action"] == "environment.enter"]
     assert len(train.connections) == len(entries) == 1
+
+
+def test_requests_share_a_connection_and_one_that_the_app_has_closed_is_replaced(
+    train, browser, app, monkeypatch
+):
+    monkeypatch.setattr(ports, "_SECONDS_TO_KEEP_A_STREAM", 600)
+    assert [browser.get(f"{app}/{n}").json()["path"] for n in range(3)] == ["/0", "/1", "/2"]
+    assert len(train.app.clients) == 1
+    then_closes = urlencode({"answer": "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"})
+    assert browser.get(f"{app}/raw?{then_closes}").text == "ok"
+    assert browser.get(f"{app}/next").json()["path"] == "/next"
+    assert browser.get(f"{app}/raw?{then_closes}").text == "ok"
+    sent = browser.send("POST", f"{app}/once", content=b"a")
+    assert sent.text == hashlib.sha256(b"a").hexdigest()
+    assert [path for path, _ in train.app.requests].count("/once") == 1
 
 
 def test_an_apps_headers_reach_no_further_than_its_origin(train, browser, app):

@@ -10,11 +10,12 @@ from starlette.requests import HTTPConnection
 from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from backend.connect.environment import Ports, Unreachable
+from backend.connect.environment import Unreachable
+from backend.connect.ports import Ports
 from backend.identity import bearer
 from backend.pages.apps import headers, origins
 from backend.pages.apps.origins import OUR_PATHS, AppOrigin
-from backend.pages.apps.requests import forward_request
+from backend.pages.apps.requests import WasClosed, forward_request, is_repeatable
 from backend.pages.apps.sockets import forward_socket
 from backend.pages.rendering import FRONTEND, local_path, render
 from backend.services.core import Forbidden, Lab, NotFound, NotSignedIn, Origin, Problem
@@ -69,13 +70,25 @@ class Apps:
             if not _is_navigation(caller):
                 raise
             return self._to_the_portal(caller, here, headers.target_of(caller.scope))
-        forward = forward_request if caller.scope["type"] == "http" else forward_socket
         connect = partial(connections.connect, lab, browser.actor, browser.target)
+        scope, opened = (
+            caller.scope,
+            partial(self._ports.open, browser.target, here.app.port, connect),
+        )
+
+        async def forward(may_reuse: bool) -> None:
+            async with opened(may_reuse) as channel:
+                if scope["type"] == "http":
+                    await forward_request(scope, receive, send, here, channel)
+                else:
+                    await forward_socket(scope, receive, send, here, channel.stream)
 
         async def work() -> None:
             try:
-                async with self._ports.open(browser.target, here.app.port, connect) as stream:
-                    await forward(caller.scope, receive, send, here, stream)
+                try:
+                    await forward(may_reuse=is_repeatable(scope))
+                except WasClosed:
+                    await forward(may_reuse=False)
             except Unreachable as error:
                 raise Unavailable(str(error), "unreachable") from None
 

@@ -7,7 +7,7 @@ import asyncssh
 import h11
 from starlette.types import Receive, Scope, Send
 
-from backend.connect.environment import Stream
+from backend.connect.ports import Channel
 from backend.connect.race import first_of
 from backend.pages.apps import headers
 from backend.pages.apps.origins import AppOrigin
@@ -16,25 +16,37 @@ from backend.services.core import Invalid
 from backend.services.core.errors import Unavailable
 
 _PIECE = 128 * KIB
+_OF_A_BODY = (b"content-length", b"transfer-encoding")
+
+
+class WasClosed(Exception):
+    """The app has closed a connection that was kept, and has not begun an answer on it."""
+
+
+def is_repeatable(scope: Scope) -> bool:
+    """Only such a request may use a kept connection, which the app can close at any moment."""
+    has_body = any(name in _OF_A_BODY for name, _ in scope["headers"])
+    return scope.get("method") in ("GET", "HEAD") and not has_body
 
 
 async def forward_request(
-    scope: Scope, receive: Receive, send: Send, here: AppOrigin, stream: Stream
+    scope: Scope, receive: Receive, send: Send, here: AppOrigin, channel: Channel
 ) -> None:
-    reader, writer = stream
+    reader, writer = channel.stream
     app = h11.Connection(h11.CLIENT, max_incomplete_event_size=_PIECE)
 
     async def write(event: h11.Event) -> None:
         # An app may answer, and hang up, before it has read all.
         with suppress(asyncssh.Error, OSError):
-            writer.write(app.send(event) or b"")
-            await writer.drain()
+            if data := app.send(event):
+                writer.write(data)
+                await writer.drain()
 
     async def upload() -> None:
         while (message := await receive())["type"] == "http.request":
             if message.get("body"):
                 await write(h11.Data(message["body"]))
-            if not message.get("more_body"):
+            if not message.get("more_body") and app.our_state is h11.SEND_BODY:
                 await write(h11.EndOfMessage())
 
     async def download() -> None:
@@ -42,6 +54,7 @@ async def forward_request(
             if event is h11.NEED_DATA:
                 app.receive_data(await reader.read(_PIECE))
             elif isinstance(event, h11.Response):
+                channel.was_used = False
                 await send(_start_of(event, here))
             elif isinstance(event, h11.Data):
                 body = bytes(event.data)
@@ -49,10 +62,14 @@ async def forward_request(
         await send({"type": "http.response.body"})
 
     await write(_request(scope, here))
+    if is_repeatable(scope):
+        await write(h11.EndOfMessage())
     try:
         await first_of(download(), upload())
     except (h11.ProtocolError, asyncssh.Error, OSError):
-        raise not_http(here) from None
+        raise (WasClosed() if channel.was_used else not_http(here)) from None
+    is_done = app.our_state is app.their_state is h11.DONE
+    channel.is_reusable = is_done and app.trailing_data == (b"", False)
 
 
 def not_http(here: AppOrigin) -> Unavailable:
@@ -64,7 +81,7 @@ def not_http(here: AppOrigin) -> Unavailable:
 
 
 def _request(scope: Scope, here: AppOrigin) -> h11.Request:
-    pairs = [(b"host", headers.inner_host(here).encode()), (b"connection", b"close")]
+    pairs = [(b"host", headers.inner_host(here).encode())]
     if any(name == b"transfer-encoding" for name, _ in scope["headers"]):
         pairs.append((b"transfer-encoding", b"chunked"))
     try:

@@ -12,7 +12,7 @@ from websockets.http11 import Request, Response
 from websockets.protocol import Event
 from websockets.uri import parse_uri
 
-from backend.connect.environment import Stream
+from backend.connect.ports import Stream
 from backend.connect.race import first_of
 from backend.pages.apps import headers
 from backend.pages.apps.origins import AppOrigin

@@ -30,6 +30,7 @@ class Lab:
         is_large=False,
         release=None,
         docker_kind="system",
+        **agent_settings,
     ):
         """`docker_kind` is one of `dockerd.KINDS`."""
         default_image_archive()
@@ -45,7 +46,7 @@ class Lab:
         def add(number, host):
             machine = Machine(self.hub, host, number, *sizes[host.name], docker_kind=docker_kind)
             machine.enrol(self.admin.add_machine(host.name).token)
-            machine.start_agent()
+            machine.start_agent(**agent_settings)
             return host.name, machine
 
         hosts = [Host(sandbox, name) for name in sizes]

@@ -26,6 +26,7 @@ class SampleApp(ThreadingHTTPServer):
     def __init__(self, address, port):
         super().__init__((address, port), _Handler)
         self.requests, self.poured, self.hung_up = [], 0, 0
+        self.clients = set()
 
     def server_bind(self):
         """Bind without looking up the server's own name."""
@@ -38,6 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append((self.path, self.headers))
+        self.server.clients.add(self.client_address)
         url = urlsplit(self.path)
         if "Upgrade" in self.headers and url.path == "/echo":
             with suppress(OSError, ValueError):
