@@ -28,7 +28,7 @@ router = APIRouter(tags=["events"])
 # A machine that goes offline, or a token that expires, announces nothing.
 _SECONDS_BETWEEN_CHECKS = 5
 # Changes come in bursts, and other people's requests need the portal too.
-_LEAST_REST, _REST_PER_CHECK = 0.05, 3
+_LEAST_REST, _REST_PER_CHECK = 0.05, 8
 # A Kerberos ticket is presented once, and the portal does not see it expire.
 _MOST_SECONDS_BY_TICKET = 3600
 

@@ -1,6 +1,7 @@
 """What disks of containers and VMs share: a folder with the disk's file and its metadata."""
 
 import json
+import os
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from backend.protocol.messages import DesiredStart, Owner
-from backend.provisioners.atomic import atomic_folder, finished_folders, remove_atomic, write_atomic
+from backend.provisioners.atomic import atomic_folder, remove_atomic, write_atomic
 from backend.provisioners.interface import ProvisionError
 
 # There are several locks, so that starts do not wait for each other's writes.
@@ -159,14 +160,18 @@ class Disks(Generic[D]):
         return self._kind(self._folder / disk_id)
 
     def ids(self) -> list[str]:
-        return [folder.name for folder in finished_folders(self._folder) if len(folder.name) == 32]
+        with suppress(FileNotFoundError):
+            names = (entry.name for entry in os.scandir(self._folder))
+            return sorted(name for name in names if len(name) == 32 and "." not in name)
+        return []
 
     def stored_bytes(self) -> dict[str, int]:
         """Return the space that each disk takes on the machine's drive, by disk id."""
-        found = dict.fromkeys(self.ids(), 0)
+        found, name = dict.fromkeys(self.ids(), 0), self[""].file.name
         for disk_id in found:
+            # Each reconcile does this for all of the trash, so it avoids the cost of pathlib.
             with suppress(FileNotFoundError):
-                found[disk_id] = self[disk_id].stored_bytes
+                found[disk_id] = os.stat(f"{self._folder}/{disk_id}/{name}").st_blocks * 512  # noqa: PTH116
         return found
 
     def base_ids(self) -> set[str]:

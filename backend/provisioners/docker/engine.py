@@ -28,6 +28,7 @@ class Engine:
     def api(self) -> docker.APIClient:
         if self._api is None:
             api = docker.APIClient(version="auto", timeout=60, **kwargs_from_env())
+            api.trust_env = False  # Otherwise each call searches for proxies and for a .netrc.
             if tuple(map(int, api.api_version.split("."))) < _OLDEST_API:
                 raise ProvisionError("The machine's Docker is older than 20.10. Upgrade it.")
             if api.info()["DockerRootDir"].startswith("/var/snap/"):

@@ -121,12 +121,14 @@ class DockerProvisioner(ContainerMonitor):
         if self.command_of(order).has_begun:
             return  # The command may have ended by now, and must not run again.
         disk, start_folder = self._disks[order.disk_id], self._start_folder(order.id)
-        network, details = self._network_of(order), self._inspect(order.id)
+        network, has_begun = self._network_of(order), start_folder.exists()
+        details = self._inspect(order.id) if has_begun else None
         if details and not network.has(order.id):  # An earlier release began this start.
             self._stop_container(order)
             details = None
         if details is None or not details["State"]["Running"]:
-            self.forget(order.id)
+            if has_begun:
+                self.forget(order.id)
             network.ensure_bridge()
             self._provide_disk(order, progress, cancel)
             upload = order.command and order.command.upload
@@ -135,6 +137,7 @@ class DockerProvisioner(ContainerMonitor):
             details = self._start_container(order, cores, archive)
         self._check_alive(order.id, details)
         pid, base = details["State"]["Pid"], self._bases.get(disk.base_id)
+        self._running[order.id] = RunningContainer(details["Id"], pid)
         gpus.check_devices(pid, order.cards, self._host.gpus)
         connecting = in_thread(partial(self._connect, order, pid))
         try:

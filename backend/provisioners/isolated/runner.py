@@ -1,5 +1,6 @@
 """Calls a function with arguments from standard input, and prints what it returns."""
 
+import gc
 import importlib
 import json
 import os
@@ -37,6 +38,7 @@ def serve_forks() -> None:
     while (request := socket.recv_fds(requests, 1000, 3))[0]:
         (function, module), streams = request[0].decode().split(), request[1]
         importlib.import_module(module)
+        gc.freeze()  # Otherwise a collection in the child would copy all of the memory.
         if not os.fork():
             _serve_in_child(function, module, streams)
         for stream in streams:
