@@ -33,7 +33,7 @@ class AgentError(Exception):
     pass
 
 
-def main() -> None:
+def make_parser() -> argparse.ArgumentParser:
     # This uses argparse to save memory, which an idle agent takes from every machine.
     parser = argparse.ArgumentParser(
         prog="labyard-agent", description="Runs a Labyard lab's environments on this machine."
@@ -77,7 +77,11 @@ def main() -> None:
             default=Path("/var/lib/labyard-agent"),
             help="where the credential and people's disks are kept (%(default)s)",
         )
-    arguments = parser.parse_args()
+    return parser
+
+
+def main() -> None:
+    arguments = make_parser().parse_args()
     try:
         if os.geteuid() != 0:
             raise AgentError("The agent mounts disks, so it must run as root. Use sudo.")

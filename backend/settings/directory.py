@@ -79,40 +79,72 @@ class Attributes(Section):
     """Attribute names that differ from the usual ones of this kind of directory."""
 
     name: Attribute | None = None
+    """The attribute with the user name."""
     uid: Attribute | None = None
+    """The attribute with the UID."""
     gid: Attribute | None = None
+    """The attribute with the primary GID."""
     home: Attribute | None = None
+    """The attribute with the home folder."""
     shell: Attribute | None = None
+    """The attribute with the login shell."""
     mail: Attribute | None = None
+    """The attribute with the mail address."""
     ssh_key: Attribute | None = None
+    """The attribute with the public SSH keys."""
 
 
 class LdapSettings(Section):
+    """The directory that holds the lab's people and groups. See docs/accounts.md."""
+
     url: Annotated[Several, AfterValidator(_servers)]
+    """One server or several, such as `ldaps://ldap.example.org`. If one fails, the next is
+    asked."""
     base_dn: Dn
+    """The directory's base, such as `dc=example,dc=org`."""
     bind_dn: str = ""
+    """An account that can read people and groups. Without one, searches are anonymous."""
     bind_password: SecretStr = SecretStr("")
+    """The password of `bind_dn`."""
     start_tls: bool | None = None
+    """Whether `ldap://` uses StartTLS. It can be off only for loopback. Default: on, except for
+    loopback."""
     ca_file: Path | None = None
+    """The CAs for the servers' certificates, which are always checked. Default: those in
+    `ldap.conf`, or else the host's."""
     timeout: Annotated[Duration, at_least(1)] = timedelta(seconds=5)
+    """The time limit for each step with each server."""
     sync_every: Annotated[Duration, at_least(1)] = timedelta(seconds=15)
-    """With the 30 seconds that programs get to end, work stops within a minute of a departure."""
+    """How often the portal reads the directory, with two searches for each person and one for each
+    group. Programs get 30 seconds to end, so by default a person's work stops within a minute of
+    their departure."""
 
     kind: Kind | None = None
+    """The directory's schema. Default: it is detected."""
     people_dn: Dn | None = None
+    """Where to search for people. Default: depends on `kind`."""
     groups_dn: Dn | None = None
+    """Where to search for groups. Default: depends on `kind`."""
     people_filter: Annotated[Text, AfterValidator(_filter)] | None = None
+    """An LDAP filter that people must also match."""
     attributes: Attributes = Attributes()
     identities: Literal["directory", "nss"] = "directory"
+    """Where UIDs and groups come from: the directory, or NSS on the portal's host."""
     nss_name: Annotated[Text, AfterValidator(_nss_name)] = "{name}"
+    """How NSS spells a name, such as `"{name}@ad.example.org"`."""
     least_uid: int = Field(default=500, ge=1)
+    """Accounts with a lower UID cannot sign in."""
 
     admin_groups: Several = ()
+    """The groups whose members are admins."""
     managers: Annotated[dict[Text, Several], AfterValidator(_by_name)] = Field(default_factory=dict)
-    """Maps a group to the groups whose members manage it."""
+    """A table that maps a group's name to the groups whose members manage it."""
     member_groups: Several = ()
+    """The groups whose members can sign in. Without this and `member_names`, everyone can."""
     member_names: Several = ()
+    """The people who can sign in, in addition to `member_groups`."""
     refused_groups: Several = ()
+    """The groups whose members cannot sign in, whatever other groups they are in."""
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:
@@ -137,8 +169,16 @@ class LdapSettings(Section):
 
 
 class KerberosSettings(Section):
+    """Signing in with Kerberos, which also needs `[ldap]`. See docs/accounts.md."""
+
     realm: Text
+    """The realm, such as `EXAMPLE.ORG`."""
     keytab: Path
+    """The keytab with the portal's and the gateway's principals."""
     host: Text | None = None
+    """The host name in the keytab's `host/` principal. Default: the gateway's public host."""
     passwords: bool = True
+    """Whether Kerberos checks passwords. With false, the directory checks them, and Kerberos checks
+    only tickets."""
     hold_tickets: bool = False
+    """Whether Labyard keeps people's tickets, which Kerberized homes need. See docs/files.md."""

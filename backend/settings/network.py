@@ -41,15 +41,27 @@ _Url = Annotated[Text, AfterValidator(_check_url)]
 
 
 class NetworkSettings(Section):
+    """A CA, a proxy and package mirrors for all environments. See docs/campus-network.md."""
+
     ca_file: Path | None = None
+    """A PEM file on the portal's host. Its certificates are trusted in addition to the public
+    CAs."""
     proxy: _Url | None = Field(default=None, repr=False)
+    """The proxy for HTTP and HTTPS."""
     no_proxy: Several = ()
+    """The hosts and domains that are reached without the proxy."""
     apt_proxy: _Url | None = Field(default=None, repr=False)
+    """A cache for Debian and Ubuntu packages."""
     pypi_mirror: _Url | None = Field(default=None, repr=False)
+    """A simple index for Python packages."""
     conda_mirror: _Url | None = Field(default=None, repr=False)
+    """The address that holds conda's channels."""
     npm_mirror: _Url | None = Field(default=None, repr=False)
+    """A registry for npm."""
     huggingface_mirror: _Url | None = Field(default=None, repr=False)
+    """A mirror of the Hugging Face Hub."""
     docker_mirror: _Url | None = Field(default=None, repr=False)
+    """A mirror of Docker Hub, for `FROM` in a project's build."""
     _certificates: str = PrivateAttr("")
 
     @model_validator(mode="after")

@@ -33,22 +33,36 @@ def _token_url(text: str) -> str:
 
 
 class MailOauth(Section):
+    """OAuth 2.0 client credentials in place of `mail.password`, as Microsoft 365 requires."""
+
     token_url: Annotated[Text, AfterValidator(_token_url)]
+    """For Microsoft 365, `https://login.microsoftonline.com/TENANT/oauth2/v2.0/token`."""
     client_id: Text
+    """The application's client ID."""
     client_secret: SecretStr
+    """The application's secret."""
     scope: Text = "https://outlook.office365.com/.default"
+    """The scope to ask for."""
 
 
 class MailSettings(Section):
+    """Send notifications by mail. See docs/rules.md."""
+
     host: Text
+    """The SMTP server."""
     port: Port | None = None
+    """Default: 587 for `starttls`, 465 for `tls`, and 25 for `none`."""
     security: Literal["starttls", "tls", "none"] = "starttls"
+    """How the connection is encrypted. The server's certificate is always checked."""
     username: Text | None = None
+    """The SMTP user. With `[mail.oauth]`, this is the mailbox."""
     password: SecretStr | None = None
+    """The SMTP user's password."""
     oauth: MailOauth | None = None
     sender: Annotated[Text, AfterValidator(_address)]
+    """The address from which notifications come."""
     domain: Text | None = None
-    """The mail domain of people who have no address in the directory."""
+    """People who have no address in the directory get mail at their user name in this domain."""
 
     @model_validator(mode="after")
     def _check_credentials(self) -> Self:
@@ -62,5 +76,9 @@ class MailSettings(Section):
 
 
 class WebhookSettings(Section):
+    """Send notifications to a URL. See docs/rules.md."""
+
     url: Annotated[SecretStr, AfterValidator(_url)]
+    """The URL to which each notification is posted."""
     secret: SecretStr | None = None
+    """The key with which each request's body is signed."""

@@ -55,15 +55,25 @@ def _claim(name: str) -> str:
 
 
 class OidcSettings(Section):
+    """Campus sign-in with OpenID Connect. See docs/accounts.md."""
+
     issuer: Annotated[Text, AfterValidator(_issuer)]
+    """The issuer, exactly as in the provider's metadata. It must use HTTPS, except on loopback."""
     client_id: Text
+    """The client ID that the provider gave to the portal."""
     client_secret: Annotated[SecretStr, AfterValidator(_secret)]
+    """The client's secret. It can also come from `LABYARD_OIDC__CLIENT_SECRET`."""
     label: Text = "your campus account"
-    """The end of the button's text, after "Sign in with"."""
+    """The text that follows "Sign in with" on the button."""
     claim: Annotated[Text, AfterValidator(_claim)] = "email"
-    """The claim that holds a person's campus ID."""
+    """The claim that holds a person's campus ID. `email` counts only with `email_verified`. The
+    case of ASCII letters is ignored, except in `sub`."""
     attribute: Attribute | None = None
-    """The directory attribute that holds the same. By default, the mail address or the name."""
+    """The directory attribute that holds the campus ID. Default: the mail address for the claim
+    `email`, and the user name for any other."""
     scopes: Several = ("email",)
+    """The scopes to ask for, in addition to `openid`."""
     ca_file: Path | None = None
+    """The CA of the provider's certificate. Default: the public CAs."""
     timeout: Annotated[Duration, at_least(1)] = timedelta(seconds=10)
+    """The time limit for each request to the provider."""

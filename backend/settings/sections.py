@@ -111,15 +111,30 @@ def _hosts_zone() -> str:
 
 
 class PortalSettings(Section):
+    """The portal serves the pages and the API."""
+
     listen: str = "127.0.0.1"
+    """The address on which the portal listens."""
     port: Port = 8000
+    """The port on which the portal listens."""
     public_url: Annotated[str, AfterValidator(_origin)] | None = None
+    """The address that people use, without a path. With `https`, cookies are `Secure`. Default:
+    made from `listen` and `port`."""
     apps_domain: Annotated[str, AfterValidator(_wildcard)] | None = None
+    """The wildcard domain for web apps, which needs an `https` public URL. Without it, only a
+    browser on the portal's host can open apps, under `localhost`. See docs/browser.md."""
     offline_after: Annotated[Duration, at_least(5)] = timedelta(seconds=45)
+    """How long a machine can be silent before it counts as offline. An agent reports five times in
+    this period. A large lab uses at least 5 seconds for every 20 machines, as counted when each
+    agent started."""
     first_local_uid: int = Field(default=90000, ge=1000, lt=2**31)
+    """The first UID for local accounts."""
     longest_sign_in: Annotated[amounts.Duration, at_least(60)] = timedelta(days=14)
+    """After this time a browser must sign in again, even if it is in use."""
     proxies: Annotated[Several, AfterValidator(_networks)] = ("127.0.0.1", "::1")
+    """The addresses or networks of proxies whose `X-Forwarded-For` header is trusted."""
     time_zone: Annotated[str, AfterValidator(times.zone_named)] | None = None
+    """The time zone of people who have not chosen one. Default: the host's."""
 
     @field_validator("apps_domain")
     @classmethod
@@ -152,40 +167,83 @@ class PortalSettings(Section):
 
 
 class GatewaySettings(Section):
+    """The gateway is the lab's one SSH address."""
+
     listen: str = "127.0.0.1"
+    """The address on which the gateway listens."""
     port: Port = 2222
+    """The port on which the gateway listens."""
     public_host: str | None = None
+    """The host name in the `ssh` lines that people copy. Default: that of `portal.public_url`."""
     public_port: Port | None = None
+    """The port in the `ssh` lines that people copy. Default: `port`."""
     passwords: bool = True
+    """Whether people can sign in to SSH with a password."""
 
 
 class MachineSettings(Section):
+    """What one machine offers, and how its agent works. Each agent reads its own file."""
+
     name: Label | None = None
+    """The machine's name, used only at the first `labyard-server up`. Default: the host name."""
     address: IPvAnyAddress | None = None
+    """The address at which the gateway reaches this machine. Default: the one from which the
+    machine reaches the portal."""
     portals: Annotated[Several, AfterValidator(lambda urls: tuple(map(_origin, urls)))] = ()
+    """More addresses of the lab's portals. See docs/postgresql.md."""
     ca_file: Path | None = None
+    """The only CAs that are trusted for a portal's certificate. Default: the machine's CAs."""
     cpus: CpuMillis | None = None
+    """The exact number of CPUs to offer, whatever else runs here. If the machine has fewer,
+    environments share cores. Default: all, less `hold_back`."""
     memory: Size | None = None
+    """The exact amount of memory to offer. Default: all, less `hold_back`."""
     disk: Size | None = None
+    """The exact amount of disk space to offer. Default: what the agent finds, less `hold_back`."""
     hold_back: Annotated[float, BeforeValidator(_percentage)] = 0.1
+    """The share of CPUs, memory and disk space that is kept for the host. The host keeps the cores
+    with the lowest numbers."""
     disk_overcommit: float = Field(default=2, ge=1, le=1000)
+    """The sizes of all disks can add up to this many times the drive, because a stopped disk takes
+    only the space of its files. A running disk needs its full size. See docs/disks.md."""
     pids: int = Field(default=4096, ge=64, le=2**22)
+    """The most processes and threads in one container."""
     stop_grace: Duration = timedelta(seconds=30)
+    """The time from SIGTERM to SIGKILL, or from pressing a VM's power button to turning it off. A
+    VM then gets up to 10 more seconds to write out its files."""
     base_image: ImageName = "debian:stable-slim"
+    """The image on which the default image is built, if a registry can be reached."""
     mount_timeout: Annotated[Duration, at_least(1)] = timedelta(seconds=10)
+    """How long a home or a dataset can take to answer. The agent checks their sources at intervals
+    of three times this."""
     tickets_folder: Path = Path("/tmp")
+    """The folder in which `rpc.gssd` looks for Kerberos tickets."""
     keep_images: Annotated[Duration, at_least(5)] = timedelta(days=7)
+    """How long the machine keeps an unpacked image that no environment uses."""
     largest_image: Size = 50 * GIB
+    """The largest image that this machine accepts."""
     least_free_disk: Size = GIB
+    """The space that environments' disks must leave free on the drive. See docs/disks.md."""
     move_port: Port = 7433
+    """The port from which other machines and the portal fetch disks and their files."""
     move_timeout: Annotated[Duration, at_least(1)] = timedelta(minutes=5)
+    """How long a start waits for a disk copy that makes no progress."""
     accelerator: Annotated[Accelerator, BeforeValidator(any_case)] | None = None
+    """How VMs run: `tcg` emulates them. Default: KVM, if it works. See docs/vms.md."""
     boot_timeout: Annotated[Duration, at_least(1)] | None = None
+    """How long a VM has until its sshd must answer. Default: 5 minutes, or 15 if it is emulated."""
     container_network: Annotated[ipaddress.IPv4Network, AfterValidator(_for_containers)] | None = (
         None
     )
+    """A /24 or larger network for this machine's containers. Half of it is for lent containers. Set
+    it if Docker's choice, usually a 172.x.0.0/16, hides a network that people need. A change takes
+    effect when no container is running. To move Docker's own `docker0`, set `bip` in
+    `daemon.json`."""
     vm_network: Annotated[ipaddress.IPv4Network, AfterValidator(_slash_24)] | None = None
+    """A /24 network for this machine's VMs. It must not overlap anything that they need to reach.
+    Default: the agent finds one."""
     vm_cards: Several = ()
+    """The UUIDs of the GPUs that VMs can use, or `"all"`. See docs/vms.md."""
 
 
 class Settings(BaseSettings):

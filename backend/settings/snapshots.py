@@ -52,9 +52,14 @@ def _hour(value: object) -> object:
 
 
 class SftpSettings(Section):
+    """Required for an `sftp://` location."""
+
     host_key: Annotated[Text, AfterValidator(_host_key)]
+    """The server's public key, which is always checked."""
     key_file: Path | None = None
+    """A private key without a passphrase."""
     password: SecretStr | None = None
+    """A password, in place of `key_file`."""
 
     @model_validator(mode="after")
     def _check_credentials(self) -> Self:
@@ -64,27 +69,41 @@ class SftpSettings(Section):
 
 
 class S3Settings(Section):
+    """Required for an `s3://` location."""
+
     endpoint: Annotated[Text, AfterValidator(_endpoint)]
+    """The service's address, such as `https://s3.example.org`."""
     region: Text = "us-east-1"
+    """The bucket's region."""
     access_key_id: SecretStr
+    """The ID of the access key."""
     secret_access_key: SecretStr
+    """The secret of the access key."""
     ca_file: Path | None = None
+    """The CAs for the service's certificate. Default: the host's."""
 
 
 class SnapshotSettings(Section):
+    """Where snapshots are stored, and how many are kept. See docs/snapshot-store.md."""
+
     location: Annotated[Text, AfterValidator(_location)] | None = None
-    """None means the folder `snapshots` in the data folder."""
+    """A folder, `sftp://USER@HOST/FOLDER` or `s3://BUCKET/FOLDER`. Default: `snapshots` in the data
+    folder."""
     least_free: Size | None = None
-    """What snapshots leave free on the store's drive. None means 5% of it, and at most 10G."""
+    """The space that snapshots must leave free in a folder or on SFTP. Default: 5% of the drive,
+    but at most 10G."""
     sftp: SftpSettings | None = None
     s3: S3Settings | None = None
     nightly: bool = True
+    """Whether each disk that has changed gets a snapshot every night."""
     nightly_hour: Annotated[int, BeforeValidator(_hour)] = Field(default=3, ge=0, le=23)
-    """In the lab's time zone."""
+    """The hour of the nightly snapshots, in `portal.time_zone`."""
     daily: int = Field(default=7, ge=1, le=1000)
+    """How many daily snapshots of an environment are kept."""
     weekly: int = Field(default=4, ge=0, le=1000)
+    """How many weekly snapshots of an environment are kept."""
     most_manual: int = Field(default=20, ge=0, le=1000)
-    """For each environment."""
+    """How many snapshots of one environment its owner can take and keep."""
 
     @model_validator(mode="after")
     def _has_credentials(self) -> Self:

@@ -12,7 +12,8 @@ from labyard import Client
 from labyard.cli import app
 from tests.support.lab.build_cache import CHECKOUT
 
-PAGES = {path: path.read_text() for path in [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")]}
+_PATHS = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/**/*.md")]
+PAGES = {path: path.read_text() for path in _PATHS}
 PROGRAMS = {"labyard": app, "labyard-server": server}
 
 
