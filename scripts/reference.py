@@ -199,10 +199,10 @@ def _default(field: FieldInfo) -> str:
         spellings = [show_size(default), default // 1000, default]
     elif type(default) is float:
         spellings = [f"{default:.0%}"]
-    reader: TypeAdapter[Any] = TypeAdapter(Annotated[field.annotation, None, *field.metadata])
+    kind: Any = Annotated[field.annotation, None, *field.metadata]
     for spelling in spellings:
         with suppress(ValidationError):
-            if reader.validate_python(spelling) == default:
+            if TypeAdapter(kind).validate_python(spelling) == default:
                 return f"`{json.dumps(spelling, default=str)}`"
     raise SystemExit(f"There is no way to write the default {default!r}.")
 

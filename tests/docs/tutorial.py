@@ -25,6 +25,7 @@ from dataclasses import dataclass
 from tests.support.lab.build_cache import CHECKOUT
 from tests.support.lab.hosts import clean_variables
 from tests.support.lab.machine import PROGRAMS
+from tests.support.lab.waiting import until
 
 BASH = ("bash", "--norc", "--noprofile", "--noediting", "+H", "-i")
 
@@ -153,6 +154,9 @@ class Terminal:
                 return text
             for question, answer in self._answers.items():
                 if re.search(rf"(?:{question})\s*\Z", text[answered:]):
+                    if "pass" in question.lower():
+                        # What is typed before a program hides the input is thrown away.
+                        until(lambda: not termios.tcgetattr(self._terminal)[3] & termios.ECHO)
                     os.write(self._terminal, f"{answer}\n".encode())
                     answered = len(text)
             left = max(0, deadline - time.monotonic())
