@@ -137,6 +137,15 @@ def test_an_array_goes_a_few_at_a_time_with_one_notice(stage, agent, ada):
     assert [task["id"] for task in tasks] == ["1.1", "1.4", "1.6", "1.8"]
 
 
+def test_a_name_with_an_index_is_a_task_of_your_newest_run_of_that_name(agent, ada, bob):
+    submit(ada, name="sweep", array="0-3")
+    submit(ada, name="sweep", array="0-1")
+    assert shown(ada, "Sweep.1")["id"] == "2.1"
+    assert shown(ada, "sweep")["id"] == "2"
+    refused(ada.get("/runs/sweep.3"), "not_found")
+    refused(bob.get("/runs/sweep.1"), "not_found")
+
+
 def test_an_array_of_500_keeps_within_the_quota_and_is_cancelled_as_one(stage, agent, ada):
     submit(ada, array="1-500", cpus=4, duration="1h")
     stage.settle()

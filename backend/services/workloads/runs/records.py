@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlmodel import Session, col, or_, select
+from sqlmodel import Session, col, func, or_, select
 
 from backend.protocol.names import folded
 from backend.protocol.quantities import quoted
@@ -15,6 +15,7 @@ from backend.services.core.paging import Page, PageRequest
 from backend.store.tables import Environment, Membership, Person, Run, Task
 
 _ID = re.compile(r"([0-9]{1,15})(?:[._]([0-9]{1,9}))?")
+_NAMED_TASK = re.compile(r"(.+)\.([0-9]{1,9})")
 
 IS_OPEN = col(Task.ended_at).is_(None)
 IS_UNDISPATCHED = (col(Task.environment_id).is_(None), IS_OPEN)
@@ -65,7 +66,7 @@ def of(session: Session, run: Run) -> RunRecord:
 
 
 def find(session: Session, actor: Actor, typed: str) -> RunRecord:
-    """Find a run by its id, or the actor's newest of that name."""
+    """Find a run by its id, or the actor's newest of that name. `.3` after either is a task."""
     run, owner, index = find_run(session, actor, typed)
     return _with_tasks(session, [(run, owner)], index)[0]
 
@@ -75,12 +76,15 @@ def find_run(session: Session, actor: Actor, typed: str) -> tuple[Run, Person, i
     index, query = None, _visible(actor).order_by(col(Run.id).desc()).limit(1)
     if match := _ID.fullmatch(typed := folded(typed)):
         query = query.where(Run.id == int(match[1]))
-        if match[2]:
-            index = int(match[2])
-            query = query.join(Task, col(Task.submission_id) == Run.id)
-            query = query.where(Task.index == index)
     else:
-        query = query.where(Run.owner_id == actor.id, Run.name == typed)
+        match = _NAMED_TASK.fullmatch(typed)
+        named = (Run.owner_id == actor.id, Run.name == (match[1] if match else typed))
+        newest = select(func.max(Run.id)).where(*named).correlate(None)
+        query = query.where(Run.id == newest.scalar_subquery())
+    if match and match[2]:
+        index = int(match[2])
+        query = query.join(Task, col(Task.submission_id) == Run.id)
+        query = query.where(Task.index == index)
     if not (row := typed.isprintable() and session.exec(query).first()):
         raise NotFound(f"You can see no run {quoted(typed)}. It may have been forgotten.")
     return row[0], row[1], index
