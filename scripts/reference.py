@@ -23,6 +23,7 @@ from agent.cli import make_parser
 from backend.api import routes
 from backend.cli import main as server
 from backend.protocol.quantities import show_duration, show_size
+from backend.services.core import Problem
 from backend.settings import Settings
 from labyard import cli
 from tests.support.portal.access_rules import ADMIN, RULES
@@ -66,7 +67,7 @@ def pages() -> dict[str, str]:
     return {
         "commands.md": _page("Commands", _COMMANDS, commands),
         "settings.md": _page("Settings", _SETTINGS, _settings("", Settings)),
-        "api.md": _page("API routes", _ROUTES, _routes(document["paths"])),
+        "api.md": _page("API routes", _ROUTES, [*_routes(document["paths"]), *_error_codes()]),
         "api-objects.md": _page("API objects", _OBJECTS, _objects(document["components"])),
     }
 
@@ -238,6 +239,21 @@ def _content(part: Schema) -> str:
         for media, content in part.get("content", {}).items()
     ]
     return " or ".join(kinds) or "no JSON"
+
+
+def _error_codes() -> Iterator[str]:
+    """Find each call such as `Conflict(detail, "name_taken")`."""
+    statuses = {kind.__name__: kind.status for kind in Problem.__subclasses__()}
+    codes = defaultdict(set)
+    for file in (FOLDER.parents[1] / "backend").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            match node:
+                case ast.Call(ast.Name(kind), [_, ast.Constant(str(code))]) if kind in statuses:
+                    codes[statuses[kind]].add(f"`{code}`")
+    yield "## Error codes"
+    yield "These name a specific cause. [Using the API](../api.md#errors) has the common codes."
+    rows = [(str(status), ", ".join(sorted(codes[status]))) for status in sorted(codes)]
+    yield _table(("status", "codes"), rows)
 
 
 def _objects(components: Schema) -> Iterator[str]:
