@@ -5,9 +5,9 @@ import re
 import shutil
 from pathlib import Path
 
+from agent import missing_software
 from agent.portal import Portal, PortalError
 from agent.self_test import state
-from backend import restic_version
 from backend.doctor_report import Report, check_python
 from backend.protocol import clusters
 from backend.protocol.gpus import GpuReport
@@ -21,8 +21,6 @@ from backend.provisioners.isolated import kernel
 from backend.provisioners.programs import PATH, run
 from backend.settings import MachineSettings
 
-_OLDEST_KERNEL = (5, 14)
-_PACKAGES = {"mkfs.ext4": "e2fsprogs", "nft": "nftables", "ip": "iproute2"}
 _MAX_CLOCK_SKEW_SECONDS = 60
 _CLOCK_ADVICE = "Run: timedatectl set-ntp true"
 
@@ -49,17 +47,9 @@ def check_portal(report: Report, portal: Portal, url: str, lab_id: str) -> None:
 
 
 def check_system(report: Report, folder: Path, settings: MachineSettings) -> None:
-    if safe_root.kernel_version() < _OLDEST_KERNEL:
-        report.fail("kernel", f"{platform.release()} is too old. Install Linux 5.19 or later.")
-    else:
-        report.ok("kernel", f"Linux {platform.release()}.")
-    if not Path("/dev/loop-control").exists():
-        report.fail("kernel", "The kernel has no loop devices for disks. Run: modprobe loop")
-    for program, package in _PACKAGES.items():
-        if not shutil.which(program, path=PATH):
-            report.fail("programs", f"{program} is missing. Run: apt install {package}")
-    if problem := restic_version.problem(restic_version.installed()):
-        report.fail("programs", f"No snapshot can be taken or restored here. {problem}")
+    report.note("kernel", f"Linux {platform.release()}.")
+    for missing in missing_software.find():
+        (report.fail if missing.is_required else report.warn)(missing.topic, missing.text)
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     images = folder / "bases"
     try:
@@ -75,8 +65,9 @@ def check_system(report: Report, folder: Path, settings: MachineSettings) -> Non
         )
     else:
         report.ok("disk", f"{show_size(free)} is free in {folder}.")
-    if not any(mount.path == lxcfs.FOLDER for mount in kernel.mounts()):
-        report.note("lxcfs", lxcfs.MISSING_WARNING)
+    is_lxcfs_running = any(mount.path == lxcfs.FOLDER for mount in kernel.mounts())
+    if shutil.which("lxcfs", path=PATH) and not is_lxcfs_running:
+        report.note("lxcfs", "lxcfs is not running. Run: sudo systemctl start lxcfs")
     rules = Path("/etc/nftables.conf")
     is_loaded = any(Path("/etc/systemd/system").glob("*.wants/nftables.service"))
     if is_loaded and rules.exists() and re.search(rb"(?m)^\s*flush ruleset", rules.read_bytes()):
@@ -87,7 +78,7 @@ def check_system(report: Report, folder: Path, settings: MachineSettings) -> Non
         )
     _check_ufw(report, settings)
     check_python(report)
-    if apparmor.is_enabled():
+    if apparmor.is_enabled() and apparmor.has_parser():
         _check_apparmor(report)
 
 
@@ -112,9 +103,6 @@ def _check_ufw(report: Report, settings: MachineSettings) -> None:
 
 
 def _check_apparmor(report: Report) -> None:
-    if not apparmor.has_parser():
-        report.warn("apparmor", "Containers run without a profile. Run: apt install apparmor")
-        return
     try:
         apparmor.parse("--skip-kernel-load")
     except ProvisionError as error:
@@ -128,7 +116,7 @@ def check_docker(report: Report) -> None:
         with translate_errors():
             info = Engine().api.info()
     except ProvisionError as error:
-        report.fail("docker", f"{error} Run: apt install docker.io; systemctl start docker")
+        report.fail("docker", f"{error} Run: sudo systemctl start docker")
         return
     if any("rootless" in option for option in info.get("SecurityOptions") or ()):
         report.fail(
@@ -153,9 +141,6 @@ def check_gpus(report: Report, settings: MachineSettings) -> None:
     elif gpus.found:
         driver = f"NVIDIA driver {gpus.driver_version}, for CUDA {gpus.cuda_version or 'unknown'},"
         report.ok("gpus", f"{driver} finds {len(gpus.found)}.")
-        if not shutil.which("nvidia-container-runtime-hook"):
-            advice = "Install nvidia-container-toolkit, and run: systemctl restart docker"
-            report.fail("gpus", advice)
     for_vms = {name.lower() for name in settings.vm_cards}
     slow = [
         gpu["uuid"]

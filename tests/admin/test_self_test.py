@@ -37,6 +37,13 @@ def test_everyone_sees_the_versions_and_only_admins_the_failure(stage, run):
     assert "m1: The self-test failed: Docker refused." in shown
 
 
+def test_the_doctor_tells_admins_why_a_machine_is_broken(stage, run):
+    ok(stage.agents[0].report(condition="broken", detail="Docker does not answer."))
+    advice = "m1: Docker does not answer. On it, run: sudo labyard-agent doctor"
+    assert advice in run("doctor", stage.admin)
+    assert "Docker does not answer" not in run("doctor")
+
+
 def test_the_machines_page_shows_the_versions_and_has_a_button(stage, agent):
     browser = stage.browser("admin")
     page = browser.get("/admin/machines/m1")

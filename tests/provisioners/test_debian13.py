@@ -67,7 +67,7 @@ def test_the_guest_has_its_protections_and_passes_the_doctor(guest):
 def test_the_doctor_says_when_apparmors_parser_is_missing(guest):
     guest.run("mv /usr/sbin/apparmor_parser /root")
     try:
-        assert "without a profile. Run: apt install apparmor" in guest.doctor()
+        assert "without a profile. Run: sudo apt install apparmor" in guest.doctor()
     finally:
         guest.run("mv /root/apparmor_parser /usr/sbin")
 

@@ -1,4 +1,9 @@
-"""`labyard doctor`: the connection to the portal, and each machine's software."""
+"""`labyard doctor`: this computer's software, the sign-in, and each machine's software."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import typer
 
@@ -10,13 +15,22 @@ from labyard.sizes import size
 
 app = App("Your account")
 
+# Each program with its package, and what needs it.
+_PROGRAMS = {
+    "ssh": ("openssh-client", "labyard ssh"),
+    "git": ("git", "uploading a git work tree"),
+}
+
 
 @app.command()
 def doctor() -> None:
-    """Check your sign-in, and show each machine's driver, CUDA, Docker and kernel versions.
+    """Check this computer, your sign-in and the lab's machines.
 
-    Admins also see the result of each machine's self-test, and the state of the snapshot store.
+    It names the software that this computer lacks, with the command that installs it. That part
+    needs no lab. It then shows each machine's driver, CUDA, Docker and kernel versions. Admins also
+    see the result of each machine's self-test, and the state of the snapshot store.
     """
+    _check_this_computer()
     client = connect()
     machines = client.machines()
     store = None
@@ -37,6 +51,8 @@ def doctor() -> None:
         ]
         show_table([header, *rows] if rows else [])
         for machine in machines:
+            if machine.state == "broken" and machine.detail:
+                say(f"{machine.name}: {machine.detail} On it, run: sudo labyard-agent doctor")
             for warning in machine.warnings:
                 say(f"{machine.name}: {warning}")
         if store:
@@ -47,3 +63,26 @@ def doctor() -> None:
     has_failed = any(m.self_test and m.self_test.state == "failed" for m in machines)
     if has_failed or (store and store.problem):
         raise typer.Exit(statuses.FAILED)
+
+
+def _check_this_computer() -> None:
+    """This changes no exit status: a portal's host or a laptop need not run environments."""
+    for program, (package, use) in _PROGRAMS.items():
+        if not shutil.which(program):
+            say(
+                f"{program} is missing, and {use} needs it. "
+                f"On Debian or Ubuntu, run: sudo apt install {package}"
+            )
+    if not Path(sys.executable).with_name("labyard-agent").exists():
+        return
+    # -P keeps a folder named `agent` in the working folder from being imported.
+    command = [sys.executable, "-P", "-m", "agent.missing_software"]
+    found = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if found.returncode:
+        say("This computer's software could not be checked. The reason is above.")
+    elif found.stdout:
+        say("To run environments, this computer needs more software:")
+        for line in found.stdout.splitlines():
+            say(f"  {line}")
+    else:
+        say("This computer has the software that it needs to run environments.")
