@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from labyard.errors import Refused
 from tests.support.lab import background, contents, graceful_stop
 from tests.support.lab.counter import Counter
 from tests.support.lab.drives import Drive, disk_file
@@ -96,6 +97,74 @@ def test_environments_runs_and_reservations_survive_an_upgrade(lab):
             )
             ada.output("stopped", "sudo tee -a /opt/kept/foreign/file <<<x; sudo rm -r /opt/kept")
         assert [notice.subject for notice in lab.admin.notices()] == []
+    lab.assert_no_errors_logged()
+
+
+def test_queued_work_bookings_and_saved_images_survive_an_upgrade(lab):
+    machine, ada = lab.machines["small"], Member(lab, "ada")
+    with ada.client as client:
+        ada.create("booked")
+        ada.output("booked", "sudo sh -c 'echo saved >/opt/tool'")
+        assert client.save("booked", "tools").state == "ready"
+        ada.settle(client.stop("booked"))
+        ada.create("from-image", image="tools", cpus=1)
+        counter = Counter(ada, "from-image")
+        ada.create("in-the-way", cpus=6)
+        client.reserve("weekly", start="in 3d", duration="2h", cpus=2, weeks=3)
+        client.reserve("soon", start="in 2d", duration="1h", environment="booked")
+
+        def submit(*arguments):
+            done = ada.labyard("run", "--detach", *arguments, PYTHONPATH=str(old_client))
+            assert done.returncode == 0, done.stderr
+            return done.stdout.strip()
+
+        old_client = lab.hub.release / "client"
+        queued = submit("--cpus=2", "--image=tools", "--", "cat", "/opt/tool")
+        array = submit("--cpus=2", "--array=0-5", "--", "sh", "-c", "echo task $LABYARD_INDEX")
+        after = submit(f"--after={queued}", "--", "echo", "after")
+        assert client.create("queued", cpus=2, queue=True).state == "waiting"
+
+        def waiting_work_and_bookings():
+            return (
+                [client.show_run(run).state for run in (queued, array, after)],
+                client.environment("queued").state,
+                {
+                    (found.name, found.environment, found.cpus, time.start, time.end)
+                    for found in client.reservations()
+                    for time in found.times
+                },
+            )
+
+        before = waiting_work_and_bookings()
+        assert (before[:2], len(before[2])) == ((["waiting"] * 3, "waiting"), 4)
+        with lab.hub.stopped():
+            machine.agent.end()
+            lab.hub.release = None
+        machine.start_agent()
+        lab.until_online()
+
+        assert waiting_work_and_bookings() == before
+        assert counter.goes_on()
+        with pytest.raises(Refused, match="CPUs") as refusal:
+            client.reserve("too-much", start="in 3d", duration="1h", cpus=7)
+        assert refusal.value.code == "no_room"
+
+        ada.settle(client.stop("in-the-way"))
+        ada.until_state("queued", "running")
+        for run in (queued, array, after):
+            assert client.wait_for_run(run).state == "succeeded"
+        assert [client.run_log(run) for run in (queued, after)] == ["saved\n", "after\n"]
+        assert [client.run_log(f"{array}.{index}") for index in range(6)] == [
+            f"task {index}\n" for index in range(6)
+        ]
+
+        assert counter.goes_on()
+        ada.create("new", image="tools")
+        ada.restart("from-image")
+        for name in ("new", "from-image"):
+            assert ada.output(name, "cat /opt/tool") == "saved"
+        client.change_reservation("soon", start="now", duration="1h")
+        ada.until_state("booked", "running")
     lab.assert_no_errors_logged()
 
 
