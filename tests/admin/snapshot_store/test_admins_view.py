@@ -7,6 +7,7 @@ from backend import drives
 from backend.cli.main import app
 from backend.protocol.quantities import MIB
 from tests.support.lab import store_servers
+from tests.support.portal import databases
 from tests.support.portal.api import ok
 from tests.support.portal.snapshot_store import StoredDisk, clean, monitor
 from tests.support.portal.stage import Stage
@@ -26,7 +27,10 @@ def machine_on(stage, name, folder, boot=None):
 
 
 def server_doctor(stage):
-    return CliRunner().invoke(app, ["doctor", f"--data-dir={stage.folder}"]).output
+    # The stage has no labyard.toml that could name its PostgreSQL database.
+    database = databases.under_test.settings_for(stage.folder).get("database", {})
+    variables = {f"LABYARD_DATABASE__{key.upper()}": value for key, value in database.items()}
+    return CliRunner().invoke(app, ["doctor", f"--data-dir={stage.folder}"], env=variables).output
 
 
 def test_admins_see_the_place_and_the_size(stage, disk, run):
