@@ -11,7 +11,12 @@ from tests.support.lab.hosts import Host
 from tests.support.lab.playbook import SSH_OPTIONS, Play
 from tests.support.lab.waiting import until
 
-ADDRESSES = {"lab.test": "192.0.2.2", "gpu1.lab.test": "192.0.2.3"}
+ADDRESSES = {
+    "ldap.lab.test": "192.0.2.1",  # The desk.
+    "lab.test": "192.0.2.2",
+    "gpu1.lab.test": "192.0.2.3",
+    "gpu2.lab.test": "192.0.2.4",
+}
 
 _BOOT = Path(__file__).with_name("boot_systemd.sh")
 # Its unit would take these namespaces for a container, and not start.

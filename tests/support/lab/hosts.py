@@ -87,7 +87,7 @@ class Host:
 
     def run(self, *command, check=True, stdin="", timeout=240, **variables):
         done = subprocess.run(
-            self._entering(command),
+            self.entering(command),
             input=stdin,
             capture_output=True,
             text=True,
@@ -102,11 +102,11 @@ class Host:
 
     def spawn(self, name, *command, pass_fds=(), **variables):
         log = self.folder / f"{name}.log"
-        process = Process(self._entering(command), log, pass_fds, clean_variables(**variables))
+        process = Process(self.entering(command), log, pass_fds, clean_variables(**variables))
         self._processes.append(process)
         return process
 
-    def _entering(self, command):
+    def entering(self, command):
         return ["nsenter", f"--target={self.pid}", "--pid", "--net", "--uts", "--ipc", "--mount",
                 *map(str, command)]  # fmt: skip
 
