@@ -7,6 +7,7 @@ from functools import partial
 from ipaddress import IPv4Address
 from typing import Any
 
+from agent import missing_software
 from agent.due import Due
 from agent.periodic.environments import EnvironmentTasks
 from agent.periodic.gpus import GpuMonitor
@@ -17,7 +18,6 @@ from agent.self_test import trial
 from agent.self_test.runner import SelfTest
 from agent.tasks import PeriodicTask, RetryingTasks
 from agent.transfer.server import TransferServer
-from backend import restic_version
 from backend.protocol.clusters import Underlay
 from backend.protocol.gpus import GpuReport
 from backend.protocol.messages import DesiredState, HostStatus, Inventory
@@ -28,6 +28,7 @@ from backend.protocol.self_test import Versions
 from backend.protocol.spec import Kind, Spec
 from backend.protocol.vms import Vms
 from backend.provisioners import lxcfs, routes
+from backend.provisioners.dns_relay import DnsRelay
 from backend.provisioners.docker.provisioner import DockerProvisioner
 from backend.provisioners.firewall.enforcer import Firewall
 from backend.provisioners.host import Host
@@ -74,7 +75,7 @@ class PeriodicTasks:
         )
         self._containers = containers
         self._docker_version = PeriodicTask(containers.docker_version, "", 60, changed)
-        self._restic = PeriodicTask[tuple[str, ...]](_restic_warnings, (), 60, changed)
+        self._missing = PeriodicTask[tuple[str, ...]](_missing_software, (), 60, changed)
         self.self_test = SelfTest(
             host.drive.folder,
             partial(trial.run, containers, host),
@@ -106,11 +107,12 @@ class PeriodicTasks:
             self._listener,
             self._pinning,
             self._docker_version,
-            self._restic,
+            self._missing,
             self._self_testing,
             PeriodicTask(self._clear_images, None, clearing),
             PeriodicTask(firewall.refresh_lookups, None, 10),
             PeriodicTask(containers.join_dockers_zone, None, 30),
+            PeriodicTask(DnsRelay().ensure, None, 5),
             PeriodicTask(lxcfs.ensure, None, 5),
             PeriodicTask[Vms | None](vms.support.recheck, None, 5, changed),
         )
@@ -160,7 +162,7 @@ class PeriodicTasks:
                 *([] if lxcfs.running() else [lxcfs.MISSING_WARNING]),
                 *self._vms.passthrough.problems(),
                 *self._advice.values(),
-                *self._restic.result,
+                *self._missing.result,
             ),
         )
         return {
@@ -209,6 +211,5 @@ class PeriodicTasks:
             monitor.clear_images()
 
 
-def _restic_warnings() -> tuple[str, ...]:
-    problem = restic_version.problem(restic_version.installed())
-    return (f"No snapshot can be taken or restored here. {problem}",) if problem else ()
+def _missing_software() -> tuple[str, ...]:
+    return tuple(missing.text for missing in missing_software.find() if missing.is_required)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 from pathlib import Path
 
+SYSTEMD_STUB, RELAY = IPv4Address("127.0.0.53"), IPv4Address("127.0.53.53")
+"""`dns_relay.py` listens at the second, and asks the first."""
+
 _SYSTEM = Path("/etc/resolv.conf")
 _BEHIND_SYSTEMD = Path("/run/systemd/resolve/resolv.conf")
 _DOCKER = Path("/etc/docker/daemon.json")
-_SYSTEMD_STUB = IPv4Address("127.0.0.53")
 _DEFAULT = IPv4Address("127.0.0.1")
 
 
@@ -38,8 +40,8 @@ def of_machine() -> Resolvers:
     with suppress(OSError, ValueError):
         docker = json.loads(_DOCKER.read_bytes())
     servers = _addresses(docker.get("dns") or system["nameserver"])
-    if _SYSTEMD_STUB in servers:  # It answers only on the machine's loopback link.
-        servers = _addresses(_read(_BEHIND_SYSTEMD)["nameserver"])
+    if SYSTEMD_STUB in servers:
+        servers = RELAY, *_addresses(_read(_BEHIND_SYSTEMD)["nameserver"])
     search = (name for name in docker.get("dns-search") or system["search"] if name != ".")
     options = docker.get("dns-opts") or system["options"]
     return Resolvers(servers or (_DEFAULT,), tuple(search), tuple(options))

@@ -236,7 +236,7 @@ class MachineSettings(Section):
         None
     )
     """A /24 or larger network for this machine's containers. Half of it is for lent containers. Set
-    it if Docker's choice, usually a 172.x.0.0/16, hides a network that people need. A change takes
+    it if the default, usually a 172.x.0.0/16, hides a network that people need. A change takes
     effect when no container is running. To move Docker's own `docker0`, set `bip` in
     `daemon.json`."""
     vm_network: Annotated[ipaddress.IPv4Network, AfterValidator(_slash_24)] | None = None

@@ -47,17 +47,21 @@ def test_the_machines_other_containers_cannot_be_reached_on_any_docker_network(l
         host.run("docker", "network", "rm", "plain", "named")
 
 
-def test_a_dns_server_that_answers_only_the_machines_loopback_serves_containers(lab, ada):
+# systemd-resolved has the second address. The agent relays to it.
+@pytest.mark.parametrize("address", ["127.0.0.2", "127.0.0.53"])
+def test_a_dns_server_on_the_machines_loopback_serves_containers(lab, ada, address):
     host = lab.machines["small"].host
     options = ["--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--log-queries"]
-    options += ["--listen-address=127.0.0.2", "--bind-interfaces"]
+    options += [f"--listen-address={address}", "--bind-interfaces"]
     server = host.spawn("dnsmasq", "dnsmasq", *options, "--host-record=data.lab.test,192.0.2.4")
     server.until(lambda: "started" in server.output)
-    (file := host.folder / "resolv.conf").write_text("nameserver 127.0.0.2\nsearch lab.test\n")
+    (file := host.folder / "resolv.conf").write_text(f"nameserver {address}\nsearch lab.test\n")
     host.run("mount", "--bind", file, "/etc/resolv.conf")
     try:
         ada.create("x", machine="small")
-        assert ada.output("x", "getent ahostsv4 data").startswith("192.0.2.4 ")
+        for options in ("", "use-vc"):  # By UDP, and by TCP.
+            asking = f"RES_OPTIONS={options} getent ahostsv4 data"
+            until(lambda asking=asking: ada.ssh("x", asking).stdout.startswith("192.0.2.4 "))
         assert "data.lab.test from 127.0.0.1" in server.output
     finally:
         host.run("umount", "/etc/resolv.conf")

@@ -18,7 +18,7 @@ from backend.provisioners import resolvers
         (
             "nameserver 127.0.0.53\noptions edns0\nsearch .\n",
             "{}",
-            "nameserver 192.0.2.53\noptions edns0\n",
+            "nameserver 172.18.0.1\nnameserver 192.0.2.53\noptions edns0\n",
         ),
         (
             "nameserver 127.0.0.1\nnameserver 192.0.2.7\n",

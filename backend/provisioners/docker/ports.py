@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from ipaddress import IPv4Address, IPv6Address
 
+from backend.provisioners import tcp_relay
 from backend.provisioners.inside.files import SSH_PORT
 from backend.provisioners.threads import in_thread
 
@@ -18,7 +19,6 @@ class Port:
 
     def __init__(self, own: IPv4Address | IPv6Address, target: IPv4Address, number: int) -> None:
         """With the number 0, the kernel chooses a free port."""
-        self._target = str(target), SSH_PORT
         self._socket = socket.socket(socket.AF_INET6 if own.version == 6 else socket.AF_INET)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, own.version == 6)
         try:
@@ -29,28 +29,9 @@ class Port:
         self.number: int = self._socket.getsockname()[1]
         if own.version == 6:
             self._socket.listen()
-            in_thread(self._accept)
+            in_thread(partial(tcp_relay.serve, self._socket, (str(target), SSH_PORT), 1000))
 
     def close(self) -> None:
         with suppress(OSError):  # This wakes the thread that accepts connections, if there is one.
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
-
-    def _accept(self) -> None:
-        while True:
-            in_thread(partial(self._relay, self._socket.accept()[0]))
-
-    def _relay(self, outer: socket.socket) -> None:
-        with outer, socket.create_connection(self._target) as inner:
-            back = in_thread(partial(_copy, inner, outer))
-            _copy(outer, inner)
-            back.result()
-
-
-def _copy(source: socket.socket, target: socket.socket) -> None:
-    with suppress(OSError):
-        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        while data := source.recv(1 << 18):
-            target.sendall(data)
-    with suppress(OSError):
-        target.shutdown(socket.SHUT_WR)

@@ -4,8 +4,11 @@ Each step is one transaction, and depends only on the time and the database. So 
 run the loop without a leader: the second to run a step finds nothing left to do.
 """
 
+import asyncio
 import time
+from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -122,7 +125,25 @@ _checkpoints: WeakKeyDictionary[Database, _Checkpoint] = WeakKeyDictionary()
 
 
 async def run_forever(lab: Lab) -> None:
-    await lab.repeat(_tick_and_rest, _SECONDS_BETWEEN_TICKS, "A tick failed", topics.CAPACITY)
+    await asyncio.gather(
+        *(
+            lab.repeat(partial(_and_rest, work), _SECONDS_BETWEEN_TICKS, failure, topics.CAPACITY)
+            for work, failure in ((tick, "A tick failed"), (continue_arrays, "A dispatch failed"))
+        )
+    )
+
+
+def continue_arrays(lab: Lab) -> None:
+    """Dispatch between ticks, so that short tasks do not wait while the control loop rests.
+
+    If anything waits in the queue, only a tick may dispatch, after the queue has had its turn.
+    """
+    with lab.database.read() as session:
+        if not dispatch.only_arrays_wait(lab, session) or restore_hold.backed_up_at(session):
+            return
+    with lab.database.write() as session:
+        if dispatch.only_arrays_wait(lab, session):
+            dispatch.dispatch_due(lab, session)
 
 
 def tick(lab: Lab) -> bool:
@@ -162,9 +183,9 @@ def run_steps(lab: Lab) -> None:
         raise ExceptionGroup("Steps of the control loop failed", faults)
 
 
-def _tick_and_rest(lab: Lab) -> None:
+def _and_rest(work: Callable[[Lab], object], lab: Lab) -> None:
     began = time.monotonic()
-    tick(lab)
+    work(lab)
     time.sleep(
         min((time.monotonic() - began) * (1 / _SHARE_OF_THE_TIME - 1), _SECONDS_BETWEEN_TICKS)
     )

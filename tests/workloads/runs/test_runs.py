@@ -137,6 +137,19 @@ def test_an_array_goes_a_few_at_a_time_with_one_notice(stage, agent, ada):
     assert [task["id"] for task in tasks] == ["1.1", "1.4", "1.6", "1.8"]
 
 
+def test_an_array_continues_between_ticks_unless_someone_waits_in_the_queue(stage, agent, ada, bob):
+    submit(ada, array="1-3%1", cpus=4)
+    finish(agent, "run-1-1")
+    control_loop.continue_arrays(stage.lab)
+    assert commands_on(agent) == ["run-1-2"]
+    assert create(bob, "next", cpus=4, queue=True)["state"] == "waiting"
+    finish(agent, "run-1-2")
+    control_loop.continue_arrays(stage.lab)
+    assert environments(ada) == []
+    stage.settle()
+    assert (get_environment(bob, "next")["state"], commands_on(agent)) == ("running", [])
+
+
 def test_a_name_with_an_index_is_a_task_of_your_newest_run_of_that_name(agent, ada, bob):
     submit(ada, name="sweep", array="0-3")
     submit(ada, name="sweep", array="0-1")

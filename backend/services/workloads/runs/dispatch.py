@@ -6,6 +6,7 @@ they wait.
 
 from typing import Any
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, or_, select
 
 from backend.protocol.quantities import from_seconds
@@ -23,9 +24,29 @@ from backend.store.tables import Ending, Environment, Person, QueueEntry, Run, T
 
 _MOST_IN_THE_QUEUE = 4
 _MOST_IN_ONE_TICK = 8
+_NO_LIMIT = 2**31 - 1
 _PER_OWNER_REFUSALS = ("over_quota", "queue_full")
 """These refusals apply to all of a person's runs, and go away as other runs end."""
 _IS_DISPATCHED = (col(Task.environment_id).is_not(None), IS_OPEN)
+_ONLY_ARRAYS_WAIT = select(
+    ~select(QueueEntry.environment_id).exists()
+    & select(Run.id)
+    .where(col(Run.ended_at).is_(None), col(Run.awaits) == 0, col(Run.obstacle) == "")
+    .where(or_(col(Run.not_before).is_(None), col(Run.not_before) <= bindparam("now")))
+    .where(select(Task.id).where(Task.submission_id == Run.id, *IS_UNDISPATCHED).exists())
+    .where(
+        func.coalesce(Run.at_once, _NO_LIMIT)
+        > select(func.count())
+        .where(Task.submission_id == Run.id, *_IS_DISPATCHED)
+        .scalar_subquery()
+    )
+    .exists()
+)
+
+
+def only_arrays_wait(lab: Lab, session: Session) -> bool:
+    """Return whether an array has fewer tasks than it may run at once, and the queue is empty."""
+    return bool(session.scalar(_ONLY_ARRAYS_WAIT, {"now": lab.now()}))
 
 
 def begin(lab: Lab, session: Session, actor: Actor, run: Run) -> None:
