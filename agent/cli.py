@@ -36,32 +36,51 @@ class AgentError(Exception):
 def main() -> None:
     # This uses argparse to save memory, which an idle agent takes from every machine.
     parser = argparse.ArgumentParser(
-        prog="labyard-agent", description="Runs a Labyard lab's environments on this machine."
+        prog="labyard-agent",
+        description="Run a Labyard lab's environments on this machine. The agent must run as root.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    enrol = commands.add_parser("enrol", help="join a lab with a one-time token")
+    enrol = commands.add_parser("enrol", help="add this machine to a lab, using a one-time token")
     enrol.set_defaults(command=_enrol)
-    enrol.add_argument("--portal", required=True, metavar="URL")
     enrol.add_argument(
-        "--token", required=True, help="from `labyard admin add-machine`; - reads stdin"
+        "--portal", required=True, metavar="URL", help="the address of the lab's portal"
     )
-    run = commands.add_parser("run", help="run in the foreground")
+    enrol.add_argument(
+        "--token",
+        required=True,
+        help="the token that `labyard admin add-machine` printed; use - to read it from standard "
+        "input",
+    )
+    run = commands.add_parser("run", help="run the agent in the foreground")
     run.set_defaults(command=_run)
-    run.add_argument("--portal", metavar="URL", help="overrides the URL used at enrolment")
-    run.add_argument("--token-file", type=Path, help="enrol with this token first, if not enrolled")
+    run.add_argument(
+        "--portal",
+        metavar="URL",
+        help="the address of the portal (default: the one that was given to enrol)",
+    )
+    run.add_argument(
+        "--token-file",
+        type=Path,
+        help="if this machine is not in a lab yet, first enrol it with the token in this file; "
+        "needs --portal",
+    )
     run.add_argument(daemon.FLAG, action="store_true", help=argparse.SUPPRESS)
     run.add_argument("--emulate-without-kvm", action="store_true", help=argparse.SUPPRESS)
     renew = commands.add_parser(
-        "renew", help="replace the machine's credential, also while running"
+        "renew",
+        help="replace the credential that this machine signs in with; the agent can keep running",
     )
     renew.set_defaults(command=_renew)
     check = commands.add_parser("doctor", help="find problems on this machine, and suggest fixes")
     check.set_defaults(command=_doctor)
     test = commands.add_parser(
-        "self-test", help="have the running agent start test containers, and check each free GPU"
+        "self-test",
+        help="ask the running agent to start test containers and to check each free GPU",
     )
     test.set_defaults(command=_self_test)
-    build = commands.add_parser("build-vm-image", help="build the default VM image from apt")
+    build = commands.add_parser(
+        "build-vm-image", help="build the default disk image for VMs, with packages from apt"
+    )
     build.set_defaults(command=_build_vm_image)
     build.add_argument("file", type=Path, help="the qcow2 file to write")
     for command in (enrol, run, renew, check, test):
@@ -69,13 +88,14 @@ def main() -> None:
             "--config",
             type=Path,
             default=Path("/etc/labyard", settings.FILE_NAME),
-            help="the settings file (%(default)s)",
+            help="the settings file (default: %(default)s)",
         )
         command.add_argument(
             "--state-dir",
             type=Path,
             default=Path("/var/lib/labyard-agent"),
-            help="where the credential and people's disks are kept (%(default)s)",
+            help="the folder for this machine's credential and people's disks (default: "
+            "%(default)s)",
         )
     arguments = parser.parse_args()
     try:

@@ -18,6 +18,7 @@ router = APIRouter(prefix="/clusters", tags=["clusters"])
 
 @router.post("", status_code=201)
 def create_cluster(body: NewCluster, caller: Caller, key: IdempotencyKey) -> ClusterView:
+    """Creates a cluster: a set of environments that start together on a private network."""
     return caller.call(create, body, key)
 
 
@@ -25,11 +26,13 @@ def create_cluster(body: NewCluster, caller: Caller, key: IdempotencyKey) -> Clu
 def list_clusters(
     caller: Caller, page: ThePage, owner: str | None = None, everyone: bool = False
 ) -> Items[ClusterView]:
+    """Lists the caller's clusters."""
     return items(caller.call(view.listing, owner, everyone, page))
 
 
 @router.get("/{name}")
 def show_cluster(name: str, caller: Caller, owner: str | None = None) -> ClusterView:
+    """Returns a cluster with its members."""
     return caller.call(view.show, name, owner)
 
 
@@ -37,6 +40,7 @@ def show_cluster(name: str, caller: Caller, owner: str | None = None) -> Cluster
 def stop_cluster(
     name: str, caller: Caller, owner: str | None = None, body: Why | None = None
 ) -> ClusterView:
+    """Stops all members of a cluster. Their files are kept."""
     return caller.call(lifecycle.stop, name, owner, body.reason if body else "")
 
 
@@ -44,6 +48,7 @@ def stop_cluster(
 def start_cluster(
     name: str, caller: Caller, owner: str | None = None, body: ClusterStart | None = None
 ) -> ClusterView:
+    """Starts all stopped members of a cluster together."""
     return caller.call(start, name, body or ClusterStart(), owner)
 
 
@@ -51,11 +56,13 @@ def start_cluster(
 def extend_cluster(
     name: str, caller: Caller, owner: str | None = None, body: Extension | None = None
 ) -> ClusterView:
+    """Extends the guarantee of all members of a cluster."""
     return caller.call(extend, name, body or Extension(), owner)
 
 
 @router.post("/{name}/keep-alive")
 def keep_cluster_alive(name: str, caller: Caller, owner: str | None = None) -> ClusterView:
+    """Resets the timer of a cluster that was created with `keep_alive`, to keep it running."""
     return caller.call(keep_alive.renew, name, owner)
 
 
@@ -67,6 +74,7 @@ def grow_cluster(
     owner: str | None = None,
     body: Growth | None = None,
 ) -> ClusterView:
+    """Adds members to a cluster. The others keep running."""
     return caller.call(lifecycle.grow, name, body or Growth(), owner, key)
 
 
@@ -74,6 +82,7 @@ def grow_cluster(
 def shrink_cluster(
     name: str, body: Shrinking, caller: Caller, owner: str | None = None
 ) -> ClusterView:
+    """Removes members from a cluster. The others keep running."""
     return caller.call(lifecycle.shrink, name, body, owner)
 
 
@@ -85,8 +94,8 @@ def delete_cluster(
     reason: Description = "",
     purge: bool = False,
 ) -> ClusterView:
-    """Its members go to the trash, unless `purge` is set.
+    """Deletes a cluster. Its members go to the trash, unless `purge` is set.
 
-    If it is someone else's, they are told, with the `reason`.
+    If it belongs to someone else, the owner is sent the `reason`.
     """
     return caller.call(lifecycle.delete, name, owner, reason, purge)

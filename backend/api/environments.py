@@ -35,6 +35,7 @@ _UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "It still ha
 def create_environment(
     body: EnvironmentRequest, caller: Caller, key: IdempotencyKey
 ) -> EnvironmentView:
+    """Creates an environment and begins to start it. The reply does not wait until it runs."""
     return caller.call(setups.create, body, key)
 
 
@@ -42,6 +43,7 @@ def create_environment(
 def list_environments(
     caller: Caller, page: ThePage, owner: str | None = None, everyone: bool = False
 ) -> Items[EnvironmentView]:
+    """Lists the caller's environments, or other people's with `owner` or `everyone`."""
     return items(caller.call(view.listing, owner, everyone, page))
 
 
@@ -52,14 +54,22 @@ async def show_environment(
     lab: TheLab,
     response: Response,
     owner: str | None = None,
-    wait: Annotated[float, Query(ge=0, le=60, description="The most seconds to wait.")] = 0,
+    wait: Annotated[
+        float, Query(ge=0, le=60, description="The maximum time to wait, in seconds.")
+    ] = 0,
     until: Annotated[list[State] | None, Query(description="The states to wait for.")] = None,
-    if_none_match: Annotated[str | None, Header(description="Waits for any change.")] = None,
+    if_none_match: Annotated[
+        str | None,
+        Header(description="The ETag of an earlier reply, to wait for any change since then."),
+    ] = None,
 ) -> EnvironmentView | Response:
-    """With `wait`, the reply comes when the environment is in a state of `until` or has failed.
+    """Returns an environment, and can wait for it to change.
 
-    `until` defaults to `running` and `stopped`. With `If-None-Match`, the reply comes when the ETag
-    changes, which usage figures do not cause. After `wait` it is the present state, or 304.
+    With `wait`, the reply comes when the environment reaches one of the states in `until`, or has
+    failed. The default for `until` is `running` and `stopped`.
+
+    With `If-None-Match`, the reply comes when the ETag changes. New usage figures do not change the
+    ETag. When `wait` has passed, the reply is the current state, or 304 if the ETag is the same.
     """
     seen = if_none_match and if_none_match.removeprefix("W/").strip('"')
     wanted = until or ([] if seen else _AT_REST)
@@ -75,6 +85,7 @@ async def show_environment(
 
 @router.get("/{name}/boot-log")
 def show_boot_log(name: str, caller: Caller, owner: str | None = None) -> events.BootLogView:
+    """Returns the end of a VM's console output."""
     return caller.call(events.show_boot_log, name, owner)
 
 
@@ -82,7 +93,7 @@ def show_boot_log(name: str, caller: Caller, owner: str | None = None) -> events
 def list_environment_events(
     name: str, caller: Caller, page: ThePage, owner: str | None = None
 ) -> Items[events.EventView]:
-    """The latest 200, the newest first."""
+    """Lists the latest 200 events in an environment's history, newest first."""
     return items(caller.call(events.listing, name, owner, page))
 
 
@@ -90,6 +101,7 @@ def list_environment_events(
 def stop_environment(
     name: str, caller: Caller, owner: str | None = None, body: Why | None = None
 ) -> EnvironmentView:
+    """Stops an environment. Its files are kept, and its resources are released."""
     return caller.call(lifecycle.stop, name, owner, body.reason if body else "")
 
 
@@ -97,6 +109,7 @@ def stop_environment(
 def start_environment(
     name: str, caller: Caller, owner: str | None = None, body: NewStart | None = None
 ) -> EnvironmentView:
+    """Starts a stopped environment. The reply does not wait until it runs."""
     return caller.call(lifecycle.start, name, body or NewStart(), owner)
 
 
@@ -104,6 +117,7 @@ def start_environment(
 def extend_environment(
     name: str, caller: Caller, owner: str | None = None, body: Extension | None = None
 ) -> EnvironmentView:
+    """Extends the guarantee, during which an environment cannot be stopped for someone else."""
     return caller.call(extend, name, body or Extension(), owner)
 
 
@@ -111,7 +125,10 @@ def extend_environment(
 def override_guarantee(
     name: str, body: Override, caller: Caller, owner: str | None = None
 ) -> EnvironmentView:
-    """Sets the guarantee's end, earlier or beyond a quota. This lasts until the next stop."""
+    """Shortens an environment's guarantee, or extends it beyond its owner's quota.
+
+    The change lasts until the environment next stops.
+    """
     return caller.call(override, name, body, owner)
 
 
@@ -119,6 +136,7 @@ def override_guarantee(
 def set_priority(
     name: str, body: lifecycle.NewPriority, caller: Caller, owner: str | None = None
 ) -> EnvironmentView:
+    """Changes the priority of an environment that is waiting in the queue."""
     return caller.call(lifecycle.prioritise, name, body, owner)
 
 
@@ -128,12 +146,17 @@ def delete_environment(
     caller: Caller,
     owner: str | None = None,
     reason: Description = "",
-    purge: Annotated[bool, Query(description="Delete permanently, without the trash.")] = False,
+    purge: Annotated[
+        bool, Query(description="Delete permanently, instead of moving to the trash.")
+    ] = False,
     cancel_reservations: Annotated[
-        bool, Query(description="Also cancels the reservations that were to start it.")
+        bool, Query(description="Also cancel the reservations that would start the environment.")
     ] = False,
 ) -> DeletedView:
-    """Stops the environment and moves it to the trash. Another owner is sent the `reason`."""
+    """Stops an environment and moves it to the trash.
+
+    If it belongs to someone else, the owner is sent the `reason`.
+    """
     return caller.call(delete, name, owner, reason, purge, cancel_reservations)
 
 
@@ -141,6 +164,7 @@ def delete_environment(
 def share_environment(
     name: str, body: NewShare, caller: Caller, owner: str | None = None
 ) -> EnvironmentView:
+    """Gives a colleague access to an environment, under the owner's account, for a limited time."""
     return caller.call(share, name, body, owner)
 
 
@@ -148,6 +172,7 @@ def share_environment(
 def unshare_environment(
     name: str, colleague: str, caller: Caller, owner: str | None = None
 ) -> None:
+    """Ends a colleague's access, with their shells and the programs that they started."""
     caller.call(unshare, name, colleague, owner)
 
 
@@ -155,6 +180,7 @@ def unshare_environment(
 def hand_environment_over(
     name: str, body: HandOver, caller: Caller, owner: str | None = None
 ) -> EnvironmentView:
+    """Gives the stopped environment of a disabled account to another person."""
     return caller.call(hand_over, name, body, owner)
 
 
@@ -162,6 +188,7 @@ def hand_environment_over(
 def resize_environment(
     name: str, body: lifecycle.NewSize, caller: Caller, owner: str | None = None
 ) -> EnvironmentView:
+    """Changes an environment's CPUs, memory, GPUs or disk size. Its files are kept."""
     return caller.call(lifecycle.resize, name, body, owner)
 
 
@@ -169,7 +196,7 @@ def resize_environment(
 def configure_environment(
     name: str, body: Configuration, caller: Caller, owner: str | None = None
 ) -> EnvironmentView:
-    """Changes its variables, secrets and on-start command, from its next start on."""
+    """Changes an environment's variables, secrets or on-start command, from its next start."""
     return caller.call(configure, name, body, owner)
 
 
@@ -177,5 +204,5 @@ def configure_environment(
 async def start_jupyter(
     name: str, caller: Caller, owner: str | None = None
 ) -> connections.JupyterView:
-    """Starts JupyterLab in the environment if necessary, and answers when it is listening."""
+    """Starts JupyterLab in an environment, if it is not running, and replies when it is ready."""
     return await caller.call(connections.start_jupyter, name, owner)

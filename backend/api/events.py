@@ -97,19 +97,32 @@ async def follow_events(
     watcher: TheWatcher,
     lab: TheLab,
     response: Response,
-    everyone: Annotated[bool, Query(description="Include all that the caller may see.")] = False,
+    everyone: Annotated[
+        bool, Query(description="Also include other people's, if the caller may see them.")
+    ] = False,
     wait: Annotated[
-        int | None, Query(ge=0, le=86400, description="Seconds until it ends. Without it, never.")
+        int | None,
+        Query(
+            ge=0,
+            le=86400,
+            description="End the stream after this many seconds. By default, it stays open.",
+        ),
     ] = None,
     last_event_id: Annotated[
-        int | None, Header(ge=0, description="From an earlier stream, to get missed notices.")
+        int | None,
+        Header(
+            ge=0,
+            description="The ID of the last event from an earlier stream, to get the "
+            "notifications that were missed.",
+        ),
     ] = None,
 ) -> Response:
-    """Server-sent events, each with JSON as its data.
+    """Sends changes as they happen, as server-sent events with JSON data.
 
-    The stream starts with an `environment` or `reservation` event for each that exists, and then
-    `ready`. Later it sends those two on each change, and `environment_gone`, `reservation_gone`
-    and `notice`. If the caller loses access, the last event is `refused`, with a problem.
+    The stream begins with an `environment` or `reservation` event for each one that exists,
+    followed by `ready`. After that, it sends those two events on each change, and also
+    `environment_gone`, `reservation_gone` and `notice`. If the caller loses access, the last event
+    is `refused`, and its data describes the error.
     """
     follower = Follower(everyone, last_event_id)
 

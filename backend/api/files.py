@@ -15,7 +15,10 @@ from backend.web import file_transfers
 
 router = APIRouter(prefix="/environments/{name}/files", tags=["files"])
 
-_PATH = "Absolute, or within the owner's home. Bytes that are not UTF-8 are percent-encoded too."
+_PATH = (
+    "An absolute path, or one relative to the owner's home folder. Percent-encode any bytes that "
+    "are not UTF-8."
+)
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 DOWNLOAD: dict[int | str, dict[str, Any]] = {200: {"content": _BYTES}}
 _PART: dict[int | str, dict[str, Any]] = {206: {"description": "That range.", "content": _BYTES}}
@@ -40,7 +43,7 @@ ThePlace = Annotated[Place, Depends(_place)]
 
 @router.get("")
 async def list_files(place: ThePlace, caller: Caller, page: ThePage) -> FolderView:
-    """Lists a folder, up to 1000 entries at a time."""
+    """Lists a folder in an environment, up to 1000 entries at a time."""
     return await caller.call(downloads.listing, place, page)
 
 
@@ -48,15 +51,21 @@ async def list_files(place: ThePlace, caller: Caller, page: ThePage) -> FolderVi
 async def show_file(
     place: ThePlace,
     caller: Caller,
-    measure: Annotated[bool, Query(description="Also add up the files below the path.")] = False,
+    measure: Annotated[
+        bool, Query(description="Also return the total size of all files under the path.")
+    ] = False,
 ) -> FileInfoView:
-    """Describes the file or folder to which the path leads."""
+    """Describes a file or folder in an environment. Symbolic links are followed."""
     return await caller.call(downloads.describe, place, measure)
 
 
 @router.get("/content", response_class=Response, responses=DOWNLOAD | _PART)
 async def download_file(place: ThePlace, caller: Caller, request: Request) -> Response:
-    """Takes the headers `Range`, with one range, and `If-Range`, with the file's `ETag`."""
+    """Downloads a file from an environment.
+
+    To get part of it, send the header `Range` with one range, and `If-Range` with the file's
+    `ETag`.
+    """
     return await file_transfers.send_file(request, caller, place)
 
 
@@ -65,9 +74,18 @@ async def download_folder(
     place: ThePlace,
     caller: Caller,
     request: Request,
-    after: Annotated[str, Query(description="Go on after this path within the folder.")] = "",
+    after: Annotated[
+        str,
+        Query(
+            description="To resume a download: continue after this path, which is relative to the "
+            "archive's folder."
+        ),
+    ] = "",
 ) -> Response:
-    """A tar archive. For each file that cannot be read it has a note in `labyard-not-copied/`."""
+    """Downloads a folder as a tar archive.
+
+    For each file that cannot be read, the archive has a note in `labyard-not-copied/`.
+    """
     return await file_transfers.send_archive(request, caller, place)
 
 
@@ -76,11 +94,18 @@ async def upload_file(
     place: ThePlace,
     caller: Caller,
     request: Request,
-    mode: Annotated[str | None, Query(pattern="^0?[0-7]{3}$", description="Such as 644.")] = None,
-    modified: Annotated[int | None, Query(description="In seconds since 1970.")] = None,
-    replace: Annotated[bool, Query(description="With false, an existing file is kept.")] = True,
+    mode: Annotated[
+        str | None,
+        Query(pattern="^0?[0-7]{3}$", description="The file's permissions in octal, such as 644."),
+    ] = None,
+    modified: Annotated[
+        int | None, Query(description="The file's modification time, in seconds since 1970.")
+    ] = None,
+    replace: Annotated[
+        bool, Query(description="Whether to replace a file that already exists.")
+    ] = True,
 ) -> Response:
-    """Writes the body to a file, which appears only once it is complete."""
+    """Writes the request's body to a file. The file appears only when it is complete."""
     options = {"mode": int(mode, 8) if mode else None, "modified": modified}
     upload = partial(uploads.upload_file, caller.lab, caller.actor, place, may_replace=replace)
     return await file_transfers.receive(request, partial(upload, **options))
@@ -88,6 +113,9 @@ async def upload_file(
 
 @router.put("/archive", response_model=UploadView, openapi_extra=UPLOAD)
 async def upload_folder(place: ThePlace, caller: Caller, request: Request) -> Response:
-    """Unpacks a tar archive into a folder, which is made if it is missing. Check `failed`."""
+    """Unpacks a tar archive into a folder, which is created if it does not exist.
+
+    In the reply, `failed` lists the files that could not be written.
+    """
     upload = partial(uploads.upload_archive, caller.lab, caller.actor, place)
     return await file_transfers.receive(request, upload)

@@ -21,13 +21,13 @@ _PROXY_HEADER = re.compile(r"forwarded|^via$|-ip$|^x-original-")
 
 @router.get("/healthz")
 async def show_health() -> dict[str, str]:
-    """It answers for as long as the portal runs."""
+    """Replies with 200 whenever the portal is running."""
     return {"status": "ok"}
 
 
 @router.get("/readyz", responses=PROBLEMS, response_model=dict[str, str])
 async def show_readiness(request: Request) -> dict[str, str] | Response:
-    """503 while its database cannot be written, or has been migrated by a newer portal."""
+    """Replies with 503 if the database cannot be written to, or a newer portal has upgraded it."""
     readiness: health.Readiness = request.app.state.readiness
     try:
         await readiness.check()

@@ -10,8 +10,8 @@ from backend.services.core.paging import Page, PageRequest
 
 T = TypeVar("T")
 
-_LIMIT = "The most items in the reply. Without it, all."
-_CURSOR = "The `next` of the previous page."
+_LIMIT = "The maximum number of items to return. By default, all are returned."
+_CURSOR = "To get the next page, send the value of `next` from the previous reply."
 
 
 class Items(BaseModel, Generic[T]):
@@ -19,7 +19,7 @@ class Items(BaseModel, Generic[T]):
     next: str | None = Field(
         default=None,
         exclude_if=lambda cursor: cursor is None,
-        description="The `cursor` of the next page. The last page has none.",
+        description="Send this as `cursor` to get the next page. It is missing on the last page.",
     )
 
 
@@ -49,7 +49,10 @@ ThePage = Annotated[PageRequest, Depends(_page)]
 
 
 _NAME, _LONGEST = "Idempotency-Key", 255
-_HELP = "Such as a UUID. For a day, a repeat with the same key gets the first answer again."
+_HELP = (
+    "A unique value, such as a UUID, that makes it safe to repeat the request. For one day, a "
+    "request with the same key gets the first reply again, and changes nothing."
+)
 
 
 async def _key(

@@ -14,7 +14,7 @@ router = APIRouter(tags=["ports"])
 
 @router.get("/ports")
 def list_shared_ports(caller: Caller, page: ThePage) -> Items[SharedPortView]:
-    """The ports that the caller shares, and those that others share with them."""
+    """Lists the ports that the caller shares, and those that others share with the caller."""
     return items(caller.call(ports.listing, page))
 
 
@@ -22,6 +22,7 @@ def list_shared_ports(caller: Caller, page: ThePage) -> Items[SharedPortView]:
 def share_port(
     name: str, body: NewPortShare, caller: Caller, owner: str | None = None
 ) -> SharedPortView:
+    """Lets other people use the web app on one port of an environment."""
     return caller.call(ports.share, name, body, owner)
 
 
@@ -31,6 +32,10 @@ def unshare_port(
     port: Annotated[int, Path(ge=1, le=65535)],
     caller: Caller,
     owner: str | None = None,
-    people: Annotated[list[str] | None, Query(description="Default: everyone.")] = None,
+    people: Annotated[
+        list[str] | None,
+        Query(description="The people or groups to stop sharing with. Default: everyone."),
+    ] = None,
 ) -> None:
+    """Stops sharing a port with some people, or with everyone."""
     caller.call(ports.unshare, name, port, people or (), owner)

@@ -21,10 +21,18 @@ async def show_setup(
     watcher: TheWatcher,
     lab: TheLab,
     owner: str | None = None,
-    since: Annotated[int | None, Query(ge=0, description="Add the output from here on.")] = None,
-    seen: Annotated[str | None, Query(description="Wait for another `revision`.")] = None,
-    wait: Annotated[float, Query(ge=0, le=60, description="The most seconds to wait.")] = 0,
+    since: Annotated[
+        int | None, Query(ge=0, description="Also return the output, starting from this offset.")
+    ] = None,
+    seen: Annotated[
+        str | None,
+        Query(description="The `revision` from the previous reply, to wait until it changes."),
+    ] = None,
+    wait: Annotated[
+        float, Query(ge=0, le=60, description="The maximum time to wait, in seconds.")
+    ] = 0,
 ) -> SetupView:
+    """Returns the state and output of a project's set-up."""
     async with watcher.during(wait, watcher.is_of_others(owner)) as callers:
         async for actor in callers:
             found = await run_in_threadpool(view.show, lab, actor, name, owner, since)
@@ -37,13 +45,13 @@ async def show_setup(
 def repeat_setup(
     name: str, caller: Caller, owner: str | None = None, body: setups.Again | None = None
 ) -> SetupView:
-    """Sets the environment up again, from the project's files as they are there now."""
+    """Repeats a project's set-up, using the project's files as they are in the environment now."""
     return caller.call(setups.again, name, body or setups.Again(), owner)
 
 
 @router.post("/delivered")
 def deliver_project(name: str, caller: Caller, owner: str | None = None) -> SetupView:
-    """Says that the project's folder was uploaded to /workspaces/.arriving."""
+    """Tells the portal that the project's folder has been uploaded to /workspaces/.arriving."""
     return caller.call(setups.deliver, name, owner)
 
 
@@ -51,5 +59,5 @@ def deliver_project(name: str, caller: Caller, owner: str | None = None) -> Setu
 def report_setup(
     name: str, body: SetupReport, caller: Caller, owner: str | None = None
 ) -> SetupView:
-    """Only the set-up program in the environment calls this."""
+    """Reports the progress of a set-up. Only the set-up program in the environment calls this."""
     return caller.call(setups.record_report, name, body, owner)

@@ -28,15 +28,29 @@ router = APIRouter(prefix="/runs", tags=["runs"])
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 _UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "It still has that ETag."}}
 
-Run = Annotated[str, Path(description="Its id, such as 12 or 12.3, or your newest of this name.")]
-Wait = Annotated[float, Query(ge=0, le=60, description="The most seconds to wait.")]
-Offset = Annotated[int, Query(ge=0, lt=2**62, description="From the reply before.")]
+Run = Annotated[
+    str,
+    Path(
+        description="The run's ID, such as 12, or 12.3 for a task. A name means the caller's "
+        "newest run of that name."
+    ),
+]
+Wait = Annotated[float, Query(ge=0, le=60, description="The maximum time to wait, in seconds.")]
+Offset = Annotated[
+    int,
+    Query(
+        ge=0,
+        lt=2**62,
+        description="Where to continue reading. The previous reply gives this value.",
+    ),
+]
 Moment = Annotated[AwareDatetime, AfterValidator(lambda at: min(max(at, _EARLIEST), _LATEST))]
 Part = TypeVar("Part", results.LogView, results.OutputView)
 
 
 @router.post("", status_code=201)
 def create_run(body: NewRun, caller: Caller, key: IdempotencyKey) -> RunView:
+    """Submits a run: one command in a new environment, which stops when the command exits."""
     return caller.call(submit, body, key)
 
 
@@ -47,9 +61,11 @@ def list_runs(
     owner: str | None = None,
     everyone: bool = False,
     ended: bool | None = None,
-    since: Annotated[Moment | None, Query(description="Leave out what had ended by then.")] = None,
+    since: Annotated[
+        Moment | None, Query(description="Leave out the runs that had ended by this time.")
+    ] = None,
 ) -> Items[RunView]:
-    """The newest first. Without `limit`, a page has 100."""
+    """Lists runs, newest first. The default `limit` is 100."""
     page = page.with_default_limit(100)
     return items(caller.call(view.listing, page, owner, everyone, ended, since))
 
@@ -61,12 +77,17 @@ async def show_run(
     lab: TheLab,
     response: Response,
     wait: Wait = 0,
-    if_none_match: Annotated[str | None, Header(description="Waits for any change.")] = None,
+    if_none_match: Annotated[
+        str | None,
+        Header(description="The ETag of an earlier reply, to wait for any change since then."),
+    ] = None,
 ) -> RunView | Response:
-    """With `wait`, the reply comes when the run has ended.
+    """Returns a run, and can wait for it to change.
 
-    With `If-None-Match`, the reply comes when the ETag changes, which new output does not cause.
-    After `wait` it is the present state, or 304.
+    With `wait`, the reply comes when the run has ended.
+
+    With `If-None-Match`, the reply comes when the ETag changes. New output does not change the
+    ETag. When `wait` has passed, the reply is the current state, or 304 if the ETag is the same.
     """
     seen = if_none_match and if_none_match.removeprefix("W/").strip('"')
     async with watcher.during(wait, also_of_others=True) as callers:
@@ -81,6 +102,7 @@ async def show_run(
 
 @router.get("/{run}/tasks")
 def list_tasks(run: Run, caller: Caller, page: ThePage) -> Items[RunView]:
+    """Lists the tasks of an array."""
     return items(caller.call(view.tasks, run, page))
 
 
@@ -88,7 +110,10 @@ def list_tasks(run: Run, caller: Caller, page: ThePage) -> Items[RunView]:
 async def read_log(
     run: Run, caller: Caller, watcher: TheWatcher, offset: Offset = 0, wait: Wait = 0
 ) -> results.LogView:
-    """Both streams as one text. With `wait`, it answers once there is more or the run has ended."""
+    """Returns a run's standard output and standard error as one text.
+
+    With `wait`, the reply comes when there is new output or the run has ended.
+    """
     return await _once_there_is_more(results.log, run, caller, watcher, offset, wait)
 
 
@@ -99,7 +124,10 @@ async def read_output(
     watcher: TheWatcher,
     offset: Offset = 0,
     wait: Wait = 0,
-    attempt: Annotated[int | None, Query(ge=1, description="Only this attempt's part.")] = None,
+    attempt: Annotated[
+        int | None,
+        Query(ge=1, description="Return only the output of the attempt with this number."),
+    ] = None,
 ) -> results.OutputView:
     """Returns the log's exact bytes, with standard output and standard error separate."""
     read = partial(results.output, attempt=attempt)
@@ -108,18 +136,22 @@ async def read_output(
 
 @router.post("/{run}/input")
 def send_input(run: Run, body: stdin.NewInput, caller: Caller) -> stdin.InputView:
-    """A piece of standard input, for a run that was submitted with `"stdin": "sent"`."""
+    """Sends a piece of standard input to a run that was submitted with `"stdin": "sent"`."""
     return caller.call(stdin.add, run, body)
 
 
 @router.delete("/{run}/input")
 def abandon_input(run: Run, caller: Caller) -> stdin.InputView:
-    """Says that the rest of the input will not come. A run that has a part of it is stopped."""
+    """Tells the portal that the rest of a run's standard input will not be sent.
+
+    If the run has already received part of its input, it is stopped.
+    """
     return caller.call(stdin.abandon, run)
 
 
 @router.get("/{run}/files")
 def fetch_files(run: Run, caller: Caller) -> results.FilesView:
+    """Returns the files that a run wrote, as a zip file. For large files, use `/files/archive`."""
     return caller.call(results.files, run)
 
 
@@ -129,11 +161,30 @@ async def download_run_files(
     caller: Caller,
     bearer: Bearer,
     request: Request,
-    after: Annotated[str, Query(description="Go on after this path within the folder.")] = "",
-    rest_of: Annotated[str, Query(description="A file's path and ETag, with a space.")] = "",
-    rest_from: Annotated[int, Query(ge=0, lt=2**62, description="The bytes to leave out.")] = 0,
+    after: Annotated[
+        str,
+        Query(
+            description="To resume a download: continue after this path, which is relative to the "
+            "archive's folder."
+        ),
+    ] = "",
+    rest_of: Annotated[
+        str,
+        Query(description="To resume inside a file: its path and its ETag, separated by a space."),
+    ] = "",
+    rest_from: Annotated[
+        int,
+        Query(
+            ge=0,
+            lt=2**62,
+            description="The number of bytes of that file that were already received.",
+        ),
+    ] = 0,
 ) -> Response:
-    """A tar archive of any size, with one folder. An array's has a folder for each task in that."""
+    """Downloads the files that a run wrote, as a tar archive of any size.
+
+    The archive contains one folder. For an array, that folder has a subfolder for each task.
+    """
     token = bearer.credentials if bearer else None
     reauthenticate = partial(event_stream.reauthenticate, caller.lab, caller.actor, token)
     return await file_transfers.send_results(request, caller, run, reauthenticate, rest_from)
@@ -141,22 +192,25 @@ async def download_run_files(
 
 @router.post("/{run}/requeue", status_code=202)
 def requeue_run(run: Run, caller: Caller) -> RunView:
-    """Stops a run that was submitted with `retries`, and begins another attempt."""
+    """Stops a run that was submitted with `retries`, and starts another attempt."""
     return caller.call(manage.requeue, run)
 
 
 @router.post("/{run}/cancel", status_code=202)
 def cancel_run(run: Run, caller: Caller) -> RunView:
+    """Cancels a run. Its programs get SIGTERM, and later SIGKILL."""
     return caller.call(manage.cancel, run)
 
 
 @router.put("/{run}/priority")
 def set_run_priority(run: Run, body: NewPriority, caller: Caller) -> RunView:
+    """Changes the priority of a run that is waiting in the queue."""
     return caller.call(manage.prioritise, run, body)
 
 
-@router.delete("/{run}", status_code=204)
+@router.delete("/{run}", status_code=204, summary="Delete Run")
 def forget_run(run: Run, caller: Caller, with_files: bool = False) -> None:
+    """Deletes a run that has ended, with its log."""
     caller.call(manage.forget, run, with_files)
 
 

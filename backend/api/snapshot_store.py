@@ -30,7 +30,10 @@ _LISTING_TYPE = "application/vnd.x.restic.rest.v2"
 
 @router.get("/snapshot-store")
 async def show_snapshot_store(caller: Caller, store: TheStore) -> view.StoreView:
-    """Tests the store with a small write. If it fails, `state` and `problem` say how."""
+    """Tests the storage for snapshots by writing a small file.
+
+    If that fails, `state` and `problem` say why.
+    """
     return await caller.call(view.check, store)
 
 

@@ -19,9 +19,16 @@ from backend.web.dependencies import TheLab
 router = APIRouter(tags=["snapshots"])
 
 Job = TypeVar("Job", SnapshotView, RestoreView)
-Wait = Annotated[float, Query(ge=0, le=60, description="The most seconds to wait for its end.")]
+Wait = Annotated[
+    float,
+    Query(ge=0, le=60, description="The maximum time to wait until it is finished, in seconds."),
+]
 Seen = Annotated[
-    str | None, Query(description="The `detail` that you have. The wait also ends at another.")
+    str | None,
+    Query(
+        description="The `detail` from the previous reply. The wait also ends when `detail` "
+        "changes."
+    ),
 ]
 
 
@@ -29,9 +36,11 @@ Seen = Annotated[
 def list_available_snapshots(
     caller: Caller,
     page: ThePage,
-    shared: Annotated[bool, Query(description="Only other people's.")] = False,
+    shared: Annotated[
+        bool, Query(description="List only the snapshots that others have shared with the caller.")
+    ] = False,
 ) -> Items[SnapshotView]:
-    """All snapshots that the caller can start from, the newest first."""
+    """Lists all snapshots from which the caller can create an environment, newest first."""
     return items(caller.call(view.available, shared, page))
 
 
@@ -39,7 +48,7 @@ def list_available_snapshots(
 def list_snapshots(
     name: str, caller: Caller, page: ThePage, owner: str | None = None
 ) -> Items[SnapshotView]:
-    """The newest first."""
+    """Lists an environment's snapshots, newest first."""
     return items(caller.call(view.listing, name, owner, page))
 
 
@@ -47,7 +56,11 @@ def list_snapshots(
 def create_snapshot(
     name: str, body: NewSnapshot, caller: Caller, key: IdempotencyKey, owner: str | None = None
 ) -> SnapshotView:
-    """The environment keeps running. The snapshot's `state` ends as `ready` or `failed`."""
+    """Begins to take a snapshot, which is a saved copy of an environment's disk.
+
+    The environment keeps running. When the snapshot is finished, its `state` is `ready` or
+    `failed`.
+    """
     return caller.call(manage.create, name, body, owner, key)
 
 
@@ -61,6 +74,7 @@ async def show_snapshot(
     wait: Wait = 0,
     seen: Seen = None,
 ) -> SnapshotView:
+    """Returns a snapshot, and can wait until it is finished."""
     return await _awaited(
         watcher, lambda actor: view.show(lab, actor, name, snapshot, owner), owner, wait, seen
     )
@@ -68,6 +82,7 @@ async def show_snapshot(
 
 @router.delete("/environments/{name}/snapshots/{snapshot}", status_code=204)
 def delete_snapshot(name: str, snapshot: str, caller: Caller, owner: str | None = None) -> None:
+    """Deletes a snapshot permanently. Environments that were created from it keep their files."""
     caller.call(manage.delete, name, snapshot, owner)
 
 
@@ -75,7 +90,10 @@ def delete_snapshot(name: str, snapshot: str, caller: Caller, owner: str | None 
 def restore_snapshot(
     name: str, snapshot: str, caller: Caller, owner: str | None = None
 ) -> RestoreView:
-    """Stops the environment, keeps its disk as a new snapshot, and then replaces the disk."""
+    """Replaces an environment's disk with a snapshot.
+
+    The environment is stopped, and its current disk is first saved as a new snapshot.
+    """
     return caller.call(restoring.restore, name, snapshot, owner)
 
 
@@ -88,7 +106,7 @@ async def show_snapshot_restore(
     wait: Wait = 0,
     seen: Seen = None,
 ) -> RestoreView:
-    """The environment's latest restore. Its `state` ends as `done` or `failed`."""
+    """Returns an environment's latest restore. When finished, its `state` is `done` or `failed`."""
     return await _awaited(
         watcher, lambda actor: view.show_restore(lab, actor, name, owner), owner, wait, seen
     )
@@ -96,7 +114,7 @@ async def show_snapshot_restore(
 
 @router.delete("/environments/{name}/restore")
 def cancel_snapshot_restore(name: str, caller: Caller, owner: str | None = None) -> RestoreView:
-    """The disk stays as it was."""
+    """Cancels a restore that has not finished. The disk stays as it was."""
     return caller.call(restoring.cancel, name, owner)
 
 
@@ -104,7 +122,10 @@ def cancel_snapshot_restore(name: str, caller: Caller, owner: str | None = None)
 def share_snapshot(
     name: str, snapshot: str, body: NewAudience, caller: Caller, owner: str | None = None
 ) -> SnapshotView:
-    """Lets others start from it. They can read all its files, except well-known keys and tokens."""
+    """Lets other people create environments from a snapshot.
+
+    They can read all its files, except keys and tokens in the usual places, such as ~/.ssh.
+    """
     return caller.call(manage.share, name, snapshot, body, owner)
 
 
@@ -114,8 +135,12 @@ def unshare_snapshot(
     snapshot: str,
     caller: Caller,
     owner: str | None = None,
-    people: Annotated[list[str] | None, Query(description="Without this, all shares end.")] = None,
+    people: Annotated[
+        list[str] | None,
+        Query(description="The people or groups to stop sharing with. Default: everyone."),
+    ] = None,
 ) -> SnapshotView:
+    """Stops sharing a snapshot with some people, or with everyone."""
     return caller.call(manage.unshare, name, snapshot, people or (), owner)
 
 

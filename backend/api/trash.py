@@ -15,14 +15,24 @@ from backend.services.workloads.trash.records import Selection, TrashView
 router = APIRouter(prefix="/trash", tags=["trash"])
 
 
-Id = Annotated[str | None, Query(alias="id", description="Picks one of several with this name.")]
+Id = Annotated[
+    str | None,
+    Query(
+        alias="id", description="If several have the same name, the ID of the one that you mean."
+    ),
+]
 
 
 async def _selection(
     owner: str | None = None,
     everyone: bool = False,
     machine: str | None = None,
-    runs: Annotated[bool | None, Query(description="Only finished runs' disks, or none.")] = None,
+    runs: Annotated[
+        bool | None,
+        Query(
+            description="With true, only the disks of finished runs. With false, all other disks."
+        ),
+    ] = None,
 ) -> Selection:
     return Selection.whole({"owner": owner, "everyone": everyone, "machine": machine, "runs": runs})
 
@@ -34,14 +44,14 @@ TheSelection = Annotated[Selection, Depends(_selection)]
 def list_trash(
     caller: Caller, page: ThePage, selection: TheSelection, name: str | None = None
 ) -> Items[TrashView]:
-    """The most recently deleted first."""
+    """Lists deleted environments and the disks of finished runs, most recently deleted first."""
     selection = Selection.whole(dict(selection) | {"name": name})
     return items(caller.call(records.listing, selection, page))
 
 
 @router.post("/empty")
 def empty_trash(caller: Caller, selection: TheSelection, reason: Description = "") -> PurgedView:
-    """Permanently deletes everything that the same query lists."""
+    """Permanently deletes everything that `GET /trash` lists for the same parameters."""
     return caller.call(purge.empty, selection, reason)
 
 

@@ -17,7 +17,7 @@ from backend.cli.errors import CommandError
 from backend.services.core import OPERATOR, Lab, Problem
 
 app = typer.Typer(
-    help="Runs a Labyard lab.",
+    help="Run and maintain the server of a Labyard lab: its portal and its SSH gateway.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -27,15 +27,35 @@ app = typer.Typer(
 
 _DEFAULT_FOLDER = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "labyard")
 
-DataDir = Annotated[Path, typer.Option(help="Holds the database, the keys and labyard.toml.")]
-Port = Annotated[int | None, typer.Option(min=1, max=65535, help="The portal's port (8000).")]
-SshPort = Annotated[int | None, typer.Option(min=1, max=65535, help="The gateway's port (2222).")]
+DataDir = Annotated[
+    Path, typer.Option(help="The folder with the lab's database, keys and labyard.toml.")
+]
+Port = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        max=65535,
+        help="The port of the portal. Default: portal.port in the settings, or 8000.",
+    ),
+]
+SshPort = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        max=65535,
+        help="The port of the SSH gateway. Default: gateway.port in the settings, or 2222.",
+    ),
+]
+UserName = Annotated[str, typer.Argument(help="The person's user name.")]
 EndWithStdin = Annotated[bool, typer.Option(daemon.FLAG, hidden=True)]
 
 
 @app.command()
 def up(data_dir: DataDir = _DEFAULT_FOLDER, port: Port = None, ssh_port: SshPort = None) -> None:
-    """Run portal, gateway and an agent for this machine, in the foreground."""
+    """Run a whole lab on this machine.
+
+    This runs the portal, the SSH gateway and an agent in the foreground, until you press Ctrl-C.
+    """
     from backend.cli.up import Up
 
     Up(_open(data_dir, port, ssh_port), data_dir.expanduser().resolve()).run()
@@ -48,7 +68,7 @@ def portal(
     ssh_port: SshPort = None,
     end_with_stdin: EndWithStdin = False,
 ) -> None:
-    """Run the pages and the API."""
+    """Run the portal: the web pages and the API."""
     from backend.cli.portal import PortalServer
 
     PortalServer(_start_daemon(data_dir, port, ssh_port, end_with_stdin)).run()
@@ -61,7 +81,11 @@ def gateway(
     ssh_port: SshPort = None,
     end_with_stdin: EndWithStdin = False,
 ) -> None:
-    """Run the SSH gateway. On SIGUSR1 it frees its port, and exits after its last connection."""
+    """Run the SSH gateway.
+
+    People connect to their environments through it. On SIGUSR1, it stops listening, so that a new
+    gateway can use the port. It then exits when its last connection has closed.
+    """
     import uvloop
 
     from backend.gateway.server import listen, serve
@@ -78,8 +102,11 @@ def gateway(
 
 
 @app.command()
-def add_admin(name: str, data_dir: DataDir = _DEFAULT_FOLDER, port: Port = None) -> None:
-    """Make a local admin account, and print a link to sign in with."""
+def add_admin(name: UserName, data_dir: DataDir = _DEFAULT_FOLDER, port: Port = None) -> None:
+    """Create a local admin account.
+
+    This also prints a link to sign in with.
+    """
     from backend.services.accounts import browser_sessions, local_accounts
 
     request = local_accounts.NewPerson.typed({"name": name, "role": "admin"})
@@ -89,8 +116,8 @@ def add_admin(name: str, data_dir: DataDir = _DEFAULT_FOLDER, port: Port = None)
 
 
 @app.command()
-def sign_in_link(name: str, data_dir: DataDir = _DEFAULT_FOLDER, port: Port = None) -> None:
-    """Print a link that signs a browser in once."""
+def sign_in_link(name: UserName, data_dir: DataDir = _DEFAULT_FOLDER, port: Port = None) -> None:
+    """Print a link that signs a person in to the portal. The link works only once."""
     from backend.services.accounts import browser_sessions
 
     with _opened(data_dir, port, must_exist=True) as lab:
@@ -98,8 +125,8 @@ def sign_in_link(name: str, data_dir: DataDir = _DEFAULT_FOLDER, port: Port = No
 
 
 @app.command()
-def token(name: str, data_dir: DataDir = _DEFAULT_FOLDER) -> None:
-    """Print a new API token for a person."""
+def token(name: UserName, data_dir: DataDir = _DEFAULT_FOLDER) -> None:
+    """Create an API token for a person, and print it."""
     from backend.services.accounts import tokens
 
     request = tokens.NewToken(name="labyard-server token")
@@ -108,8 +135,14 @@ def token(name: str, data_dir: DataDir = _DEFAULT_FOLDER) -> None:
 
 
 @app.command()
-def enrolment_token(machine: str, data_dir: DataDir = _DEFAULT_FOLDER) -> None:
-    """Print a token with which a machine joins the lab, once."""
+def enrolment_token(
+    machine: Annotated[str, typer.Argument(help="A name for the new machine.")],
+    data_dir: DataDir = _DEFAULT_FOLDER,
+) -> None:
+    """Print a token that lets a machine join the lab.
+
+    The token works only once. On that machine, give it to: labyard-agent enrol
+    """
     from backend.services.admin import enrolment
 
     request = enrolment.NewEnrolment.typed({"machine": machine})
@@ -119,11 +152,23 @@ def enrolment_token(machine: str, data_dir: DataDir = _DEFAULT_FOLDER) -> None:
 
 @app.command()
 def doctor(
-    person: Annotated[str | None, typer.Option(help="Check this person's sign-in.")] = None,
-    password: Annotated[bool, typer.Option("--password", help="Check their password.")] = False,
+    person: Annotated[
+        str | None,
+        typer.Option(help="Also check whether the person with this user name can sign in."),
+    ] = None,
+    password: Annotated[
+        bool,
+        typer.Option(
+            "--password",
+            help="Also check the password of the person given with --person. You are asked for it.",
+        ),
+    ] = False,
     data_dir: DataDir = _DEFAULT_FOLDER,
 ) -> None:
-    """Check the directory, Kerberos, backups, snapshots and the machines, and say what to fix."""
+    """Check the lab's set-up, and say what to fix.
+
+    This checks the directory (LDAP), Kerberos, backups, snapshots and the machines.
+    """
     from backend.cli.doctor import run_checks
 
     if password and person is None:
@@ -135,13 +180,25 @@ def doctor(
 
 @app.command()
 def backup(
-    file: Annotated[Path | None, typer.Argument(help="Default: a file in backups/.")] = None,
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            help="The file to write. Default: a new file in backups/ in the data folder."
+        ),
+    ] = None,
     keep: Annotated[
-        int | None, typer.Option(min=1, help="How many files to keep in backups/.")
+        int | None,
+        typer.Option(
+            min=1,
+            help="Keep only this many of the newest files in backups/, and delete the others.",
+        ),
     ] = None,
     data_dir: DataDir = _DEFAULT_FOLDER,
 ) -> None:
-    """Write the database, the keys and the settings to one file, and verify it."""
+    """Back up the lab to one file.
+
+    The file contains the database, the keys and the settings. It is verified after it is written.
+    """
     from backend.cli import lab_folder
 
     print(lab_folder.back_up(data_dir.expanduser(), file and file.expanduser(), keep))
@@ -149,14 +206,27 @@ def backup(
 
 @app.command()
 def restore(
-    file: Path,
-    replace: Annotated[bool, typer.Option("--replace", help="Move an old lab aside.")] = False,
+    file: Annotated[Path, typer.Argument(help="A file that labyard-server backup wrote.")],
+    replace: Annotated[
+        bool,
+        typer.Option(
+            "--replace",
+            help="If the data folder already has a lab, move that lab to another folder first.",
+        ),
+    ] = False,
     sign_out: Annotated[
-        bool, typer.Option("--sign-out", help="Also discard stored Kerberos tickets.")
+        bool,
+        typer.Option(
+            "--sign-out", help="Also delete the Kerberos tickets that are stored in the backup."
+        ),
     ] = False,
     data_dir: DataDir = _DEFAULT_FOLDER,
 ) -> None:
-    """Bring a lab back from a backup. Nothing on a machine changes until an admin accepts."""
+    """Restore a lab from a backup.
+
+    Nothing changes on the machines until an admin accepts the restore, with: labyard admin restored
+    --accept
+    """
     from backend.cli import lab_folder
 
     done = lab_folder.restore(data_dir.expanduser(), file.expanduser(), replace, sign_out)
@@ -178,10 +248,15 @@ def restore(
 
 @app.command()
 def snapshot_password(
-    repository: Annotated[str, typer.Argument(help="The name of a folder in the store.")],
+    repository: Annotated[
+        str, typer.Argument(help="The repository, which is a folder in the snapshot store.")
+    ],
     data_dir: DataDir = _DEFAULT_FOLDER,
 ) -> None:
-    """Print the password with which restic itself opens a repository of the snapshot store."""
+    """Print the password of a snapshot repository.
+
+    With this password, you can open the repository with restic.
+    """
     from backend.services.catalog.snapshot_store import repositories
 
     if not re.fullmatch(r"[0-9a-f]{32}", name := Path(repository).name):
@@ -192,7 +267,10 @@ def snapshot_password(
 
 @app.command()
 def move_to_postgresql(data_dir: DataDir = _DEFAULT_FOLDER) -> None:
-    """Copy the lab from SQLite into the empty database that the settings name."""
+    """Copy the lab's database from SQLite to PostgreSQL.
+
+    First set database.url in labyard.toml. The PostgreSQL database must be empty.
+    """
     from backend.cli import lab_folder
 
     rows = lab_folder.move_to_postgresql(data_dir.expanduser())
@@ -201,7 +279,10 @@ def move_to_postgresql(data_dir: DataDir = _DEFAULT_FOLDER) -> None:
 
 @app.command()
 def build_vm_image(file: Annotated[Path, typer.Argument(help="The qcow2 file to write.")]) -> None:
-    """Build an image for VMs from this machine's apt mirror."""
+    """Build a disk image for VMs.
+
+    Its packages come from this machine's apt mirror.
+    """
     from backend.cli.up import agent_command
 
     command = [*agent_command("It installs a system"), "build-vm-image", str(file.absolute())]
@@ -210,10 +291,17 @@ def build_vm_image(file: Annotated[Path, typer.Argument(help="The qcow2 file to 
 
 @app.command()
 def import_sssd(
-    file: Annotated[Path, typer.Argument()] = Path("/etc/sssd/sssd.conf"),
-    domain: Annotated[str | None, typer.Option(help="The domain, if it has several.")] = None,
+    file: Annotated[Path, typer.Argument(help="The sssd.conf file to read.")] = Path(
+        "/etc/sssd/sssd.conf"
+    ),
+    domain: Annotated[
+        str | None, typer.Option(help="The domain to read, if the file has more than one.")
+    ] = None,
 ) -> None:
-    """Print the settings that match an sssd.conf, to add to labyard.toml."""
+    """Convert an sssd.conf to Labyard's settings.
+
+    The settings are printed, so that you can add them to labyard.toml.
+    """
     from backend.settings.sssd.file import read_domain
     from backend.settings.sssd.translation import Translation
 

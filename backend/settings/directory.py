@@ -96,7 +96,10 @@ class LdapSettings(Section):
     ca_file: Path | None = None
     timeout: Annotated[Duration, at_least(1)] = timedelta(seconds=5)
     sync_every: Annotated[Duration, at_least(1)] = timedelta(seconds=15)
-    """With the 30 seconds that programs get to end, work stops within a minute of a departure."""
+    """How often people and groups are compared with the directory.
+
+    With the default, a person's environments stop within a minute after they lose access.
+    """
 
     kind: Kind | None = None
     people_dn: Dn | None = None
@@ -109,7 +112,7 @@ class LdapSettings(Section):
 
     admin_groups: Several = ()
     managers: Annotated[dict[Text, Several], AfterValidator(_by_name)] = Field(default_factory=dict)
-    """Maps a group to the groups whose members manage it."""
+    """For each group's name, the groups whose members manage that group."""
     member_groups: Several = ()
     member_names: Several = ()
     refused_groups: Several = ()

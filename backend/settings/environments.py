@@ -62,10 +62,13 @@ class FirewallSettings(Section):
 
 class ImageSettings(Section):
     others: bool = True
-    """Whether members may name images beyond the catalogue and their own."""
+    """Whether members may use public images, besides those in the catalogue and their own."""
     folder: Annotated[Text, AfterValidator(_absolute_path)] | None = None
     registry: ImageName | None = None
-    """These two say where the first release saved images. Saved images are snapshots now."""
+    """`folder` and `registry` say where the first release stored saved images.
+
+    Images that are saved now go to the snapshot store.
+    """
     most_saved: int = Field(default=10, ge=0)
 
 
@@ -77,15 +80,15 @@ def _log_size(size: int) -> int:
 
 class RunSettings(Section):
     log_size: Annotated[Size, AfterValidator(_log_size)] = 256 * MIB
-    """A run's output is kept whole up to this size."""
+    """How much of one run's output is kept in the database. The rest goes to the run's disk."""
     input_size: Size = 256 * MIB
     upload_size: Size = 512 * MIB
-    """The limit for the files that one run uploads."""
+    """The maximum total size of the files that are uploaded for one run."""
     kept_size: Size = 1 * GIB
-    """The limit for all logs of one person, and separately for all files of their runs."""
+    """The maximum total size of one person's run logs. Their runs' files have the same limit."""
     forget_after: Annotated[amounts.Duration, at_least(3600)] = timedelta(days=30)
     most_environments_kept: int = Field(default=5, ge=1)
-    """An array starts no more tasks while its kept results would fill this many of its disks."""
+    """An array pauses while the results that are kept on its tasks' disks fill this many disks."""
 
 
 class LeaseSettings(Section):

@@ -48,7 +48,7 @@ class MailSettings(Section):
     oauth: MailOauth | None = None
     sender: Annotated[Text, AfterValidator(_address)]
     domain: Text | None = None
-    """The mail domain of people who have no address in the directory."""
+    """Mail for a person who has no address in the directory goes to NAME@ this domain."""
 
     @model_validator(mode="after")
     def _check_credentials(self) -> Self:

@@ -59,11 +59,14 @@ class OidcSettings(Section):
     client_id: Text
     client_secret: Annotated[SecretStr, AfterValidator(_secret)]
     label: Text = "your campus account"
-    """The end of the button's text, after "Sign in with"."""
+    """The text that follows "Sign in with" on the sign-in button."""
     claim: Annotated[Text, AfterValidator(_claim)] = "email"
-    """The claim that holds a person's campus ID."""
+    """The claim (a field in the provider's ID token) that contains a person's campus ID."""
     attribute: Attribute | None = None
-    """The directory attribute that holds the same. By default, the mail address or the name."""
+    """The directory attribute that contains the campus ID.
+
+    The default is the mail address if `claim` is "email", and otherwise the user name.
+    """
     scopes: Several = ("email",)
     ca_file: Path | None = None
     timeout: Annotated[Duration, at_least(1)] = timedelta(seconds=10)

@@ -24,7 +24,7 @@ class DatabaseSettings(Section):
 
 
 class LimitSettings(Section):
-    """How much one person, or one address, may ask of one portal or gateway."""
+    """Limits on the requests that one person or IP address can make to one portal or gateway."""
 
     requests_per_minute: _Limit = 6000
     open_requests: _Limit = 200

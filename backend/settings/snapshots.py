@@ -73,18 +73,18 @@ class S3Settings(Section):
 
 class SnapshotSettings(Section):
     location: Annotated[Text, AfterValidator(_location)] | None = None
-    """None means the folder `snapshots` in the data folder."""
+    """Where snapshots are stored. The default is the folder `snapshots` in the data folder."""
     least_free: Size | None = None
-    """What snapshots leave free on the store's drive. None means 5% of it, and at most 10G."""
+    """The space that snapshots leave free on their drive. The default is 5%, up to 10G."""
     sftp: SftpSettings | None = None
     s3: S3Settings | None = None
     nightly: bool = True
     nightly_hour: Annotated[int, BeforeValidator(_hour)] = Field(default=3, ge=0, le=23)
-    """In the lab's time zone."""
+    """The hour at which nightly snapshots are taken, in the lab's time zone."""
     daily: int = Field(default=7, ge=1, le=1000)
     weekly: int = Field(default=4, ge=0, le=1000)
     most_manual: int = Field(default=20, ge=0, le=1000)
-    """For each environment."""
+    """The maximum number of snapshots that an owner can take and keep of one environment."""
 
     @model_validator(mode="after")
     def _has_credentials(self) -> Self:

@@ -20,7 +20,7 @@ _NOT_JSON = "The body must be a JSON object, sent with Content-Type: application
 
 
 class ProblemView(BaseModel):
-    """An RFC 9457 problem. Some codes come with further fields."""
+    """An error, in the format of RFC 9457. Some codes come with more fields."""
 
     model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
 
@@ -36,7 +36,7 @@ class ProblemView(BaseModel):
     """For each machine, why the request does not fit there."""
     earliest_start: datetime | None = None
     smaller: Smaller | None = None
-    """The nearest spec that fits."""
+    """The most similar request that would fit."""
     shorter: str | None = None
     """A duration for which the request fits."""
     cluster: AsACluster | None = None

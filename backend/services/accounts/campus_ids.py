@@ -27,7 +27,10 @@ CampusId = Annotated[str, Field(max_length=LONGEST), AfterValidator(_one_word)]
 
 class NewCampusId(Request):
     campus_id: CampusId | None = None
-    """Leave it out to clear it. The campus account that has signed in is always forgotten."""
+    """Leave it out to clear the campus ID.
+
+    In both cases, the link to the campus account that signed in before is removed.
+    """
 
 
 def are_equal(lab: Lab, first: str, second: str) -> bool:

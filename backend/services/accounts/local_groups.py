@@ -48,7 +48,7 @@ class NewMembers(Request):
     people: list[Annotated[str, Field(max_length=4096)]] = Field(max_length=rosters.MOST_PEOPLE)
     """User names or mail addresses."""
     as_teachers: bool = False
-    """They can then manage the group and its reservations too."""
+    """Add them as teachers, who can manage the group and its reservations."""
 
 
 class NewRoster(Request):

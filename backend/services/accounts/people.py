@@ -128,7 +128,7 @@ def _view(lab: Lab, person: Person, groups: Sequence[Group]) -> PersonView:
 
 class Preferences(Request):
     time_zone: ZoneName | None = None
-    """None means the lab's time zone."""
+    """Null means the lab's time zone."""
 
 
 def set_preferences(lab: Lab, actor: Actor, request: Preferences) -> PersonView:

@@ -17,7 +17,7 @@ class Search(Request):
     actor: str | None = Field(default=None, max_length=256)
     text: str | None = Field(default=None, max_length=256)
     before: int | None = Field(default=None, ge=0, lt=2**63)
-    """The id of the last entry of the page before."""
+    """List only the entries that are older than the one with this ID."""
 
 
 class AuditView(BaseModel):

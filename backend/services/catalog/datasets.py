@@ -139,7 +139,7 @@ class DatasetChange(Request):
 
     description: Description = ""
     readers: Names | None = None
-    """None means every member."""
+    """Who can read the dataset. Null means every member of the lab."""
     writers: Names | None = None
     group: GroupName | None = None
 

@@ -191,9 +191,10 @@ class NewQuota(Zoned):
     disk: AnySize | None = None
     priority: Annotated[Priority, Field(ge=0)] | None = None
     lab_percent: Percent | None = None
-    """More than this much of the lab is guaranteed only for a limited time. 100 is no limit."""
+    """The percentage of the lab that can be guaranteed with no time limit. 100 turns the limit off.
+    """
     lab_percent_for: Duration | None = None
-    """That time, within any period that is twice as long."""
+    """How long more than `lab_percent` can be guaranteed, within any period twice as long."""
 
     def limits(self) -> Limits:
         given = {}

@@ -81,13 +81,14 @@ class SizeFields(Request):
     memory: Memory | None = None
     gpus: Annotated[Whole, Field(ge=0, le=1024)] | None = None
     gpu_share: hardware.GpuFraction | None = None
-    """A fraction of one GPU. It is cooperative: nothing stops a program from using more."""
+    """A fraction of one GPU. It is not enforced, so a program can use more than its fraction."""
     gpu_memory: MemoryOrZero | None = None
     """The minimum memory of each GPU. 0 removes an earlier minimum."""
     gpu_models: hardware.Models | None = None
     gpu_capability: hardware.Capability | None = None
     move_scratch: bool | None = None
-    """With false, /scratch is left behind, and so deleted, when it moves to another machine."""
+    """Whether to copy /scratch when it moves to another machine. With false, /scratch is deleted.
+    """
 
     def over(self, base: Spec) -> Spec:
         """Return a spec that takes the fields that were left out from `base`."""

@@ -117,9 +117,12 @@ OnStart = Annotated[
 
 class StartupFields(Request):
     variables: Variables = Field(default_factory=dict, repr=False)
-    """They are added to those of the preset or the source, and win over the image's."""
+    """Environment variables. They are added to those of the preset or of the copied environment.
+
+    They replace the image's variables of the same name.
+    """
     secrets: SecretNames = Field(default_factory=list)
-    """The names of the caller's secrets that arrive as variables."""
+    """The names of the caller's secrets to set as environment variables."""
     on_start: OnStart | None = None
     """A shell command that runs in the background after each start. "" for none."""
 

@@ -16,10 +16,10 @@ from backend.services.scheduler.placement_requests import PlacementRequest
 
 
 class NewStart(SizeFields):
-    """A size or an image that is given stays the environment's. The rest is for this start."""
+    """A new size or image also applies to later starts. The other fields apply only to this one."""
 
     image: TypedImageName | None = None
-    """It can be changed only until the environment's disk has been made from it."""
+    """The image to start from. It cannot be changed after the disk has been created."""
     duration: Duration | None = None
     queue: bool = False
     priority: Priority = 0

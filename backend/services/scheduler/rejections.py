@@ -38,7 +38,7 @@ class Smaller(BaseModel):
 
 
 class AsACluster(Smaller):
-    """The amounts are each member's."""
+    """A cluster that would fit the request. The amounts are for each member."""
 
     size: int
 

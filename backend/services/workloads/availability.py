@@ -23,7 +23,7 @@ from backend.store.tables import Person
 
 
 class Question(SpecFields, Span):
-    """With a `start` or an `end` it is about a reservation, and otherwise about a start now."""
+    """With a `start` or an `end`, this checks a reservation. Otherwise it checks a start now."""
 
 
 class Availability(rejections.Advice):

@@ -45,7 +45,7 @@ class NewSave(Request):
 
 class NewImage(NewSave):
     reference: Annotated[str, AfterValidator(images.reference)]
-    """Docker's name of an image, or the URL or path of a disk for VMs."""
+    """The name of a Docker image, or the URL or path of a disk image for VMs."""
     checksum: Annotated[str, AfterValidator(images.checksum)] | None = None
     """The checksum of a VM's disk image."""
 

@@ -18,7 +18,7 @@ _Need = Literal["cpu_millis", "memory_bytes", "disk_bytes", "gpus", "gpu_memory_
 
 
 class Plan(pydantic.BaseModel, frozen=True):
-    """What the client has read from a project's files. See `labyard.projects.plan`."""
+    """The steps of a project's set-up, which the client works out from the project's files."""
 
     kind: Literal["none", "image", "dockerfile", "conda", "pyproject", "requirements"] = "none"
     file: _Text = ""

@@ -69,9 +69,11 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Create containers and VMs on your lab's machines, and connect to them.
+    """Create environments on your lab's machines, and connect to them.
 
-    Begin with labyard login URL, or set LABYARD_URL and LABYARD_TOKEN.
+    An environment is your own container or virtual machine (VM), with a disk that keeps your files.
+    To begin, sign in with: labyard login URL. A script can set the variables LABYARD_URL and
+    LABYARD_TOKEN instead.
     """
 
 

@@ -31,13 +31,29 @@ tokens = app.group("tokens", "Create, list and revoke tokens for scripts.")
     epilog=examples("login lab.example.org", "login lab.example.org --with-token < token.txt")
 )
 def login(
-    url: Annotated[str | None, typer.Argument(help="The portal's address.")] = None,
-    name: Annotated[str | None, typer.Option(help="Sign in with this user's password.")] = None,
+    url: Annotated[
+        str | None,
+        typer.Argument(
+            help="The address of your lab's portal (its website), such as lab.example.org."
+        ),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(help="Sign in with this user name. You are asked for the password."),
+    ] = None,
     with_token: Annotated[
-        bool, typer.Option("--with-token", help="Paste or pipe in a token from the portal.")
+        bool,
+        typer.Option(
+            "--with-token",
+            help="Sign in with a token that you created on the portal. Paste it when asked, or "
+            "send it to standard input.",
+        ),
     ] = False,
 ) -> None:
-    """Sign in with your Kerberos ticket or password. A token is saved on this computer."""
+    """Sign in to your lab, with a password or a Kerberos ticket.
+
+    A token is saved on this computer, so you stay signed in.
+    """
     if name and with_token:
         raise typer.BadParameter("--name cannot be used with --with-token.")
     with Client(url, token="") as client:
@@ -81,7 +97,12 @@ def whoami() -> None:
 
 @app.command()
 def time_zone(
-    zone: Annotated[str | None, typer.Argument(help="Such as Europe/Berlin.")] = None,
+    zone: Annotated[
+        str | None,
+        typer.Argument(
+            help="The new time zone, such as Europe/Berlin. Without it, the current one is shown."
+        ),
+    ] = None,
 ) -> None:
     """Show or set your time zone."""
     client = connect()
@@ -91,9 +112,11 @@ def time_zone(
 
 @keys.command("add", epilog=examples("keys add", "keys add ~/.ssh/laptop.pub"))
 def add_key(
-    file: Annotated[Path | None, typer.Argument(help="Default: your key in ~/.ssh.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(help="The file of the public key. Default: your key in ~/.ssh.")
+    ] = None,
 ) -> None:
-    """Add a public key."""
+    """Add a public SSH key, so that you can connect to your environments with ssh."""
     file = file or _default_key()
     key = connect().add_ssh_key(_public_key_in(file))
     report(key, f"The key in {file} is added: {key.fingerprint}")
@@ -101,15 +124,19 @@ def add_key(
 
 @keys.command("list")
 def list_keys() -> None:
-    """List your keys."""
+    """List your SSH keys."""
     show_list(
         connect().ssh_keys(), "You have no keys. Add one: labyard keys add", "fingerprint comment"
     )
 
 
 @keys.command("remove", shared=())
-def remove_key(fingerprint: str) -> None:
-    """Remove a key."""
+def remove_key(
+    fingerprint: Annotated[
+        str, typer.Argument(help="The key's fingerprint, as labyard keys list shows it.")
+    ],
+) -> None:
+    """Remove an SSH key."""
     wanted = "SHA256:" + fingerprint.strip().removeprefix("SHA256:")
     client = connect()
     key = next((key for key in client.ssh_keys() if key.fingerprint == wanted), None)
@@ -180,10 +207,19 @@ def _local_zone() -> str:
 @tokens.command("create", epilog=examples("tokens create monitor --read-only --duration 30d"))
 def create_token(
     name: Annotated[str, typer.Argument(help="What the token is for.")],
-    duration: Annotated[str | None, typer.Option(help="Such as 30d. At most a year.")] = None,
-    read_only: Annotated[bool, typer.Option("--read-only", help="Allow no changes.")] = False,
+    duration: Annotated[
+        str | None,
+        typer.Option(help="How long the token is valid, such as 30d. The maximum is one year."),
+    ] = None,
+    read_only: Annotated[
+        bool,
+        typer.Option("--read-only", help="The token can only read. It cannot change anything."),
+    ] = False,
 ) -> None:
-    """Create and print a token. It expires no later than the token that you are using."""
+    """Create a token, with which a script can sign in as you, and print it.
+
+    The new token expires no later than the token that you are signed in with.
+    """
     token = connect().create_token(name, duration=duration, read_only=read_only)
     exit_if_json(token)
     say(f"The token is shown only once, and expires on {moment(token.expires_at)}.")
@@ -203,7 +239,11 @@ def list_tokens() -> None:
 
 
 @tokens.command(shared=())
-def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
-    """Revoke a token."""
+def revoke(
+    token_id: Annotated[
+        str, typer.Argument(metavar="ID", help="The token's ID, as labyard tokens list shows it.")
+    ],
+) -> None:
+    """Revoke a token, so that it no longer works."""
     connect().revoke_token(token_id.strip())
     say("The token is revoked.")

@@ -26,12 +26,17 @@ for _section in (
 
 @accounts.command()
 def add_person(
-    name: str,
+    name: Annotated[str, typer.Argument(help="The user name of the new account.")],
     admin: Annotated[bool, typer.Option("--admin", help="Make them an admin.")] = False,
-    uid: Annotated[int | None, typer.Option(help="Default: the next free UID.")] = None,
+    uid: Annotated[
+        int | None, typer.Option(help="Their numeric Linux user ID. Default: the next free one.")
+    ] = None,
     campus_id: Annotated[
         str | None,
-        typer.Option(help="Their campus mail address, for campus sign-in without a password."),
+        typer.Option(
+            help="Their campus ID, which is usually their campus mail address. They then sign in "
+            "with their campus account, and need no password."
+        ),
     ] = None,
 ) -> None:
     """Create a local account. This asks for a password, or reads it from standard input."""
@@ -45,21 +50,29 @@ def add_person(
 
 @accounts.command(shared=())
 def reset_password(name: PersonName) -> None:
-    """Give a local account a new password, and sign its browsers out."""
+    """Give a local account a new password. The person is signed out of all browsers."""
     connect().reset_password(name, prompts.password("Their new password", twice=True))
     say("The password is changed.")
 
 
 @accounts.command(epilog=examples("admin set-campus-id ada ada@example.org"))
-def set_campus_id(name: PersonName, campus_id: str) -> None:
-    """Let a campus account sign in to a local account. Its browsers are signed out."""
+def set_campus_id(
+    name: PersonName,
+    campus_id: Annotated[
+        str, typer.Argument(help="Their campus ID, which is usually their campus mail address.")
+    ],
+) -> None:
+    """Let a person sign in to their local account with their campus account.
+
+    The person is signed out of all browsers.
+    """
     person = connect().set_campus_id(name, campus_id)
     report(person, f"The campus account {campus_id} now signs in as {person.name}.")
 
 
 @accounts.command()
 def clear_campus_id(name: PersonName) -> None:
-    """Forget a person's campus account. Their browsers are signed out."""
+    """Disconnect a person from their campus account. They are signed out of all browsers."""
     person = connect().set_campus_id(name, None)
     is_local = person.source == "local"
     result = "No campus account" if is_local else "The next campus account that matches its entry"
@@ -80,9 +93,13 @@ def groups() -> None:
 
 @accounts.command(epilog=examples("admin block ada --reason 'Left in May'"))
 def block(
-    name: PersonName, reason: Annotated[str, typer.Option(help="Only admins see it.")] = ""
+    name: PersonName,
+    reason: Annotated[str, typer.Option(help="The reason, which only admins can see.")] = "",
 ) -> None:
-    """Block a person and stop their work. Sign-ins, tokens, keys and shells end. Disks stay."""
+    """Block a person, and stop their environments.
+
+    Their sign-ins, tokens, SSH keys and open shells stop working. Their disks are kept.
+    """
     person = connect().block(name, reason)
     line = f"{person.name} is blocked. Their work is being stopped, and their disks stay."
     report(person, line)
@@ -100,9 +117,17 @@ def hand_over(
     name: EnvironmentName,
     owner: Annotated[str, typer.Option(help="The current owner.")],
     to: Annotated[str, typer.Option(help="The new owner.")],
-    new_name: Annotated[str | None, typer.Option(help="Use it if the name is taken.")] = None,
+    new_name: Annotated[
+        str | None,
+        typer.Option(
+            help="A new name for the environment, if the new owner already has one with this name."
+        ),
+    ] = None,
 ) -> None:
-    """Give a disabled account's stopped environment to another person. Its disk is included."""
+    """Give a stopped environment and its disk to another person.
+
+    The current owner's account must be disabled.
+    """
     given = connect().hand_over(name, to, owner=owner, new_name=new_name)
     report(given, f"{given.name} now belongs to {given.owner}, who can start it.")
 
@@ -114,7 +139,11 @@ def sync(
     ] = False,
     yes: Yes = False,
 ) -> None:
-    """Check all users against the directory now. This lists departures that need confirmation."""
+    """Compare all users with the directory (LDAP) now.
+
+    If many people would lose access at once, the changes are only listed, and wait for you to
+    confirm them.
+    """
     client = connect(timeout=600)
     result = client.sync()
     for change in result.held:

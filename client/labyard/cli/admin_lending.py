@@ -14,24 +14,36 @@ from labyard.cli.shared_flags import flags
 from labyard.models import Template
 
 app = App("Lending")
-group = app.group("lending", "Lend idle resources, for example to HTCondor.")
+group = app.group("lending", "Lend idle resources to outside work, such as an HTCondor pool.")
 
 _SHOWN = 20
 _FIELDS = {
     **spec_without("kind", "move_scratch", "gpu_share"),
-    "disk": "Such as 20G. The disk is deleted when the environment stops.",
-    "datasets": "Mount these read-only, as in a,b. Default: none.",
-    "machines": "Use only these machines, as in a,b.",
-    "most": "The most environments at once. Default: as many as fit.",
-    "grace": "The time from SIGTERM to SIGKILL, up to 30s. Members' starts wait for it.",
-    "rest": "How long a machine lends nothing after its resources were taken back.",
+    "disk": "The size of each disk, such as 20G. The disk is deleted when its environment stops.",
+    "datasets": "Mount these datasets read-only, separated by commas. Default: none.",
+    "machines": "Use only these machines, separated by commas.",
+    "most": "The maximum number of environments at the same time. Default: as many as fit.",
+    "grace": (
+        "How long the command has to exit, between SIGTERM and SIGKILL. The maximum is 30s. A "
+        "member who needs the resources waits this long."
+    ),
+    "rest": (
+        "After a member has needed a machine's lent resources, lend nothing on that machine for "
+        "this long."
+    ),
 }
 
 Name = Annotated[str, typer.Argument(help="The template's name.")]
 Open = Annotated[
-    list[str] | None, typer.Option("--open", metavar="HOST:PORT", help="Allow this address.")
+    list[str] | None,
+    typer.Option(
+        "--open", metavar="HOST:PORT", help="Let the environments connect to this address."
+    ),
 ]
-Outside = Annotated[bool, typer.Option("--outside", help="Allow the outside network.")]
+Outside = Annotated[
+    bool,
+    typer.Option("--outside", help="Let the environments connect to the network outside the lab."),
+]
 
 
 def _file(text: str) -> Any:
@@ -48,20 +60,37 @@ def _file(text: str) -> Any:
 @with_fields(**_FIELDS)
 def set_template(
     name: Name,
-    command: Annotated[list[str], typer.Argument(help="Put it after --. No shell runs it.")],
+    command: Annotated[
+        list[str],
+        typer.Argument(help="The program and its arguments, written after --. No shell is used."),
+    ],
     fields: Fields,
     env: Annotated[
         list[str] | None,
-        typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="Without a value, yours is used."),
+        typer.Option(
+            "--env",
+            "-e",
+            metavar="NAME[=VALUE]",
+            help="Set an environment variable. If you give only a NAME, its value is copied from "
+            "your shell.",
+        ),
     ] = None,
     secret: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=FILE", help="A variable that is never shown. - reads stdin."),
+        typer.Option(
+            metavar="NAME=FILE",
+            help="Set an environment variable whose value is never shown. The value is read from "
+            "FILE, or from standard input if FILE is -.",
+        ),
     ] = None,
     openings: Open = None,
     outside: Outside = False,
 ) -> None:
-    """Keep a command running on idle resources. This replaces a template of the same name."""
+    """Create or replace a lending template, which keeps a command running on idle resources.
+
+    The command runs in environments that are stopped as soon as a member of the lab needs their
+    resources.
+    """
     variables, secrets = dict(map(variable_of, env or [])), dict(map(_secret, secret or []))
     given = _with_lists(fields, openings, outside)
     _report(connect().lend(name, command, variables=variables, secrets=secrets, **given))
@@ -74,18 +103,25 @@ def set_template(
 )
 @with_fields(name="The template's name. Default: htcondor.", **_FIELDS)
 def htcondor(
-    pool: Annotated[str, typer.Argument(help="Its central manager, as HOST or HOST:PORT.")],
-    token_file: Annotated[str, _file("From condor_token_create. - reads stdin.")],
+    pool: Annotated[str, typer.Argument(help="The pool's central manager, as HOST or HOST:PORT.")],
+    token_file: Annotated[
+        str, _file("A file with a token from condor_token_create. Use - to read standard input.")
+    ],
     fields: Fields,
     submit_host: Annotated[
         list[str] | None,
-        typer.Option(metavar="HOST[:PORT]", help="Another host that jobs are submitted on."),
+        typer.Option(
+            metavar="HOST[:PORT]",
+            help="A host from which jobs are submitted, other than the central manager.",
+        ),
     ] = None,
-    configuration: Annotated[str | None, _file("More configuration for the nodes.")] = None,
+    configuration: Annotated[
+        str | None, _file("Extra HTCondor configuration for the execute nodes.")
+    ] = None,
     openings: Open = None,
     outside: Outside = False,
 ) -> None:
-    """Lend idle resources to an HTCondor pool, as execute nodes of this size."""
+    """Lend idle resources to an HTCondor pool, as execute nodes of the size that you give."""
     given: Fields = _with_lists(fields, openings, outside) | {"submit_hosts": submit_host}
     given["configuration"] = configuration and _read(configuration, "--configuration")
     token = _read(token_file, "--token-file")
@@ -94,7 +130,7 @@ def htcondor(
 
 @group.command("list")
 def list_templates() -> None:
-    """List the templates."""
+    """List the lending templates."""
     show_list(
         connect().templates(),
         "Nothing is lent. See: labyard admin lending htcondor --help",
@@ -108,7 +144,7 @@ def list_templates() -> None:
 
 @group.command()
 def show(name: Name) -> None:
-    """Show a template, and its newest environments. --json lists all that are on record."""
+    """Show a lending template and its newest environments. With --json, all are listed."""
     client = connect()
     template, loans = client.template(name), client.loans(name)
     if not flags.json:
@@ -130,7 +166,11 @@ def show(name: Name) -> None:
 def log(
     name: Name,
     environment: Annotated[
-        str | None, typer.Argument(help="Default: the last to fail, or the newest.")
+        str | None,
+        typer.Argument(
+            help="The environment's name. Default: the one that failed last, or the newest if "
+            "none has failed."
+        ),
     ] = None,
 ) -> None:
     """Print the log of one of a template's environments."""
@@ -144,15 +184,23 @@ def log(
 @group.command()
 def limit(
     name: Name,
-    most: Annotated[int | None, typer.Argument(help="0 pauses lending. Default: no limit.")] = None,
+    most: Annotated[
+        int | None,
+        typer.Argument(
+            help="The maximum number of environments. Use 0 to pause lending. Default: no limit."
+        ),
+    ] = None,
 ) -> None:
-    """Set how many environments run at once. A failing template is retried now."""
+    """Limit how many of a template's environments run at the same time.
+
+    If the template has been failing, it is also tried again now.
+    """
     _report(connect().limit_template(name, most))
 
 
 @group.command(shared=())
 def remove(name: Name) -> None:
-    """Remove a template, and stop its environments."""
+    """Remove a lending template, and stop its environments."""
     connect().remove_template(name)
     say("The template is removed, and its environments are stopping.")
 

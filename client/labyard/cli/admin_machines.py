@@ -27,12 +27,14 @@ from labyard.sizes import size
 
 app = App("Machines and maintenance")
 
-Reason = Annotated[str, typer.Option(help="Members see it.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list who is affected.")]
+Reason = Annotated[str, typer.Option(help="The reason, which members of the lab can see.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="List who would be affected, but do not change anything.")
+]
 
 
 @app.command(epilog=examples("admin add-machine gpu3"))
-def add_machine(name: str) -> None:
+def add_machine(name: Annotated[str, typer.Argument(help="A name for the new machine.")]) -> None:
     """Print the command that adds a machine to the lab."""
     client = connect()
     enrolment = client.add_machine(name)
@@ -45,17 +47,31 @@ def add_machine(name: str) -> None:
 @app.command()
 def set_machine(
     name: MachineName,
-    labels: Annotated[str | None, typer.Option(help="All labels, as in a,b. '' for none.")] = None,
+    labels: Annotated[
+        str | None,
+        typer.Option(
+            help="The machine's labels, separated by commas. They replace its current labels. Use "
+            "'' to remove all."
+        ),
+    ] = None,
     share_cards: Annotated[
         bool | None,
-        typer.Option("--share-cards/--whole-cards", help="GPU fractions are not enforced."),
+        typer.Option(
+            "--share-cards/--whole-cards",
+            help="Whether people can request a fraction of a GPU on this machine. Nothing stops a "
+            "program from using more than its fraction.",
+        ),
     ] = None,
     forget_missing_cards: Annotated[
         bool,
-        typer.Option("--forget-missing-cards", help="Forget GPUs that were removed on purpose."),
+        typer.Option(
+            "--forget-missing-cards",
+            help="Stop reporting GPUs as missing. Use this after you have removed GPUs from the "
+            "machine.",
+        ),
     ] = False,
 ) -> None:
-    """Label a machine, or let people request fractions of its GPUs."""
+    """Set a machine's labels, or let people request fractions of its GPUs."""
     machine = connect().change_machine(
         name, labels=labels, shares_cards=share_cards, forget_missing_cards=forget_missing_cards
     )
@@ -66,9 +82,16 @@ def set_machine(
 
 
 @app.command(epilog=examples("admin hold-back gpu3 --cpus 4 --memory 16G"))
-@with_fields(cpus="0 for none.", memory="0 for none.", cards="UUIDs, as in a,b. '' for none.")
+@with_fields(
+    cpus="The number of CPUs to set aside. Use 0 for none.",
+    memory="The amount of memory to set aside, such as 16G. Use 0 for none.",
+    cards="The UUIDs of the GPUs to set aside, separated by commas. Use '' for none.",
+)
 def hold_back(name: MachineName, fields: Fields) -> None:
-    """Reserve resources for use outside Labyard. Running environments are not stopped."""
+    """Set aside some of a machine's resources for use outside Labyard.
+
+    Running environments are not stopped.
+    """
     machine = connect().change_machine(
         name, **{f"held_{key}": value for key, value in fields.items()}
     )
@@ -93,12 +116,20 @@ def retire(
     name: MachineName,
     reason: Reason = "",
     give_up_disks: Annotated[
-        bool, typer.Option("--give-up-disks", help="If it is dead: recover it, purge the rest.")
+        bool,
+        typer.Option(
+            "--give-up-disks",
+            help="For a machine that will never work again: restore its environments from their "
+            "snapshots, and permanently delete those that have no snapshot.",
+        ),
     ] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Remove a machine from the lab. Its disks move away as their environments stop."""
+    """Remove a machine from the lab.
+
+    Each disk on it moves to another machine when its environment stops.
+    """
     client = connect()
     preview = partial(client.affected_by_retiring, name, give_up_disks=give_up_disks)
     if dry_run:
@@ -120,9 +151,10 @@ def retire(
 
 @app.command(epilog=examples("admin recover gpu3 --dry-run", "admin recover gpu3"))
 def recover(name: MachineName, yes: Yes = False, dry_run: DryRun = False) -> None:
-    """Bring a dead machine's environments back on other machines, from their last snapshots.
+    """Restore a failed machine's environments on other machines, from their latest snapshots.
 
-    If the machine comes back, each owner also gets the newer disk, as a second environment.
+    If the machine works again later, each owner also gets the newer disk from it, as a second
+    environment.
     """
     client = connect()
     preview = partial(client.affected_by_recovering, name)
@@ -136,7 +168,10 @@ def recover(name: MachineName, yes: Yes = False, dry_run: DryRun = False) -> Non
 
 @app.command(epilog=examples("admin revoke-machine gpu3"), shared=())
 def revoke_machine(name: MachineName) -> None:
-    """Block a machine's agent, for example after a theft. Its environments keep running."""
+    """Block a machine's agent, for example if the machine was stolen.
+
+    Its environments keep running.
+    """
     connect().revoke_machine(name)
     say(f"{name} is blocked. To enrol it again: labyard admin add-machine {name}")
 
@@ -145,7 +180,10 @@ def revoke_machine(name: MachineName) -> None:
 def drain(
     name: MachineName, reason: Reason = "", yes: Yes = False, dry_run: DryRun = False
 ) -> None:
-    """Start nothing new on a machine. Its environments keep running, and its reservations move."""
+    """Stop new environments from starting on a machine.
+
+    Its environments keep running, and its reservations move to other machines.
+    """
     client = connect()
     preview = partial(client.affected_by_draining, name)
     if dry_run:
@@ -163,7 +201,7 @@ def drain(
 
 @app.command()
 def resume(name: MachineName) -> None:
-    """Let a drained machine take environments again."""
+    """Let environments start on a drained machine again."""
     machine = connect().change_machine(name, drained=False)
     report(machine, f"{machine.name} takes environments again.")
 
@@ -174,11 +212,21 @@ def plan_maintenance(
     machine: MachineName,
     fields: Fields,
     reason: Reason = "",
-    force: Annotated[bool, typer.Option("--force", help="Shorten conflicting work.")] = False,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force",
+            help="Shorten the guarantees and reservations that overlap the maintenance and cannot "
+            "move.",
+        ),
+    ] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Close a machine for a period. Reservations move, and other work stops after a warning."""
+    """Close a machine for maintenance during a given period.
+
+    Its reservations move to other machines. Environments on it are stopped, after a warning.
+    """
     client = connect()
     preview = partial(client.affected_by_maintenance, machine, **fields)
     if dry_run:
@@ -198,8 +246,15 @@ def maintenance() -> None:
 
 
 @app.command(shared=())
-def cancel_maintenance(maintenance_id: str) -> None:
-    """Cancel maintenance, or end it early. Affected reservations and guarantees are restored."""
+def cancel_maintenance(
+    maintenance_id: Annotated[
+        str, typer.Argument(help="The ID, as labyard admin maintenance lists it.")
+    ],
+) -> None:
+    """Cancel maintenance, or end it early.
+
+    Reservations and guarantees that it shortened get their time back, if that time is still free.
+    """
     restored = connect().cancel_maintenance(maintenance_id)
     say("The maintenance is cancelled.")
     for entry in restored:

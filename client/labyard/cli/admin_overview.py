@@ -36,7 +36,7 @@ rules = App("Quotas and presets")
 
 @app.command()
 def overview() -> None:
-    """Show usage by machine and by person, idle work and problems."""
+    """Show the usage of each machine and person, idle environments, and current problems."""
     lab = connect().overview()
     exit_if_json(lab)
     columns = ("CPUS", "MEMORY", "GPUS")
@@ -82,7 +82,7 @@ def disks() -> None:
 
 @app.command()
 def snapshot_store() -> None:
-    """Test the snapshot store, and show its place, size and last error."""
+    """Test the storage for snapshots, and show its location, size and last error."""
     store = connect().snapshot_store()
     if not show_if_json(store):
         free, error = store.free_bytes, store.last_error
@@ -106,21 +106,34 @@ def snapshot_store() -> None:
 def override(
     name: EnvironmentName,
     owner: Annotated[str, typer.Option(help="The environment's owner.")],
-    until: Annotated[str, typer.Option(help="Such as 'fri 18:00'. now makes it borrowed.")],
-    reason: Annotated[str, typer.Option(help="The owner is told this.")],
+    until: Annotated[
+        str,
+        typer.Option(
+            help="The new end of the guarantee, such as 'fri 18:00'. With now, the environment "
+            "becomes borrowed at once, so it can be stopped for someone else."
+        ),
+    ],
+    reason: Annotated[str, typer.Option(help="The reason, which is sent to the owner.")],
     fields: Fields,
 ) -> None:
-    """Shorten a guarantee, or extend it past a quota."""
+    """Shorten an environment's guarantee, or extend it beyond its owner's quota."""
     changed = connect().override(name, owner=owner, until=until, reason=reason, **fields)
     report(changed, f"{changed.name}: {changed.guarantee}")
 
 
 @app.command(epilog=examples("admin audit environment.delete --actor ada"))
 def audit(
-    text: Annotated[str | None, typer.Argument(help="Only entries with this text.")] = None,
-    actor: Annotated[str | None, typer.Option(help="Only what this person did.")] = None,
-    before: Annotated[int | None, typer.Option(help="Only entries before this id.")] = None,
-    limit: Annotated[int | None, typer.Option(help="How many entries. Default: 100.")] = None,
+    text: Annotated[
+        str | None, typer.Argument(help="Show only the entries that contain this text.")
+    ] = None,
+    actor: Annotated[str | None, typer.Option(help="Show only what this person did.")] = None,
+    before: Annotated[
+        int | None,
+        typer.Option(help="Show only the entries that are older than the one with this ID."),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(help="The maximum number of entries to show. Default: 100.")
+    ] = None,
 ) -> None:
     """Show the audit log, newest first."""
     show_list(
@@ -133,7 +146,7 @@ def audit(
 
 @app.command()
 def outbox() -> None:
-    """List unsent mail and webhook notifications, with the reasons."""
+    """List the mail and webhook notifications that have not been sent, and why."""
     show_list(
         connect().outbox(),
         "All notifications have been sent.",
@@ -158,23 +171,27 @@ def _side_by_side(*amounts: Amounts) -> tuple[str, str, str]:
     )
 )
 @with_fields(
-    person="The person to limit. Without this or --group, it is the default for everyone.",
-    group="Limit all members of this group together.",
-    until="Make this an exception that ends at that time.",
-    cpus="The most CPUs at once.",
-    memory="The most memory at once.",
-    gpus="The most GPUs at once.",
-    gpu_hours="The most GPU-hours booked ahead.",
-    longest="The longest lease, such as 7d.",
-    disks="The most environments, including stopped ones.",
-    disk="The total size of their disks.",
-    priority="The highest priority in the queue.",
-    lab_percent="The part of the lab that has no time limit. 50 by default. 100 lifts the limit.",
-    lab_percent_for="The time above that part, in any period twice as long. 7d by default.",
+    person="The person that the quota applies to. Without --person or --group, you set the "
+    "default quota of each person.",
+    group="The group that the quota applies to. It limits the total of all its members.",
+    until="Make this a temporary exception, which ends at the given time.",
+    cpus="The maximum number of CPUs that are guaranteed at the same time.",
+    memory="The maximum amount of memory that is guaranteed at the same time.",
+    gpus="The maximum number of GPUs that are guaranteed at the same time.",
+    gpu_hours="The maximum number of GPU-hours (GPUs times hours) that can be booked ahead.",
+    longest="The maximum length of one guarantee or reservation, such as 7d.",
+    disks="The maximum number of environments, including stopped ones.",
+    disk="The maximum total size of the environments' disks.",
+    priority="The highest queue priority that can be requested.",
+    lab_percent="The percentage of the lab that can be guaranteed with no time limit. More is "
+    "guaranteed only for the time in --lab-percent-for. Default: 50. Use 100 to turn "
+    "this limit off.",
+    lab_percent_for="How long more than --lab-percent can be guaranteed, within any period that "
+    "is twice as long. Default: 7d, which means 7 days in any 14.",
     **ZONE,
 )
 def set_quota(fields: Fields) -> None:
-    """Set or replace a quota or an exception."""
+    """Set or replace a quota, or a temporary exception to a quota."""
     quota = connect().set_quota(**fields)
     until = f", until {moment(quota.until)}" if quota.until else ""
     report(quota, f"For {quota.whose}{until}: {quota.in_words}.")
@@ -193,8 +210,10 @@ def quotas() -> None:
 
 
 @rules.command(shared=())
-def remove_quota(quota_id: str) -> None:
-    """Remove a quota, by its id."""
+def remove_quota(
+    quota_id: Annotated[str, typer.Argument(help="The ID, as labyard admin quotas lists it.")],
+) -> None:
+    """Remove a quota or an exception."""
     connect().remove_quota(quota_id)
     say("The quota is removed.")
 
@@ -202,19 +221,22 @@ def remove_quota(quota_id: str) -> None:
 @rules.command(epilog=examples("admin set-preset large --cpus 16 --memory 64G"))
 @with_fields(
     description="What the preset is for.",
-    duration="The guarantee.",
-    env="A variable, which every member can read. Can be repeated.",
+    duration="How long an environment with this preset is guaranteed, such as 8h.",
+    env="Set an environment variable. Every member of the lab can read its value. You can repeat "
+    "this flag.",
     on_start=STARTUP["on_start"],
     **SPEC,
 )
-def set_preset(name: str, fields: Fields) -> None:
-    """Create or replace a preset, which is a named spec."""
+def set_preset(
+    name: Annotated[str, typer.Argument(help="The preset's name.")], fields: Fields
+) -> None:
+    """Create or replace a preset, which is a named size that people can choose with --preset."""
     preset = connect().set_preset(name, **fields)
     report(preset, f"{preset.name} is {', '.join([preset.size, *preset.needs])}.")
 
 
 @rules.command(shared=())
 def remove_preset(name: PresetName) -> None:
-    """Remove a preset. Environments that were made from it stay."""
+    """Remove a preset. Environments that were created from it do not change."""
     connect().remove_preset(name)
     say("The preset is removed.")

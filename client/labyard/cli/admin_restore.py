@@ -27,9 +27,19 @@ app = App("After a restore")
 
 @app.command(epilog=examples("admin restored", "admin restored --accept"))
 def restored(
-    accept: Annotated[bool, typer.Option("--accept", help="Unfreeze the machines.")] = False,
+    accept: Annotated[
+        bool,
+        typer.Option(
+            "--accept",
+            help="Accept the restore, so that environments can start and stop on the machines "
+            "again.",
+        ),
+    ] = False,
 ) -> None:
-    """Show how the machines differ from the restored backup."""
+    """After restoring a backup of the lab, show how the machines differ from that backup.
+
+    Nothing changes on a machine until you accept the restore with --accept.
+    """
     client = connect()
     review = client.accept_restore() if accept else client.review_restore()
     exit_if_json(review)
@@ -74,7 +84,11 @@ def _say_access_status(access: RestoredAccess) -> None:
 
 @app.command()
 def confirm_access(yes: Yes = False) -> None:
-    """Allow sign-ins after a restore, if the machines could not confirm access."""
+    """Allow people to sign in again after a backup of the lab was restored.
+
+    You need this only if no machine had a record of who was blocked, and whose password had
+    changed, since the backup.
+    """
     client = connect()
     if client.review_restore().access.is_confirmed:
         say("Access is open already.")
@@ -97,7 +111,7 @@ def confirm_access(yes: Yes = False) -> None:
 
 @app.command()
 def strays() -> None:
-    """List strays: disks on machines that the portal has no record of."""
+    """List stray disks, which are on a machine but not in the portal's database."""
     show_list(
         connect().strays(),
         "There are no strays.",
@@ -109,12 +123,17 @@ def strays() -> None:
 
 @app.command(epilog=examples("admin adopt --all", "admin adopt DISK --person ada --name old"))
 def adopt(
-    disk: Annotated[str | None, typer.Argument(help="From labyard admin strays.")] = None,
-    every: Annotated[bool, typer.Option("--all", help="All, each for its former owner.")] = False,
+    disk: Annotated[
+        str | None, typer.Argument(help="The disk's ID, as labyard admin strays lists it.")
+    ] = None,
+    every: Annotated[
+        bool,
+        typer.Option("--all", help="Adopt all stray disks, and give each to its former owner."),
+    ] = False,
     person: Annotated[str | None, typer.Option(help="The new owner.")] = None,
-    name: Annotated[str | None, typer.Option(help="A new name.")] = None,
+    name: Annotated[str | None, typer.Option(help="A new name for the environment.")] = None,
 ) -> None:
-    """Turn a stray disk into an environment again. A running one is not interrupted."""
+    """Turn a stray disk into an environment again. If it is running, it keeps running."""
     if every == bool(disk) or (every and (person or name)):
         raise typer.BadParameter("Give one disk, or --all alone.")
     adopted, left = [], 0
@@ -135,14 +154,19 @@ def adopt(
 
 @app.command(epilog=examples("admin discard DISK", "admin discard --all"), shared=())
 def discard(
-    disk: Annotated[str | None, typer.Argument(help="From labyard admin strays.")] = None,
+    disk: Annotated[
+        str | None, typer.Argument(help="The disk's ID, as labyard admin strays lists it.")
+    ] = None,
     every: Annotated[
-        bool, typer.Option("--all", help="All that are stopped and have a listed owner.")
+        bool,
+        typer.Option(
+            "--all", help="Discard all stray disks that are not running and whose owner is known."
+        ),
     ] = False,
     purge: Purge = False,
     yes: Yes = False,
 ) -> None:
-    """Move a stray disk to its owner's trash. If the owner is unknown, it goes to yours."""
+    """Move a stray disk to its owner's trash, or to your trash if the owner is unknown."""
     if every == bool(disk):
         raise typer.BadParameter("Give one disk, or --all.")
     client = connect()

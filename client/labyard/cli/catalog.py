@@ -17,9 +17,20 @@ images = app.group("images", "List, save and add images.")
 
 datasets = app.group("datasets", "List and manage the shared folders in /datasets.")
 
-Readers = Annotated[str | None, typer.Option(help="Such as ada,@vision. Or * for all members.")]
-Writers = Annotated[str | None, typer.Option(help="Such as ada,@vision.")]
-Group = Annotated[str | None, typer.Option(help="Its managers may change the rights.")]
+Readers = Annotated[
+    str | None,
+    typer.Option(
+        help="Who can read it: people and groups, such as ada,@vision. Use '*' for all members of "
+        "the lab."
+    ),
+]
+Writers = Annotated[
+    str | None, typer.Option(help="Who can write to it: people and groups, such as ada,@vision.")
+]
+Group = Annotated[
+    str | None,
+    typer.Option(help="The managers of this group can change who reads and writes the dataset."),
+]
 Description = Annotated[str | None, typer.Option(help="What the dataset contains.")]
 
 
@@ -36,8 +47,14 @@ def list_images() -> None:
 
 
 @images.command(epilog=examples("images save train my-tools"), shared=(NO_WAIT, JSON))
-def save(environment: EnvironmentName, name: str) -> None:
-    """Save an environment as a private image. /scratch, /tmp and mounts are left out."""
+def save(
+    environment: EnvironmentName,
+    name: Annotated[str, typer.Argument(help="A name for the new image.")],
+) -> None:
+    """Save an environment as an image that only you can use.
+
+    The image does not include /scratch, /tmp, or mounted folders such as datasets.
+    """
     image = connect().save(environment, name, wait=not flags.no_wait)
     if image.state == "failed":
         raise LabyardError(f"{image.name} was not saved. {image.detail}")
@@ -47,14 +64,20 @@ def save(environment: EnvironmentName, name: str) -> None:
 
 @images.command("add", epilog=examples("images add torch pytorch/pytorch:latest"))
 def add_image(
-    name: str,
+    name: Annotated[str, typer.Argument(help="The name that people give to --image.")],
     reference: Annotated[
-        str, typer.Argument(help="Such as ubuntu:24.04. For VMs, a cloud image's URL or path.")
+        str,
+        typer.Argument(
+            help="The name of a Docker image, such as ubuntu:24.04. For VMs, the URL or path of a "
+            "cloud image."
+        ),
     ],
     description: Annotated[str, typer.Option(help="What the image is for.")] = "",
-    checksum: Annotated[str | None, typer.Option(help="That file's SHA-256 or SHA-512.")] = None,
+    checksum: Annotated[
+        str | None, typer.Option(help="The SHA-256 or SHA-512 checksum of the cloud image's file.")
+    ] = None,
 ) -> None:
-    """Add an image to the catalogue. For admins."""
+    """Add an image to the lab's catalogue. Only admins can do this."""
     image = connect().add_image(name, reference, description, checksum)
     report(image, f"{image.name} is in the catalogue.")
 
@@ -76,16 +99,27 @@ def list_datasets() -> None:
 
 @datasets.command("add", epilog=examples("datasets add coco /data/coco --writers @vision"))
 def add_dataset(
-    name: str,
-    source: Annotated[str, typer.Argument(help="A path that machines have, or server:/export.")],
+    name: Annotated[str, typer.Argument(help="The dataset's name. It appears as /datasets/NAME.")],
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="Where the files are: a folder on the lab's machines, or an NFS export written "
+            "as server:/export."
+        ),
+    ],
     readers: Readers = None,
     writers: Writers = None,
     group: Group = None,
     description: Description = None,
-    nfs_version: Annotated[str | None, typer.Option(help="Such as 4.2.")] = None,
-    nfs_options: Annotated[str | None, typer.Option(help="Such as sec=krb5,nconnect=4.")] = None,
+    nfs_version: Annotated[str | None, typer.Option(help="The NFS version, such as 4.2.")] = None,
+    nfs_options: Annotated[
+        str | None, typer.Option(help="NFS mount options, such as sec=krb5,nconnect=4.")
+    ] = None,
 ) -> None:
-    """Add a dataset. For admins. By default, all members can read it and nobody can write."""
+    """Add a dataset, which is a shared folder in /datasets. Only admins can do this.
+
+    By default, all members of the lab can read it, and nobody can write to it.
+    """
     fields = _given(readers, writers, group, description)
     added = connect().add_dataset(
         name, source, **fields, nfs_version=nfs_version, nfs_options=nfs_options
@@ -101,13 +135,19 @@ def change(
     group: Group = None,
     description: Description = None,
 ) -> None:
-    """Change who can read or write a dataset. Programs that use a revoked right are ended."""
+    """Change who can read or write a dataset.
+
+    If someone loses access, their programs that are using the dataset are ended.
+    """
     _report_dataset(connect().change_dataset(name, **_given(readers, writers, group, description)))
 
 
 @datasets.command("remove", shared=())
 def remove_dataset(name: DatasetName) -> None:
-    """Remove a dataset from all environments. Programs that use it are ended. Its files stay."""
+    """Remove a dataset from all environments.
+
+    Programs that are using it are ended. Its files are not deleted.
+    """
     connect().remove_dataset(name)
     say("The dataset is removed, and programs that still use it are ended. Its files stay.")
 

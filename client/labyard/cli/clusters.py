@@ -32,16 +32,25 @@ from labyard.client import Client
 from labyard.models import Cluster, Reservation
 
 app = App("Runs and clusters")
-group = app.group("cluster", "Manage environments that start together on a private network.")
+group = app.group(
+    "cluster", "Manage clusters, which are environments that start together on a private network."
+)
 
 Name = Annotated[
     str, typer.Argument(help="The cluster's name.", autocompletion=completion.clusters)
 ]
 Command = Annotated[
-    list[str] | None, typer.Argument(help="Put it after --. Each new member runs it, then stops.")
+    list[str] | None,
+    typer.Argument(
+        help="A command, written after --. Each new member runs it, and stops when it exits."
+    ),
 ]
 
-_WHEN = {**SPAN, "start": "Reserve it for this time, such as 'tomorrow 9:00'.", **PRIORITY}
+_WHEN = {
+    **SPAN,
+    "start": "Reserve the cluster, and start it at this time, such as 'tomorrow 9:00'.",
+    **PRIORITY,
+}
 _MEMBER_SPEC = spec_without("kind") | STARTUP
 
 
@@ -55,22 +64,37 @@ _MEMBER_SPEC = spec_without("kind") | STARTUP
     shared=WAITING,
 )
 @with_fields(
-    **_MEMBER_SPEC, **_WHEN, keep_alive="Stop after this long without `cluster keep-alive`."
+    **_MEMBER_SPEC,
+    **_WHEN,
+    keep_alive="Stop the cluster if you do not run `labyard cluster keep-alive` for this long.",
 )
 def create(
     name: NewName,
     fields: Fields,
-    size: Annotated[int, typer.Option(help="How many members.", metavar="NUMBER")],
+    size: Annotated[int, typer.Option(help="The number of members.", metavar="NUMBER")],
     command: Command = None,
     spread: Annotated[
-        bool, typer.Option("--spread", help="Use as many machines as possible, not as few.")
+        bool,
+        typer.Option(
+            "--spread",
+            help="Spread the members over as many machines as possible. By default, as few "
+            "machines as possible are used.",
+        ),
     ] = False,
     same_cpu_level: Annotated[
-        bool, typer.Option("--same-cpu-level", help="Use machines of one x86-64 level.")
+        bool,
+        typer.Option(
+            "--same-cpu-level",
+            help="Use only machines whose CPUs have the same x86-64 feature level.",
+        ),
     ] = False,
     queue: Queue = False,
 ) -> None:
-    """Create a cluster, and wait until all members run. The spec applies to each member."""
+    """Create a cluster, and wait until it is running.
+
+    A cluster is a set of environments, called members, that start together on a private network.
+    The flags under Spec say what each member gets.
+    """
     fields |= {"layout": "spread" if spread else "packed", "same_cpu_level": same_cpu_level}
     client = connect()
     asked = client.create_cluster(name, size, queue=queue, **fields, **_command_fields(command))
@@ -120,9 +144,13 @@ def stop(name: Name, owner: Owner = None, reason: Reason = None) -> None:
     epilog=examples("cluster start sim --queue", "cluster start sim --start 22:00 --end 6:00"),
     shared=WAITING,
 )
-@with_fields(**_WHEN, image="Another image, if the first start failed on a wrong name.")
+@with_fields(
+    **_WHEN,
+    image="Use this image instead. This works only if the first start failed, for example because "
+    "the image's name was mistyped.",
+)
 def start(name: Name, fields: Fields, owner: Owner = None, queue: Queue = False) -> None:
-    """Start all stopped members together."""
+    """Start all stopped members of a cluster together."""
     client = connect()
     asked = client.start_cluster(name, owner=owner, queue=queue, **fields)
     _follow(client, asked)
@@ -131,7 +159,7 @@ def start(name: Name, fields: Fields, owner: Owner = None, queue: Queue = False)
 @group.command(epilog=examples("cluster extend sim --duration 8h"))
 @with_fields(**EXTENSION)
 def extend(name: Name, fields: Fields, owner: Owner = None) -> None:
-    """Extend the guarantee of all members together."""
+    """Extend the guarantee of all members of a cluster."""
     extended = connect().extend_cluster(name, owner=owner, **fields)
     running = [member for member in extended.members if member.guarantee]
     first = min(running, key=lambda member: member.guaranteed_until or extended.created_at)
@@ -140,7 +168,7 @@ def extend(name: Name, fields: Fields, owner: Owner = None) -> None:
 
 @group.command("keep-alive")
 def keep_alive(name: Name) -> None:
-    """Keep a cluster running that was created with --keep-alive."""
+    """Reset the timer of a cluster that was created with --keep-alive, so that it keeps running."""
     kept = connect().keep_cluster_alive(name)
     report(kept, f"{kept.name} is kept for another {kept.keep_alive_seconds} s.")
 
@@ -149,15 +177,19 @@ def keep_alive(name: Name) -> None:
     epilog=examples("cluster grow sim --by 2", "cluster grow sim --cpus 1 --memory 200G"),
     shared=WAITING,
 )
-@with_fields(**_MEMBER_SPEC, duration="Their guarantee. Default: the cluster's.", **PRIORITY)
+@with_fields(
+    **_MEMBER_SPEC,
+    duration="How long the new members are guaranteed. Default: as long as the other members.",
+    **PRIORITY,
+)
 def grow(
     name: Name,
     fields: Fields,
     command: Command = None,
-    by: Annotated[int, typer.Option(help="How many more.", metavar="NUMBER")] = 1,
+    by: Annotated[int, typer.Option(help="The number of members to add.", metavar="NUMBER")] = 1,
     queue: Queue = False,
 ) -> None:
-    """Add members while the others keep running. New members can have their own spec."""
+    """Add members to a running cluster. The new members can have a different size."""
     client = connect()
     asked = client.grow_cluster(name, by, queue=queue, **fields, **_command_fields(command))
     _follow(client, asked, has_command=bool(command))
@@ -171,16 +203,22 @@ def grow(
 )
 def shrink(
     name: Name,
-    members: Annotated[list[str] | None, typer.Argument(help="The members to remove.")] = None,
+    members: Annotated[
+        list[str] | None, typer.Argument(help="The names of the members to remove.")
+    ] = None,
     by: Annotated[
-        int | None, typer.Option(help="How many members to remove.", metavar="NUMBER")
+        int | None,
+        typer.Option(
+            help="The number of members to remove, if you do not give their names.",
+            metavar="NUMBER",
+        ),
     ] = None,
     purge: Purge = False,
     owner: Owner = None,
     reason: Reason = None,
     yes: Yes = False,
 ) -> None:
-    """Move some members to the trash, while the others keep running."""
+    """Move some members of a cluster to the trash. The others keep running."""
     if bool(members) == (by is not None):
         raise typer.BadParameter("Name the members to remove, or give --by.")
     client = connect()
@@ -202,7 +240,7 @@ def shrink(
 def delete(
     name: Name, purge: Purge = False, owner: Owner = None, reason: Reason = None, yes: Yes = False
 ) -> None:
-    """Delete a cluster. Each member goes to the trash, and can be undeleted by itself."""
+    """Delete a cluster. Its members go to the trash, from where you can undelete each one."""
     client = connect()
     cluster = client.cluster(name, owner=owner)
     name, reservations = cluster.name, reservations_starting(client, cluster.members)

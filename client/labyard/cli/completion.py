@@ -21,9 +21,9 @@ Shell = Literal["bash", "zsh", "fish", "powershell"]
     epilog=examples("completion bash >> ~/.bashrc", "completion zsh > ~/.zfunc/_labyard"), shared=()
 )
 def completion(
-    shell: Annotated[Shell, typer.Argument(help="bash, zsh, fish or powershell.")],
+    shell: Annotated[Shell, typer.Argument(help="Your shell: bash, zsh, fish or powershell.")],
 ) -> None:
-    """Print the script for Tab completion of commands, flags and names."""
+    """Print a shell script that lets the Tab key complete commands, flags and names."""
     variable = "_LABYARD_COMPLETE"
     print(get_completion_script(prog_name="labyard", complete_var=variable, shell=shell))
 

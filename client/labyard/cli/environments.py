@@ -45,7 +45,10 @@ app = App("Environments")
 
 
 _START = {
-    "duration": "The guarantee, such as 8h. Default: renewed while the environment is busy.",
+    "duration": (
+        "How long the environment is guaranteed, such as 8h. In that time it cannot be stopped "
+        "for someone else. By default, the guarantee is renewed while the environment is busy."
+    ),
     **PRIORITY,
 }
 
@@ -70,7 +73,11 @@ def create(
     project: projects.Project = None,
     rebuild: projects.Rebuild = False,
 ) -> None:
-    """Create an environment, and wait until it runs and its project is set up."""
+    """Create an environment, and wait until it is ready.
+
+    An environment is your own container or virtual machine (VM). The flags under Spec say what it
+    needs, such as CPUs, memory and GPUs. All of them are optional.
+    """
     if rebuild and project is None:
         raise typer.BadParameter("It needs --project.", param_hint="--rebuild")
     client = connect()
@@ -86,7 +93,10 @@ def create(
 def list_environments(
     everyone: Everyone = False,
     owner: Annotated[
-        str | None, typer.Option(help="Only this person's.", autocompletion=completion.owners)
+        str | None,
+        typer.Option(
+            help="List only those that belong to this person.", autocompletion=completion.owners
+        ),
     ] = None,
 ) -> None:
     """List your environments."""
@@ -102,7 +112,7 @@ def list_environments(
 
 @app.command(epilog=examples("show train", "show train --owner ada --json"))
 def show(name: EnvironmentName, owner: Owner = None) -> None:
-    """Show an environment's state, size and ssh line."""
+    """Show an environment's state and size, and the ssh command that connects to it."""
     environment = connect().environment(name, owner=owner)
     exit_if_json(environment)
     facts = {
@@ -139,15 +149,23 @@ def show(name: EnvironmentName, owner: Owner = None) -> None:
 
 @app.command(epilog=examples("stop train"), shared=WAITING)
 def stop(name: EnvironmentName, owner: Owner = None, reason: Reason = None) -> None:
-    """Stop an environment. Its files are kept, and its resources are released."""
+    """Stop an environment. Its files are kept, and others can use its CPUs, memory and GPUs."""
     client = connect()
     follow(client, client.stop(name, owner=owner, reason=reason))
 
 
 @app.command(epilog=examples("start train", "start train --gpus 2 --queue"), shared=WAITING)
-@with_fields(**SIZE, **_START, image="Another image, if the first start failed on a wrong name.")
+@with_fields(
+    **SIZE,
+    **_START,
+    image="Use this image instead. This works only if the first start failed, for example because "
+    "the image's name was mistyped.",
+)
 def start(name: EnvironmentName, fields: Fields, owner: Owner = None, queue: Queue = False) -> None:
-    """Start a stopped environment, with its files. A new size also applies to later starts."""
+    """Start a stopped environment.
+
+    Its files are as you left them. If you give a new size, later starts use that size too.
+    """
     client = connect()
     asked = client.start(name, owner=owner, queue=queue, **fields)
     if asked.state == "starting":
@@ -158,7 +176,11 @@ def start(name: EnvironmentName, fields: Fields, owner: Owner = None, queue: Que
 @app.command(epilog=examples("extend train --duration 8h", "extend train --until 'fri 18:00'"))
 @with_fields(**EXTENSION)
 def extend(name: EnvironmentName, fields: Fields, owner: Owner = None) -> None:
-    """Extend an environment's guarantee. The default is one day, or as much as is available."""
+    """Extend an environment's guarantee.
+
+    While an environment is guaranteed, it cannot be stopped for someone else. Without flags, this
+    adds one day, or less if a whole day is not available.
+    """
     extended = connect().extend(name, owner=owner, **fields)
     report(extended, f"{extended.name}: {extended.guarantee}")
 
@@ -181,13 +203,14 @@ def _amounts(usage: Usage) -> str:
     ),
     shared=WAITING,
 )
-@with_fields(**SIZE, disk="Such as 100G. A disk can only grow.")
+@with_fields(**SIZE, disk="The new size of the disk, such as 100G. A disk can only grow.")
 def resize(
     name: EnvironmentName,
     fields: Fields,
     owner: Owner = None,
     restart: Annotated[
-        bool, typer.Option("--restart", help="Restart without asking, if that is needed.")
+        bool,
+        typer.Option("--restart", help="If the change needs a restart, restart without asking."),
     ] = False,
 ) -> None:
     """Change an environment's CPUs, memory, GPUs or disk. Its files are kept."""
@@ -223,11 +246,16 @@ def configure(
     unset: Annotated[
         list[str] | None,
         typer.Option(
-            help="Take this variable or secret away.", metavar="NAME", rich_help_panel="Inside"
+            help="Remove this variable or secret from the environment.",
+            metavar="NAME",
+            rich_help_panel="Inside",
         ),
     ] = None,
 ) -> None:
-    """Change an environment's variables, secrets or on-start command, from its next start on."""
+    """Change an environment's variables, secrets or on-start command.
+
+    The change takes effect the next time that the environment starts.
+    """
     if not fields and not unset:
         raise typer.BadParameter("Say what to change, as in --env NAME=VALUE.")
     now = connect().configure(name, unset=unset or (), **fields)
@@ -247,11 +275,15 @@ def wait(
     name: EnvironmentName,
     until: Annotated[
         Literal["running", "stopped"] | None,
-        typer.Option(help="Default: until its current step ends.", metavar="running|stopped"),
+        typer.Option(
+            help="The state to wait for. By default, wait until it has finished starting or "
+            "stopping.",
+            metavar="running|stopped",
+        ),
     ] = None,
     owner: Owner = None,
 ) -> None:
-    """Wait for an environment, and show its progress."""
+    """Wait until an environment has started or stopped, and show its progress."""
     with Client() as client, Progress() as progress:
         environment = client.environment(name, owner=owner)
         if until is None and environment.state != "failed":

@@ -43,19 +43,27 @@ def _remote(typed: str) -> _Remote | None:
 )
 def cp(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Local paths, or ENV:PATH.")
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...", help="What to copy: paths on this computer, or ENV:PATH."
+        ),
     ],
-    target: Annotated[str, typer.Argument(help="ENV:PATH, or a local path.")],
+    target: Annotated[
+        str, typer.Argument(help="Where to copy it: ENV:PATH, or a path on this computer.")
+    ],
     recursive: Annotated[
-        bool, typer.Option("--recursive", "-r", "-R", help="Copy folders.")
+        bool, typer.Option("--recursive", "-r", "-R", help="Copy folders, with everything in them.")
     ] = False,
     preserve: Annotated[bool, typer.Option("-p", hidden=True)] = True,
     owner: Owner = None,
 ) -> None:
-    """Copy files to or from an environment. Reading works while it is stopped.
+    """Copy files to or from an environment.
 
-    A relative PATH is in your home there. Modes and times are kept, and no SSH key is needed. Write
-    a local name that has a colon as ./NAME.
+    Write a path in an environment as ENV:PATH, such as train:data.csv. A relative PATH starts in
+    your home folder there. You can also copy files out of a stopped environment.
+
+    File permissions and times are kept, and no SSH key is needed. If the name of a local file
+    contains a colon, write it as ./NAME.
     """
     if "" in (*sources, target):
         raise typer.BadParameter("A path is empty. Write . for the current folder.")
@@ -145,11 +153,15 @@ def _is_folder(client: Client, path: str, owner: str | None) -> bool:
 @app.command("files", epilog=examples("files train", "files train:/scratch --json"))
 def list_files(
     folder: Annotated[
-        str, typer.Argument(metavar="ENV[:PATH]", help="Without a path, your home there.")
+        str,
+        typer.Argument(
+            metavar="ENV[:PATH]",
+            help="The environment and the folder. Without a PATH, your home folder is listed.",
+        ),
     ],
     owner: Owner = None,
 ) -> None:
-    """List a folder in an environment, also while it is stopped."""
+    """List the files in a folder of an environment. This also works while it is stopped."""
     name, _, path = folder.partition(":")
     show_list(
         connect().files(name, path, owner=owner),

@@ -16,24 +16,24 @@ from labyard.errors import LabyardError, file_errors
 from labyard.models import LocalGroup, RosterChange
 
 app = App("Resources and reservations")
-groups = app.group("groups", "Make a group for a class, and manage its members.")
+groups = app.group("groups", "Create a group for a class, and manage its members.")
 
 Name = Annotated[str, typer.Argument(help="The group's name.")]
-People = Annotated[list[str], typer.Argument(help="User names.")]
+People = Annotated[list[str], typer.Argument(help="The user names of the people.")]
 
 _MOST_BYTES = 500_000
 
 
 @groups.command()
 def create(name: NewName) -> None:
-    """Make a group. You are its teacher."""
+    """Create a group. You become its teacher."""
     group = connect().create_local_group(name)
     report(group, f"The group is made. Next: labyard groups import {group.name} ROSTER.csv")
 
 
 @groups.command("list")
 def list_groups() -> None:
-    """List the local groups that you are in."""
+    """List the groups that you are in. Groups from the campus directory are not listed."""
     show_list(
         connect().local_groups(),
         "You are in no local group. To make one: labyard groups create NAME",
@@ -55,15 +55,25 @@ def show(name: Name) -> None:
 )
 def import_roster(
     name: Name,
-    roster: Annotated[str, typer.Argument(help="A CSV file, or - for standard input.")],
+    roster: Annotated[
+        str, typer.Argument(help="The roster as a CSV file. Use - to read standard input.")
+    ],
     column: Annotated[
         str, typer.Option(help="The heading of the column with user names.", metavar="HEADING")
     ] = "",
-    keep: Annotated[bool, typer.Option("--keep", help="Only add people. Remove nobody.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Keep the students who are not in the roster.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the changes, but do not make them.")
+    ] = False,
     yes: Yes = False,
 ) -> None:
-    """Make the group's students equal to a roster. You see the changes first."""
+    """Set a group's students from a roster (a class list).
+
+    People in the roster are added, and students who are not in it are removed. You see the changes
+    before they are made.
+    """
     with (
         file_errors(roster, "read"),
         sys.stdin.buffer if roster == "-" else Path(roster).open("rb") as file,
@@ -87,7 +97,10 @@ def add(
     name: Name,
     people: People,
     teacher: Annotated[
-        bool, typer.Option("--teacher", help="They can change the group and its reservations.")
+        bool,
+        typer.Option(
+            "--teacher", help="Add them as teachers, who can change the group and its reservations."
+        ),
     ] = False,
 ) -> None:
     """Add people to a group."""
@@ -96,7 +109,7 @@ def add(
 
 @groups.command(shared=())
 def remove(name: Name, people: People) -> None:
-    """Remove people from a group. To leave a group, name yourself."""
+    """Remove people from a group. To leave a group, give your own user name."""
     client = connect()
     for person in people:
         client.remove_group_member(name, person)

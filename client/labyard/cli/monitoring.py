@@ -29,7 +29,10 @@ def top(
     everyone: Everyone = False,
     once: Annotated[bool, typer.Option("--once", help="Print once, and exit.")] = False,
 ) -> None:
-    """Show what running environments use now. The busiest is first. Ctrl-C ends this."""
+    """Show the CPU, memory and GPU use of running environments.
+
+    The busiest environment is listed first. The list is updated until you press Ctrl-C.
+    """
     client = connect()
     running = _running(client, everyone)
     exit_if_json(running)
@@ -43,9 +46,11 @@ def top(
 @app.command(epilog=examples("events", "events --everyone --json"), shared=())
 def events(
     everyone: Everyone = False,
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON object per line.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object per line.")
+    ] = False,
 ) -> None:
-    """Print changes as they happen. This covers environments, reservations and notices."""
+    """Print changes to environments and reservations, and new notifications, as they happen."""
     said: dict[str, str] = {}
     client = connect()
     for event in client.events(everyone=everyone):
@@ -61,7 +66,7 @@ def events(
 
 @app.command(epilog=examples("history train"))
 def history(name: EnvironmentName, owner: Owner = None) -> None:
-    """Show where an environment was placed, when it stopped, and why."""
+    """Show an environment's history: on which machine it ran, when it stopped, and why."""
     show_list(
         connect().history(name, owner=owner),
         "The environment has no events.",
@@ -142,7 +147,9 @@ def _clock() -> str:
 
 @app.command()
 def notices(
-    every: Annotated[bool, typer.Option("--all", help="Include those already read.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="Also show the notifications that you have already read.")
+    ] = False,
 ) -> None:
     """Show your notifications, and mark them as read."""
     client = connect()

@@ -23,24 +23,45 @@ PresetName = Annotated[str, _name("preset", completion.presets)]
 ImageName = Annotated[str, _name("image", completion.images)]
 DatasetName = Annotated[str, _name("dataset", completion.datasets)]
 PersonName = Annotated[str, _name("person", completion.people)]
-NewName = Annotated[str, typer.Argument(help="Up to 40 letters, digits and hyphens.")]
+NewName = Annotated[
+    str, typer.Argument(help="A name that you choose, of up to 40 letters, digits and hyphens.")
+]
 
 
-Reason = Annotated[str | None, typer.Option(help="Sent to the owner, if that is not you.")]
+Reason = Annotated[
+    str | None, typer.Option(help="If it belongs to someone else, the owner is sent this reason.")
+]
 Owner = Annotated[
     str | None,
-    typer.Option(help="The owner, if not you.", metavar="PERSON", autocompletion=completion.owners),
+    typer.Option(
+        help="The owner's user name, if it belongs to someone else.",
+        metavar="PERSON",
+        autocompletion=completion.owners,
+    ),
 ]
-Queue = Annotated[bool, typer.Option("--queue", help="Wait in the queue if nothing is free now.")]
-Everyone = Annotated[bool, typer.Option("--everyone", help="Include other people's.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
-Purge = Annotated[bool, typer.Option("--purge", help="Delete permanently, without the trash.")]
-Identity = Annotated[str | None, typer.Option("--identity", "-i", help="A private key to use.")]
+Queue = Annotated[
+    bool,
+    typer.Option(
+        "--queue", help="If not enough resources are free now, wait for them in the queue."
+    ),
+]
+Everyone = Annotated[
+    bool, typer.Option("--everyone", help="Also list those that belong to other people.")
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+Purge = Annotated[
+    bool, typer.Option("--purge", help="Delete permanently, instead of moving to the trash.")
+]
+Identity = Annotated[
+    str | None,
+    typer.Option("--identity", "-i", help="The file of the private SSH key to sign in with."),
+]
 From = Annotated[
     str | None,
     typer.Option(
         "--from",
-        help="Copy an environment or a snapshot. Someone else's is OWNER/ENV@SNAPSHOT.",
+        help="Start from a copy of this environment or snapshot. For another person's snapshot, "
+        "write OWNER/ENV@SNAPSHOT.",
         metavar="ENV[@SNAPSHOT]",
         autocompletion=completion.sources,
     ),
@@ -48,42 +69,71 @@ From = Annotated[
 Fields = dict[str, Any]
 
 SIZE = {
-    "cpus": "Such as 4 or 0.5.",
-    "memory": "Such as 16G or 512M.",
-    "gpus": "How many GPUs.",
-    "gpu_share": "A fraction of one GPU, such as 0.5. Its other users can still take more.",
+    "cpus": "The number of CPUs, such as 4 or 0.5.",
+    "memory": "The amount of memory (RAM), such as 16G or 512M.",
+    "gpus": "The number of GPUs.",
+    "gpu_share": (
+        "A fraction of one GPU, such as 0.5. The fraction is not enforced, so others who share "
+        "the GPU can use more than theirs."
+    ),
     "gpu_memory": "The minimum memory of each GPU, such as 24G.",
-    "gpu_models": "Accept any of these models, as in A100,H100.",
-    "move_scratch": "With false, a move to another machine deletes /scratch.",
-    "gpu_capability": "The minimum compute capability, such as 8.0.",
+    "gpu_models": "The GPU models that you accept, such as A100,H100.",
+    "move_scratch": (
+        "Whether to copy /scratch when the environment moves to another machine. With false, the "
+        "move deletes /scratch."
+    ),
+    "gpu_capability": "The minimum CUDA compute capability of each GPU, such as 8.0.",
 }
 SPEC = {
-    "preset": "Fills in the flags that you leave out. See: labyard presets.",
-    "kind": "container, or vm for a kernel of your own.",
+    "preset": (
+        "A named size, which gives the values of the flags that you leave out. To list them: "
+        "labyard presets"
+    ),
+    "kind": "Either container (the default) or vm. Choose vm if you need your own Linux kernel.",
     **SIZE,
-    "disk": "Such as 50G. The disk is kept when the environment stops.",
-    "image": "See: labyard images list.",
-    "entrypoint": "Run this in place of the image's ENTRYPOINT and CMD. '' for none.",
-    "datasets": "Mount only these datasets, as in a,b. '' for none.",
-    "architecture": "Such as x86_64 or aarch64.",
-    "cpu_vendor": "Such as intel or amd.",
-    "cpu_level": "Such as x86-64-v3.",
-    "cpu_flags": "Require all of these CPU flags, as in avx2,fma.",
-    "labels": "Require all of these machine labels.",
+    "disk": "The size of the disk, such as 50G. The disk is kept when the environment stops.",
+    "image": (
+        "The image (operating system and software) to start from. To list them: labyard images list"
+    ),
+    "entrypoint": "Run this program instead of the image's ENTRYPOINT and CMD. Use '' to run none.",
+    "datasets": "Mount only these datasets, separated by commas. Use '' to mount none.",
+    "architecture": "The CPU architecture, such as x86_64 or aarch64.",
+    "cpu_vendor": "The maker of the CPU, such as intel or amd.",
+    "cpu_level": "The minimum x86-64 feature level of the CPU, such as x86-64-v3.",
+    "cpu_flags": "The CPU must have all of these features, such as avx2,fma.",
+    "labels": "The machine must have all of these labels, separated by commas.",
     "machine": "Use only this machine.",
 }
 VARIABLES = {
-    "env": "A variable. Without a value, yours is used. Can be repeated.",
-    "secret": "One of your secrets, as a variable. Can be repeated. See: labyard secrets.",
+    "env": (
+        "Set an environment variable. If you give only a NAME, its value is copied from your "
+        "shell. You can repeat this flag."
+    ),
+    "secret": (
+        "Set one of your secrets as an environment variable. You can repeat this flag. To store a "
+        "secret: labyard secrets set NAME"
+    ),
 }
-STARTUP = {**VARIABLES, "on_start": "A shell command that runs after each start. '' for none."}
-PRIORITY = {"priority": "The priority in the queue: from -100, up to what your quota allows."}
-ZONE = {"time_zone": "The time zone of these times. Default: your own."}
-EXTENSION = {"duration": "The time to add, such as 8h.", "until": "Such as 'fri 18:00'.", **ZONE}
+STARTUP = {
+    **VARIABLES,
+    "on_start": "A shell command that runs after each start. Use '' to run none.",
+}
+PRIORITY = {
+    "priority": (
+        "The priority in the queue, where higher numbers start first. It can be from -100 up to "
+        "the limit in your quota."
+    )
+}
+ZONE = {"time_zone": "The time zone of the times that you give. Default: your own."}
+EXTENSION = {
+    "duration": "The time to add, such as 8h.",
+    "until": "The new end of the guarantee, such as 'fri 18:00'.",
+    **ZONE,
+}
 SPAN = {
-    "start": "Such as 'tomorrow 9:00' or now.",
-    "end": "Such as 17:00 or 'fri 12:00'.",
-    "duration": "Such as 8h or 1d12h.",
+    "start": "The start time, such as 'tomorrow 9:00' or now.",
+    "end": "The end time, such as 17:00 or 'fri 12:00'.",
+    "duration": "The length of time, such as 8h or 1d12h. Use it instead of --end.",
     **ZONE,
 }
 

@@ -10,9 +10,13 @@ from labyard.cli.output import exit_if_json, moment, say, show_list
 from labyard.cli.snapshots import People, WholeLab, audience, describe_audience
 
 app = App("Connecting")
-ports = app.group("ports", "Share one port, such as a demo, without giving a shell.")
+ports = app.group(
+    "ports", "Let others use a web app in your environment, without giving them a shell."
+)
 
-Port = Annotated[int, typer.Argument(min=1, max=65535, help="Such as 6006.")]
+Port = Annotated[
+    int, typer.Argument(min=1, max=65535, help="The port that the app listens on, such as 6006.")
+]
 
 
 @ports.command(epilog=examples("ports share train 6006 bob", "ports share demo 7860 --lab"))
@@ -21,7 +25,10 @@ def share(
     port: Port,
     people: People = None,
     lab: WholeLab = False,
-    duration: Annotated[str | None, typer.Option(help="Such as 2h or 30d. Default: 7d.")] = None,
+    duration: Annotated[
+        str | None,
+        typer.Option(help="How long the port is shared, such as 2h or 30d. Default: 7d."),
+    ] = None,
 ) -> None:
     """Let others use the app on one port. This prints the link to send them."""
     if not (people or lab):

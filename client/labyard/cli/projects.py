@@ -26,14 +26,17 @@ Project = Annotated[
     str | None,
     typer.Option(
         metavar="URL_OR_FOLDER",
-        help="Copy this project to /workspaces, and set it up from its files.",
+        help="Copy this git repository or local folder into /workspaces, and install what its "
+        "files ask for, such as requirements.txt.",
         rich_help_panel="Inside",
     ),
 ]
 Rebuild = Annotated[
     bool,
     typer.Option(
-        "--rebuild", help="Do not reuse the project's last build.", rich_help_panel="Inside"
+        "--rebuild",
+        help="Build the project again, even if an earlier build could be reused.",
+        rich_help_panel="Inside",
     ),
 ]
 
@@ -67,11 +70,16 @@ def set_up(client: Client, asked: Environment, project: dict[str, Any]) -> Envir
 def setup(
     name: EnvironmentName,
     again: Annotated[
-        bool, typer.Option("--again", help="Repeat it, from the files that are there now.")
+        bool,
+        typer.Option(
+            "--again",
+            help="Repeat the set-up, using the project's files as they are in the environment now.",
+        ),
     ] = False,
     rebuild: Rebuild = False,
     restart: Annotated[
-        bool, typer.Option("--restart", help="Restart without asking, if that is needed.")
+        bool,
+        typer.Option("--restart", help="If the change needs a restart, restart without asking."),
     ] = False,
     owner: Owner = None,
 ) -> None:

@@ -31,14 +31,18 @@ group = app.group("reservations", "List, change and cancel your reservations.")
 _WEEKS = "Repeat weekly, for this many weeks."
 _CLASS = {
     "group": "Let this group's members use the reservation too.",
-    "seats": "Reserve the spec this many times. Each member of the group gets one seat.",
+    "seats": (
+        "For a class: the number of seats. Each seat has the size that you give, and each member "
+        "of the group can take one seat."
+    ),
 }
 
 StartingPoint = Annotated[
     str | None,
     typer.Option(
         "--from",
-        help="Each seat gets a copy of this snapshot, which is shared with the group.",
+        help="Each seat starts from a copy of this snapshot. The snapshot is shared with the "
+        "group.",
         metavar="ENV@SNAPSHOT",
         autocompletion=completion.sources,
     ),
@@ -66,10 +70,16 @@ def reserve(
     source: StartingPoint = None,
     skip: Annotated[
         list[str] | None,
-        typer.Option(help="Leave out the week on this day. Can be repeated.", metavar="DATE"),
+        typer.Option(
+            help="Do not book the occurrence on this date. You can repeat this flag.",
+            metavar="DATE",
+        ),
     ] = None,
 ) -> None:
-    """Reserve resources for later, once or weekly. Your environments then use the reservation."""
+    """Reserve resources for a later time, once or every week.
+
+    Environments that you start during that time use the reserved resources.
+    """
     client, skipped = connect(), skip or []
     try:
         _show(client.reserve(name, from_=source, skip=skipped, **fields))
@@ -95,7 +105,7 @@ def list_reservations(everyone: Everyone = False) -> None:
 
 @group.command()
 def show(name: ReservationName, owner: Owner = None) -> None:
-    """Show a reservation and all its occurrences."""
+    """Show a reservation, with every date on which it is booked."""
     _show(connect().reservation(name, owner=owner))
 
 
@@ -110,9 +120,15 @@ def change(
     fields: Fields,
     source: StartingPoint = None,
     owner: Owner = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the result.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the result, but do not change anything.")
+    ] = False,
 ) -> None:
-    """Change all remaining occurrences. Omitted values stay, including the day and the end."""
+    """Change a reservation, on all its remaining dates.
+
+    What you leave out does not change. For example, a new start time keeps the same day and the
+    same end time.
+    """
     client = connect()
     call = client.preview_reservation_change if dry_run else client.change_reservation
     _show(call(name, owner=owner, from_=source, **fields))
@@ -121,17 +137,23 @@ def change(
 @group.command(epilog=examples("reservations skip class 2030-03-05", "reservations skip class tue"))
 def skip(
     name: ReservationName,
-    date: Annotated[str, typer.Argument(help="The day, such as 2030-03-05 or '5 March'.")],
+    date: Annotated[
+        str, typer.Argument(help="The date to cancel, such as 2030-03-05 or '5 March'.")
+    ],
     owner: Owner = None,
 ) -> None:
-    """Give back one week of a weekly reservation. The other weeks stay booked."""
+    """Cancel one week of a weekly reservation. The other weeks stay booked."""
     skipped = connect().skip_reservation_week(name, date, owner=owner)
     report(skipped, f"This week is given back: {skipped.when}.")
 
 
 @group.command(shared=WAITING)
 def seat(name: ReservationName, owner: Owner = None) -> None:
-    """Take your seat in a class. This starts your own environment, the same one each week."""
+    """Take your seat in a class.
+
+    This starts your own environment for the class. You get the same environment, with your files,
+    each week.
+    """
     client = connect()
     follow(client, client.take_seat(name, owner=owner))
 
@@ -145,9 +167,11 @@ def cancel(name: ReservationName, owner: Owner = None, reason: Reason = None) ->
 
 @group.command()
 def feed(
-    revoke: Annotated[bool, typer.Option("--revoke", help="Only revoke the current URL.")] = False,
+    revoke: Annotated[
+        bool, typer.Option("--revoke", help="Disable the current URL, and do not make a new one.")
+    ] = False,
 ) -> None:
-    """Print a new calendar URL for your reservations. The previous URL stops working."""
+    """Print a new URL that shows your reservations in a calendar app. The old URL stops working."""
     client = connect()
     if revoke:
         client.revoke_feed()

@@ -1,7 +1,7 @@
 """Commands that show which resources are available, and when."""
 
 from datetime import timedelta
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -34,7 +34,10 @@ _TO_ROUND_UP = timedelta(minutes=1, microseconds=-1)
 )
 @with_fields(**SPAN, **SPEC)
 def free(fields: Fields) -> None:
-    """Show what is free now. With a size or a time, check whether that request fits."""
+    """Show which resources are free now.
+
+    If you give a size or a time, this checks whether the lab has enough free resources for it.
+    """
     if fields:
         _show_availability(fields)
     usable = [
@@ -63,7 +66,11 @@ def free(fields: Fields) -> None:
 @app.command()
 @with_fields(**SPAN, **SPEC)
 def availability(fields: Fields) -> None:
-    """Check whether a request fits, now or at a --start. If not, list options and exit with 1."""
+    """Check whether the lab has enough free resources for a request.
+
+    This checks for now, or for the time given with --start. If there are not enough, it lists
+    alternatives and exits with status 1.
+    """
     _show_availability(fields)
 
 
@@ -81,7 +88,7 @@ def calendar(fields: Fields) -> None:
 
 @app.command()
 def queue() -> None:
-    """List the queued environments that you may see."""
+    """List the environments that are waiting in the queue, if you are allowed to see them."""
     show_list(
         connect().queue(),
         "Nothing of yours is in the queue.",
@@ -95,7 +102,17 @@ def queue() -> None:
 @app.command(
     context_settings={"ignore_unknown_options": True}, epilog=examples("priority train -5")
 )
-def priority(name: EnvironmentName, priority: int, owner: Owner = None) -> None:
+def priority(
+    name: EnvironmentName,
+    priority: Annotated[
+        int,
+        typer.Argument(
+            help="The new priority, where higher numbers start first. It can be from -100 up to "
+            "the limit in your quota."
+        ),
+    ],
+    owner: Owner = None,
+) -> None:
     """Change the priority of a queued environment."""
     changed = connect().set_priority(name, priority, owner=owner)
     report(changed, f"{changed.name}: {changed.state}. {changed.detail}".strip())
@@ -144,7 +161,11 @@ def presets() -> None:
 
 @app.command()
 def quota() -> None:
-    """Show how much you may be guaranteed. Beyond that, you can borrow idle resources."""
+    """Show your quota, which is the most that can be guaranteed to you.
+
+    Above your quota, you can still borrow idle resources. An environment on borrowed resources can
+    be stopped, after a warning, when someone else needs them.
+    """
     show_list(
         connect().my_quota(),
         "No quota limits you now.",

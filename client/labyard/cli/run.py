@@ -43,10 +43,13 @@ def _flag(metavar: str, text: str, *names: str, section: str = "The run") -> Any
 )
 @with_fields(
     **spec_without("kind", "disk", "move_scratch"),
-    disk="The run's own disk, such as 50G. Your lab home and datasets do not count.",
-    kind="Only container.",
-    start="The earliest start, such as 'tomorrow 9:00'.",
-    duration="The guarantee. Default: the time limit. Without either, it is renewed while busy.",
+    disk="The size of the run's own disk, such as 50G. Files in your lab home and in datasets do "
+    "not use this disk.",
+    kind="A run is always a container, so the only value is container.",
+    start="Do not start before this time, such as 'tomorrow 9:00'.",
+    duration="How long the run is guaranteed, so that it cannot be stopped for someone else. "
+    "Default: the time limit. Without a time limit, the guarantee is renewed while the "
+    "run is busy.",
     **VARIABLES,
     **ZONE,
     **PRIORITY,
@@ -55,30 +58,45 @@ def run(
     fields: Fields,
     command: Annotated[
         list[str] | None,
-        typer.Argument(help="With its arguments. No shell runs it. Default: the image's CMD."),
+        typer.Argument(
+            help="The program and its arguments. No shell is used, so pipes and wildcards do not "
+            "work. Default: the image's CMD."
+        ),
     ] = None,
-    name: Annotated[str | None, _flag("NAME", "For lists and --after. Up to 20 letters.")] = None,
+    name: Annotated[
+        str | None,
+        _flag(
+            "NAME",
+            "A name for the run, of up to 20 characters. It is shown in lists, and you can give "
+            "it to --after.",
+        ),
+    ] = None,
     folder: Annotated[
         str | None,
         _flag(
             "PATH",
-            "The working folder. Default: this folder in the upload, a lab home or a dataset. "
-            "Otherwise the image's WORKDIR, or a new empty folder.",
+            "The folder in which the command runs. By default this is your current folder, if "
+            "that is uploaded or is in a lab home or a dataset. Otherwise it is the image's "
+            "WORKDIR, or a new empty folder.",
         ),
     ] = None,
     upload: Annotated[
         bool | None,
         typer.Option(
             "--upload/--no-upload",
-            help="Send the git work tree that you are in, or else this folder. Default: yes in a "
-            "work tree, unless --folder is given.",
+            help="Upload the git work tree that you are in, or the current folder if you are not "
+            "in one. By default, only a git work tree is uploaded, and only without --folder.",
             rich_help_panel="The run",
             show_default=False,
         ),
     ] = None,
     retries: Annotated[
         int | None,
-        _flag("NUMBER", "Start it again on the same disk if it fails or is preempted."),
+        _flag(
+            "NUMBER",
+            "How many times to start the run again, on the same disk, if it fails or is stopped "
+            "for someone else.",
+        ),
     ] = None,
     with_input: Annotated[
         bool | None,
@@ -94,31 +112,57 @@ def run(
         _flag("files|environment|nothing", "What to keep of the run's disk. Default: files."),
     ] = None,
     array: Annotated[
-        str | None, _flag("LIST", "One task per $LABYARD_INDEX: 0-99, 1,5,7 or 0-98:2.")
+        str | None,
+        _flag(
+            "LIST",
+            "Run the command once for each number, such as 0-99, 1,5,7 or 0-98:2 (every second "
+            "number). Each of these tasks finds its number in $LABYARD_INDEX.",
+        ),
     ] = None,
-    at_once: Annotated[int | None, _flag("NUMBER", "The most tasks at a time.")] = None,
+    at_once: Annotated[
+        int | None,
+        _flag("NUMBER", "The maximum number of the array's tasks that run at the same time."),
+    ] = None,
     time_limit: Annotated[
-        str | None, _flag("LENGTH", "Stop the run after this, such as 8h.", section="Time")
+        str | None,
+        _flag("LENGTH", "Stop the run after this much time, such as 8h.", section="Time"),
     ] = None,
     after: Annotated[
         list[str] | None,
-        _flag("RUN", "Start after that run succeeds. Skip if it fails.", section="Time"),
+        _flag(
+            "RUN",
+            "Start only after the given run has succeeded. If it fails, this run is skipped.",
+            section="Time",
+        ),
     ] = None,
     after_any: Annotated[
         list[str] | None,
-        _flag("RUN", "Start after that run ends, even if it fails.", section="Time"),
+        _flag(
+            "RUN", "Start only after the given run has ended, even if it failed.", section="Time"
+        ),
     ] = None,
     copy_of: From = None,
     queue: Annotated[
-        bool, typer.Option("--queue/--no-queue", help="Wait if nothing is free now (the default).")
+        bool,
+        typer.Option(
+            "--queue/--no-queue",
+            help="If not enough resources are free now, wait in the queue. This is the default.",
+        ),
     ] = True,
     detach: Annotated[
-        bool, typer.Option("--detach", "-d", "--no-wait", help="Print its id, and return.")
+        bool,
+        typer.Option(
+            "--detach",
+            "-d",
+            "--no-wait",
+            help="Print the run's ID and return at once. The run continues in the background.",
+        ),
     ] = False,
 ) -> None:
-    """Run one command in its own environment. The resources are released when it exits.
+    """Run one command in a new environment, which stops when the command exits.
 
-    This prints its output, and ends with its exit status. Ctrl-C only stops watching.
+    This is called a run. You see the command's output, and labyard exits with the command's exit
+    status. If you press Ctrl-C, the run continues. To stop it, use: labyard runs cancel RUN
     """
     if command and command[0] in _RUNS_SUBCOMMANDS and "--" not in sys.argv:
         raise typer.BadParameter(

@@ -33,15 +33,26 @@ group = app.group("runs", "List runs, read their logs, fetch their files and can
 _LONGEST_COMMAND_LISTED = 60
 
 RunId = Annotated[
-    str, typer.Argument(metavar="RUN", help="Such as 12, 12.3 for a task, or a name of yours.")
+    str,
+    typer.Argument(
+        metavar="RUN",
+        help="The run's ID, such as 12, or its name. For one task of an array, write 12.3.",
+    ),
 ]
 
 
 @group.command("list", epilog=examples("runs list", "runs list --everyone --unended"))
 def list_runs(
     everyone: Everyone = False,
-    unended: Annotated[bool, typer.Option("--unended", help="Only waiting and running.")] = False,
-    limit: Annotated[int, typer.Option(min=1, metavar="NUMBER", help="Default: 50.")] = 50,
+    unended: Annotated[
+        bool, typer.Option("--unended", help="List only the runs that are waiting or running.")
+    ] = False,
+    limit: Annotated[
+        int,
+        typer.Option(
+            min=1, metavar="NUMBER", help="The maximum number of runs to list. Default: 50."
+        ),
+    ] = 50,
 ) -> None:
     """List your runs, the newest first."""
     show_list(
@@ -102,10 +113,21 @@ def show(run: RunId) -> None:
 def logs(
     run: RunId,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Follow until it ends, and exit with its status.")
+        bool,
+        typer.Option(
+            "--follow",
+            "-f",
+            help="Keep printing new output until the run ends, and exit with its exit status.",
+        ),
     ] = False,
     attempt: Annotated[
-        int | None, typer.Option(min=1, metavar="NUMBER", help="Only this attempt. Default: all.")
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="NUMBER",
+            help="If the run was retried, print only the attempt with this number. Default: all "
+            "attempts.",
+        ),
     ] = None,
 ) -> None:
     """Print a run's standard output and standard error. For an array, print each task's."""
@@ -141,9 +163,12 @@ def wait(run: RunId) -> None:
 
 @group.command(epilog=examples("runs cancel 12", "runs cancel 12.3 14 --no-wait"), shared=WAITING)
 def cancel(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs, arrays or tasks.")],
+    runs: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN...", help="The IDs or names of the runs, arrays or tasks."),
+    ],
 ) -> None:
-    """Cancel runs. Their programs get SIGTERM, and after a while SIGKILL."""
+    """Cancel runs. Their programs are asked to exit (SIGTERM), and later killed (SIGKILL)."""
     client = connect()
     cancelled = [client.cancel_run(run) for run in list(map(client.show_run, runs))]
     if not flags.no_wait:
@@ -160,7 +185,13 @@ def cancel(
 )
 def priority(
     run: RunId,
-    priority: Annotated[int, typer.Argument(help="From -100, up to what your quota allows.")],
+    priority: Annotated[
+        int,
+        typer.Argument(
+            help="The new priority, where higher numbers start first. It can be from -100 up to "
+            "the limit in your quota."
+        ),
+    ],
 ) -> None:
     """Change the priority of a queued run."""
     changed = connect().set_run_priority(run, priority)
@@ -171,15 +202,23 @@ def priority(
 def files(
     run: RunId,
     into: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Where to put them. Default: NAME-ID.")
+        Path | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="The folder to save the files in. Default: NAME-ID, from the run's name and ID.",
+        ),
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace files there that are different.")
+        bool,
+        typer.Option(
+            "--overwrite", help="Replace files in that folder if their contents are different."
+        ),
     ] = False,
 ) -> None:
-    """Fetch the files that a run wrote on its own disk. Each task of an array gets a folder.
+    """Download the files that a run wrote on its own disk.
 
-    If this is interrupted, the same command goes on where it was.
+    Each task of an array gets its own folder. If the download is interrupted, run the same command
+    again to continue it.
     """
     client = connect()
     job = client.show_run(run)
@@ -210,7 +249,9 @@ def files(
 @group.command(epilog=examples("runs forget 12"), shared=())
 def forget(
     run: RunId,
-    with_files: Annotated[bool, typer.Option("--files", help="Also delete its files.")] = False,
+    with_files: Annotated[
+        bool, typer.Option("--files", help="Also delete the files that the run wrote.")
+    ] = False,
 ) -> None:
     """Delete a run that has ended, with its log."""
     client = connect()

@@ -24,7 +24,7 @@ _MOST_BYTES = 64 * 1024
     epilog=examples("secrets set HF_TOKEN", "secrets set GIT_SSH_KEY < deploy_key"),
 )
 def set_secret(context: typer.Context, name: Name) -> None:
-    """Store or replace a secret. The value is read from standard input, or asked for."""
+    """Store or replace a secret. You are asked for the value, or it is read from standard input."""
     if context.args or "=" in name:
         raise typer.BadParameter(
             "Give only the name. A value on the command line would stay in your shell's history."
@@ -50,7 +50,7 @@ def list_secrets() -> None:
 
 @secrets.command()
 def remove(name: Name) -> None:
-    """Remove a secret, also from the environments that use it."""
+    """Delete a secret, and remove it from the environments that use it."""
     removed = connect().remove_secret(name)
     names = ", ".join(removed.used_by)
     rest = names and f" These environments lose it at their next start: {names}."

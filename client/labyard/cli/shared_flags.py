@@ -38,10 +38,14 @@ def _seconds(typed: str) -> float:
 
 
 JSON = _switch("json", "Print the portal's reply as JSON.")
-NO_WAIT = _switch("no_wait", "Do not wait for the result.")
+NO_WAIT = _switch("no_wait", "Send the request and return at once, without waiting for the result.")
 TIMEOUT = parameter(
     "timeout",
     float | None,
-    typer.Option(parser=_seconds, metavar="LENGTH", help="Stop waiting after this, such as 10m."),
+    typer.Option(
+        parser=_seconds,
+        metavar="LENGTH",
+        help="Stop waiting after this much time, such as 10m. The request is not cancelled.",
+    ),
 )
 WAITING = (NO_WAIT, TIMEOUT, JSON)

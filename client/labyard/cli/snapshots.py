@@ -22,13 +22,19 @@ snapshots = app.group("snapshots", "Back up, roll back and share an environment'
 SnapshotName = Annotated[
     str, typer.Argument(help="The snapshot's name.", autocompletion=completion.snapshots)
 ]
-People = Annotated[list[str] | None, typer.Argument(help="People, and groups as in @vision.")]
-WholeLab = Annotated[bool, typer.Option("--lab", help="Every member of the lab.")]
+People = Annotated[
+    list[str] | None,
+    typer.Argument(help="User names, or group names with an @ in front, such as @vision."),
+]
+WholeLab = Annotated[bool, typer.Option("--lab", help="Share with every member of the lab.")]
 
 
 @snapshots.command(epilog=examples("snapshots create train works"), shared=WAITING)
 def create(environment: EnvironmentName, name: NewName, owner: Owner = None) -> None:
-    """Take a snapshot of an environment's disk. It keeps running."""
+    """Take a snapshot, which is a saved copy of an environment's disk.
+
+    The environment keeps running while the snapshot is taken.
+    """
     client = connect()
     taken = client.create_snapshot(environment, name, owner=owner, wait=False)
     if flags.no_wait:
@@ -46,11 +52,15 @@ def list_snapshots(
     environment: Annotated[
         str | None,
         typer.Argument(
-            help="Default: all that you can start from.", autocompletion=completion.environments
+            help="The environment's name. Without it, all snapshots that you can use are listed.",
+            autocompletion=completion.environments,
         ),
     ] = None,
     owner: Owner = None,
-    shared: Annotated[bool, typer.Option("--shared", help="Only those shared with you.")] = False,
+    shared: Annotated[
+        bool,
+        typer.Option("--shared", help="List only the snapshots that others have shared with you."),
+    ] = False,
 ) -> None:
     """List snapshots, the newest first."""
     if environment and shared:
@@ -74,9 +84,10 @@ def list_snapshots(
 def restore(
     environment: EnvironmentName, name: SnapshotName, owner: Owner = None, yes: Yes = False
 ) -> None:
-    """Put an environment's disk back to a snapshot. Its present files are kept as a snapshot.
+    """Replace an environment's disk with a snapshot.
 
-    The environment is stopped afterwards. A lab home and datasets do not change.
+    The current files are first saved as a new snapshot. The environment is stopped afterwards.
+    Datasets and your lab home (a home folder on the lab's file server) do not change.
     """
     client = connect()
     wanted = client.snapshot(environment, name, owner=owner)
@@ -129,10 +140,11 @@ def delete(
 def share(
     environment: EnvironmentName, name: SnapshotName, people: People = None, lab: WholeLab = False
 ) -> None:
-    """Let others start from a snapshot. They can read its files, except your keys and tokens.
+    """Let other people create environments from a snapshot.
 
-    Only keys and tokens in the usual places, such as ~/.ssh, are left out. A password in any other
-    file is shared too. A lab home is never part of a snapshot.
+    They can read all its files, except keys and tokens in the usual places, such as ~/.ssh. A
+    password in any other file is shared too. Your lab home (a home folder on the lab's file server)
+    is never part of a snapshot.
     """
     if not (people or lab):
         raise typer.BadParameter("Name people or @groups, or add --lab.")
@@ -152,7 +164,10 @@ def unshare(
     lab: WholeLab = False,
     owner: Owner = None,
 ) -> None:
-    """Stop sharing a snapshot with these people, or with everyone. Their copies stay theirs."""
+    """Stop sharing a snapshot with some people, or with everyone.
+
+    They keep the environments that they have already created from it.
+    """
     rest = connect().unshare_snapshot(environment, name, audience(people, lab), owner=owner)
     report(rest, _describe_shares(rest))
 

@@ -39,7 +39,9 @@ _NO_SSH = (
 @app.command(context_settings={"allow_interspersed_args": False}, shared=())
 def ssh(
     name: EnvironmentName,
-    command: Annotated[list[str] | None, typer.Argument(help="Default: a shell.")] = None,
+    command: Annotated[
+        list[str] | None, typer.Argument(help="The command to run. Without it, you get a shell.")
+    ] = None,
     identity: Identity = None,
     owner: Owner = None,
 ) -> None:
@@ -57,17 +59,31 @@ def ssh(
 )
 def execute(
     name: EnvironmentName,
-    command: Annotated[list[str], typer.Argument(help="With its arguments. No shell reads them.")],
+    command: Annotated[
+        list[str],
+        typer.Argument(
+            help="The program and its arguments. No shell is used, so pipes and wildcards do not "
+            "work."
+        ),
+    ],
     # Docker's -it must not be read as the key file "t".
     terminal: Annotated[
-        bool, typer.Option("--tty", "-t", "-it", "-ti", help="Give it a terminal.")
+        bool,
+        typer.Option(
+            "--tty",
+            "-t",
+            "-it",
+            "-ti",
+            help="Give the program a terminal, which interactive programs need.",
+        ),
     ] = False,
     identity: Identity = None,
     owner: Owner = None,
 ) -> None:
     """Run a program in an environment, as `docker exec` does.
 
-    It runs in the image's WORKDIR, or else in your home, and this ends with its exit status.
+    The program runs in the image's WORKDIR, or in your home folder if the image has none. This
+    command exits with the program's exit status.
     """
     if identity and not Path(identity).expanduser().is_file():
         raise typer.BadParameter(
@@ -142,14 +158,23 @@ def open_app(
     name: EnvironmentName,
     port: Annotated[
         int | None,
-        typer.Argument(min=1, max=65535, help="The app's port, such as 6006. Default: JupyterLab."),
+        typer.Argument(
+            min=1,
+            max=65535,
+            help="The port that the app listens on, such as 6006. Without it, JupyterLab is "
+            "opened.",
+        ),
     ] = None,
     local_port: Annotated[
         int | None,
-        typer.Option(min=1, max=65535, help="The port on this computer. Default: the app's."),
+        typer.Option(
+            min=1,
+            max=65535,
+            help="The port to use on this computer. Default: the same as the app's port.",
+        ),
     ] = None,
     no_browser: Annotated[
-        bool, typer.Option("--no-browser", help="Only print the address.")
+        bool, typer.Option("--no-browser", help="Print the address, and do not open a browser.")
     ] = False,
     identity: Identity = None,
     owner: Owner = None,
@@ -231,13 +256,27 @@ def _forward(line: list[str]) -> Iterator["subprocess.Popen[str]"]:
 @app.command(epilog=examples("share train bob --duration 2h"))
 def share(
     name: EnvironmentName,
-    person: str,
+    person: Annotated[str, typer.Argument(help="The colleague's user name.")],
     duration: Annotated[
-        str | None, typer.Option(help="Such as 2h or 3d. Default: 8h, but a longer share stays.")
+        str | None,
+        typer.Option(
+            help="How long the access lasts, such as 2h or 3d. Default: 8h, unless they already "
+            "have access for longer."
+        ),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Agree that they act as you.")] = False,
+    yes: Annotated[
+        bool,
+        typer.Option(
+            "--yes",
+            "-y",
+            help="Confirm that they may work under your account, without being asked.",
+        ),
+    ] = False,
 ) -> None:
-    """Let a colleague into an environment for a time. They act as you there."""
+    """Give a colleague access to an environment for a limited time.
+
+    They work under your account there, so they can read and change everything that you can.
+    """
     client = connect()
     try:
         shared = client.share(name, person, duration=duration, understood=yes)
@@ -251,7 +290,11 @@ def share(
 
 
 @app.command(shared=())
-def unshare(name: EnvironmentName, person: str, owner: Owner = None) -> None:
+def unshare(
+    name: EnvironmentName,
+    person: Annotated[str, typer.Argument(help="The colleague's user name.")],
+    owner: Owner = None,
+) -> None:
     """End a colleague's access. Their shells and the programs that they started are ended."""
     connect().unshare(name, person, owner=owner)
     say(f"{person.strip()} may no longer enter. Their programs there end within a minute.")

@@ -26,16 +26,35 @@ _ONE_WORD = re.compile(r"[^\s\"'\\#]+")
 
 @app.command(shared=())
 def ssh_config(
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Write without asking.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")] = False,
-    remove: Annotated[bool, typer.Option("--remove", help="Remove the names again.")] = False,
-    suffix: Annotated[str, typer.Option(help="The names' ending. Use one for each lab.")] = "lab",
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Change the file without asking for confirmation.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the changes, but do not make them.")
+    ] = False,
+    remove: Annotated[
+        bool, typer.Option("--remove", help="Remove what this command added earlier.")
+    ] = False,
+    suffix: Annotated[
+        str,
+        typer.Option(
+            help="The ending of the host names, such as lab in train.lab. If you use several "
+            "labs, give each a different one."
+        ),
+    ] = "lab",
     identity: Annotated[
-        Path | None, typer.Option("--identity", "-i", help="A private key to use.")
+        Path | None,
+        typer.Option("--identity", "-i", help="The file of the private SSH key to sign in with."),
     ] = None,
-    file: Annotated[Path | None, typer.Option(help="Default: ~/.ssh/config.")] = None,
+    file: Annotated[
+        Path | None, typer.Option(help="The file to change. Default: ~/.ssh/config.")
+    ] = None,
 ) -> None:
-    """Add names such as train.lab for ssh and VS Code."""
+    """Set up ssh and VS Code to connect to your environments by name.
+
+    This adds lines to your SSH configuration. You can then reach an environment named train with:
+    ssh train.lab
+    """
     if not _SUFFIX.fullmatch(suffix):
         raise LabyardError("--suffix may contain a to z, digits, and dots or hyphens between them.")
     file = (file or Path("~/.ssh/config")).expanduser()

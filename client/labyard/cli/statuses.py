@@ -10,14 +10,14 @@ TIMED_OUT, INTERRUPTED, BROKEN_PIPE = 124, 130, 141
 RUN_FAILED = 125
 
 MEANINGS = {
-    FAILED: "refused, or it did not start",
-    USAGE_ERROR: "a wrong command or flag",
+    FAILED: "the request was refused, or the environment did not start",
+    USAGE_ERROR: "the command or a flag is not valid",
     NO_CAPACITY: "not enough resources or quota at that time; another time may work",
     NOT_SIGNED_IN: "not signed in",
     UNREACHABLE: "the portal does not answer",
-    TIMED_OUT: "--timeout has passed",
+    TIMED_OUT: "the time given with --timeout has passed",
     RUN_FAILED: "a run failed without an exit status of its own, or its output is incomplete",
-    INTERRUPTED: "Ctrl-C",
+    INTERRUPTED: "you pressed Ctrl-C",
 }
 
 _BY_CODE = {

@@ -26,21 +26,31 @@ _RUNS_SHOWN = 20
 _PURGE_HINT = "A machine that needs the space purges sooner: runs' disks first, then the oldest."
 
 TrashId = Annotated[
-    str | None, typer.Option("--id", help="Picks one of several with that name. See: labyard trash")
+    str | None,
+    typer.Option(
+        "--id",
+        help="If several have the same name, choose the one with this ID. To see the IDs: labyard "
+        "trash",
+    ),
 ]
 OnMachine = Annotated[
     str | None,
-    typer.Option(help="Only on this machine.", metavar="NAME", autocompletion=completion.machines),
+    typer.Option(
+        help="Only the disks on this machine.", metavar="NAME", autocompletion=completion.machines
+    ),
 ]
 Runs = Annotated[
     bool | None,
-    typer.Option("--runs/--no-runs", help="Only the disks of finished runs, or all but those."),
+    typer.Option(
+        "--runs/--no-runs", help="Select only the disks of finished runs, or leave those disks out."
+    ),
 ]
 CancelReservations = Annotated[
     bool | None,
     typer.Option(
         "--cancel-reservations/--keep-reservations",
-        help="What to do with reservations that would start it. By default, you are asked.",
+        help="Whether to also cancel the reservations that would start the environment. By "
+        "default, you are asked.",
     ),
 ]
 
@@ -62,8 +72,9 @@ def delete(
 ) -> None:
     """Stop environments and move them to the trash. Use labyard undelete to bring them back.
 
-    The trash keeps a disk for 7 days, unless your lab has set another time. A machine that needs
-    the space purges sooner: runs' disks first, and then the oldest. You then get a notice.
+    The trash keeps a disk for 7 days, unless your lab has set another time. If a machine runs out
+    of disk space, it deletes disks from the trash sooner: first those of finished runs, and then
+    the oldest. You get a notification when that happens.
     """
     client = connect()
     # All are looked up first, so that a mistyped name deletes nothing.
@@ -99,15 +110,25 @@ def delete(
 )
 def undelete(
     name: Annotated[
-        str, typer.Argument(help="As labyard trash shows it.", autocompletion=completion.trashed)
+        str,
+        typer.Argument(
+            help="The environment's name, as labyard trash lists it.",
+            autocompletion=completion.trashed,
+        ),
     ],
     new_name: Annotated[
-        str | None, typer.Option("--name", help="A new name, if the old one is in use again.")
+        str | None,
+        typer.Option(
+            "--name", help="A new name. You need one if another environment now has the old name."
+        ),
     ] = None,
     trash_id: TrashId = None,
     owner: Owner = None,
 ) -> None:
-    """Bring an environment back from the trash. It is the newest of that name, and is stopped."""
+    """Bring an environment back from the trash.
+
+    It comes back stopped. If several have the same name, you get the one that was deleted last.
+    """
     client = connect()
     while True:
         try:
@@ -158,7 +179,9 @@ def trash(
 def purge_from_trash(
     names: Annotated[
         list[str] | None,
-        typer.Argument(help="As labyard trash shows them.", autocompletion=completion.trashed),
+        typer.Argument(
+            help="The names, as labyard trash lists them.", autocompletion=completion.trashed
+        ),
     ] = None,
     trash_id: TrashId = None,
     every: Annotated[bool, typer.Option("--all", help="Empty the trash.")] = False,
@@ -169,7 +192,7 @@ def purge_from_trash(
     reason: Reason = None,
     yes: Yes = False,
 ) -> None:
-    """Permanently delete disks from the trash. A name selects all disks that have it."""
+    """Permanently delete disks from the trash. If several have the same name, all are deleted."""
     if every == bool(names):
         raise typer.BadParameter("Name what to purge, or give --all.")
     if names and (everyone or machine or runs is not None):

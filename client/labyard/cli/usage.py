@@ -23,15 +23,15 @@ Semicolons = Annotated[
 ]
 
 _PERIOD = {
-    "start": "Such as '1 March', monday or '2w ago'.",
-    "end": "Default: now.",
-    "duration": "Such as 7d. Without any times, the last 30d.",
+    "start": "The start of the period, such as '1 March', monday or '2w ago'.",
+    "end": "The end of the period. Default: now.",
+    "duration": "The length of the period, such as 7d. Default: the last 30 days.",
     **ZONE,
 }
 _FILTERS = {
-    "by": "person, group or machine.",
-    "name": "Only this person, group or machine.",
-    "group": "Only the people in this group.",
+    "by": "What each line of the report shows: person, group or machine.",
+    "name": "Report only on the person, group or machine with this name.",
+    "group": "Report only on the people in this group.",
 }
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 60
@@ -45,14 +45,19 @@ _UNKNOWN = "?"
 def usage(
     fields: Fields,
     over_time: Annotated[
-        bool, typer.Option("--over-time", help="A line for each step of time.")
+        bool,
+        typer.Option(
+            "--over-time",
+            help="Show how the usage changed over time, with one line for each interval.",
+        ),
     ] = False,
     as_csv: Csv = False,
     semicolons: Semicolons = False,
 ) -> None:
-    """Show what was leased, and how much of it was really used.
+    """Show how many resources were held, and how much of them was really used.
 
-    Members see their own usage, managers their groups', and admins everyone's.
+    Members see their own usage. The managers of a group see that group's usage, and admins see
+    everyone's.
     """
     client = connect()
     if separator := _separator(as_csv, semicolons):
@@ -73,7 +78,9 @@ def usage(
 @app.command(epilog=examples("chart train --span day"))
 def chart(
     name: EnvironmentName,
-    span: Annotated[str, typer.Option(help="hour, day, week or month.")] = "hour",
+    span: Annotated[
+        str, typer.Option(help="The period to show: hour, day, week or month.")
+    ] = "hour",
     owner: Owner = None,
 ) -> None:
     """Show an environment's usage over time."""

@@ -53,7 +53,7 @@ class SyncView(DirectoryView):
 
 class Confirmation(Request):
     people: list[str] = Field(max_length=100_000)
-    """The names of those whose held changes are right."""
+    """The user names of the people whose pending changes you confirm."""
 
 
 def status(lab: Lab, actor: Actor) -> DirectoryView:

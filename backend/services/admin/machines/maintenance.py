@@ -36,7 +36,7 @@ class NewMaintenance(Span):
     machine: Label
     reason: Description = ""
     force: bool = False
-    """Cut short the guarantees and reservations that cannot move. Their owners are told."""
+    """Shorten the guarantees and reservations that cannot move. Their owners are notified."""
 
 
 class MaintenanceView(BaseModel):

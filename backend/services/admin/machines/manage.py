@@ -24,16 +24,16 @@ class MachineChange(Request):
     labels: Labels | None = None
     shares_cards: bool | None = None
     drained: bool | None = None
-    """A drained machine starts nothing and renews no guarantee. Its environments keep running."""
+    """On a drained machine, nothing starts and no guarantee is renewed. Running work continues."""
     reason: Description = ""
     """The reason for draining it."""
     held_cpus: AnyNumber | None = None
-    """Reserved for use outside Labyard, like the next two. Environments keep running."""
+    """The CPUs to set aside for use outside Labyard. Running environments are not stopped."""
     held_memory: AnySize | None = None
     held_cards: Annotated[list[str], Field(max_length=1024), BeforeValidator(listed)] | None = None
-    """The UUIDs of the reserved GPUs."""
+    """The UUIDs of the GPUs to set aside for use outside Labyard."""
     forget_missing_cards: bool = False
-    """Forget the GPUs that were removed on purpose."""
+    """Stop reporting GPUs as missing, after they were removed from the machine."""
 
 
 def change(lab: Lab, actor: Actor, name: str, request: MachineChange) -> view.MachineView:

@@ -49,7 +49,7 @@ class Retirement(Request):
     reason: Description = ""
     """The reason, which members can see."""
     give_up_disks: bool = False
-    """For a machine that will never report again: environments without a snapshot are deleted."""
+    """Use this if the machine will never work again. Environments with no snapshot are deleted."""
 
 
 class RetirementView(BaseModel):

@@ -21,7 +21,7 @@ _BYTE_ORDER_MARK = "\ufeff"  # Without it Excel does not read UTF-8.
 
 class DemandSheet(Period):
     separator: Literal["comma", "semicolon"] = "comma"
-    """With semicolons come decimal commas, as spreadsheets in most of Europe expect."""
+    """With semicolons, numbers have decimal commas, as spreadsheets in most of Europe expect."""
 
 
 class UsageSheet(UsageQuestion, DemandSheet):

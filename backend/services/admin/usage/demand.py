@@ -31,22 +31,22 @@ _IN_WORDS: dict[Short, str] = {
 
 class DemandRow(BaseModel, use_attribute_docstrings=True):
     short: Short
-    """With `uptime`, a machine had the capacity, but was offline, drained or in maintenance."""
+    """What was lacking. `uptime` means a machine was offline, drained or in maintenance."""
     short_in_words: str
     hardware: str
-    """What was asked for."""
+    """The hardware that was requested."""
     never_fits: bool
-    """No machine could have given it, even if empty."""
+    """Whether the request is too large for every machine, even an empty one."""
     people: list[str]
     needs: int
-    """All of one person's tries and waits are one need, until three days pass without any."""
+    """One person's repeated requests count as one need, until three days pass without any."""
     refusals: int
     waits: int
     still_waiting: int
     given_up: int
-    """Waits that ended without a start."""
+    """The number of requests that left the queue without starting."""
     waited_hours: float
-    """All waits together, within the time of the report."""
+    """The total time that requests waited in the queue, within the report's period."""
     median_wait_hours: float | None
     longest_wait_hours: float | None
     most_cpus: float

@@ -19,7 +19,7 @@ _LOOKING_BACK = (_DAY, 7 * _DAY, 364 * _DAY)
 
 class Period(Zoned):
     start: TypedTime | None = None
-    """Such as "1 March", "monday" or "2w ago". A partial date means the last such time."""
+    """Such as "1 March", "monday" or "2w ago". A partial date means the most recent such date."""
     end: TypedTime | None = None
     """The default is now. A date means the midnight at which that day begins."""
     duration: Duration | None = None

@@ -16,7 +16,7 @@ ChartSpan = Literal["hour", "day", "week", "month"]
 
 
 class Level(BaseModel, use_attribute_docstrings=True):
-    """Mean values, over the part of the step in which the environment had a lease."""
+    """Mean values, over the part of the interval in which the environment held resources."""
 
     held: float | None
     """Null if the environment held none of this resource."""

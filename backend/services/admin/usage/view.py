@@ -28,11 +28,11 @@ class Hours(BaseModel, use_attribute_docstrings=True):
     used_share: float | None
     """`used` divided by the measured part of `leased`."""
     offered: float | None
-    """Only by machine: the capacity that was offered."""
+    """In a report by machine: the capacity that the machine offered."""
     outside: float | None
-    """Only by machine: what was used outside Labyard."""
+    """In a report by machine: what was used outside Labyard."""
     lent: float | None
-    """Only by machine: idle capacity that was lent. It is not part of `leased` or `used`."""
+    """In a report by machine: idle capacity that was lent. It is not in `leased` or `used`."""
 
 
 class UsageRow(BaseModel):
@@ -63,11 +63,11 @@ class UsageReport(BaseModel, use_attribute_docstrings=True):
     by: By
     start: datetime
     end: datetime
-    """Both are moved to the nearest edge of the samples that are still kept."""
+    """`start` and `end` are rounded to the intervals in which usage is still stored."""
     time_zone: str
     when: str
     rows: list[UsageRow]
-    """Those who leased most first: by GPUs, and then CPUs."""
+    """Sorted by what was held, largest first: by GPUs, and then by CPUs."""
     total: UsageRow
     """Someone who is in several groups is counted once."""
     step: Step

@@ -31,7 +31,10 @@ _Row = tuple[PortShare, Environment, Person]
 
 class NewPortShare(NewAudience, AppPort):
     duration: Duration | None = None
-    """It counts from now, for all who may use the port. Default: 7 days, but a longer one stays."""
+    """How long the port is shared, from now, for everyone who can use it.
+
+    The default is 7 days, unless it is already shared for longer.
+    """
 
 
 class SharedPortView(BaseModel):

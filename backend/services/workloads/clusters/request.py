@@ -27,7 +27,7 @@ class MemberCommand(StartupFields):
     command: Arguments | None = None
     """Each new member runs this command as a run with the member's name, and stops when it ends."""
     usual_folder: Folder | None = None
-    """The working folder, if it is in a lab home or a dataset."""
+    """A working folder that is used only if it is in a lab home or a dataset."""
 
     def applied_to(self, spec: Spec) -> Spec:
         """With a command, the variables are the command's, as for any run."""
@@ -42,7 +42,7 @@ class ClusterStart(Span, Waiting):
     """With a `start` or an `end`, the cluster is reserved and starts by itself at that time."""
 
     image: TypedImageName | None = None
-    """It can be changed only until the members' disks have been made from it."""
+    """Another image. It can be changed only before the members' disks have been created."""
 
     def booked(
         self, zone: ZoneInfo, now: datetime, length: timedelta | None
@@ -60,7 +60,7 @@ class NewCluster(ClusterStart, MemberCommand, SpecFields):
     name: Label
     size: Count
     layout: Annotated[Layout, BeforeValidator(any_case)] = "packed"
-    """`packed` uses as few machines as possible, and `spread` as many."""
+    """`packed` uses as few machines as possible, and `spread` uses as many as possible."""
     same_cpu_level: bool = False
     """Use only machines that have the same x86-64 level."""
     keep_alive: Duration | None = None

@@ -13,10 +13,10 @@ from backend.services.workloads.environments.view import EnvironmentView, view_o
 
 
 class Configuration(variables.StartupFields):
-    """What is not named stays as it is."""
+    """Variables, secrets and fields that the request leaves out do not change."""
 
     unset: list[variables.Word] = Field(default_factory=list, max_length=1000)
-    """The names of the variables and secrets to take away."""
+    """The names of the variables and secrets to remove."""
 
 
 def between(

@@ -45,7 +45,7 @@ _Host = Annotated[
 class NewPool(Lending):
     name: ShortName = "htcondor"
     pool: _Host
-    """Its central manager, with the shared port if that is not 9618."""
+    """The pool's central manager, as HOST, or as HOST:PORT if its shared port is not 9618."""
     submit_hosts: list[_Host] = Field(default_factory=list, max_length=50)
     """The hosts from which jobs are submitted, other than the central manager."""
     token: Annotated[str, Field(max_length=8192, repr=False), AfterValidator(_check_token)]

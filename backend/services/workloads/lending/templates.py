@@ -72,17 +72,17 @@ class Lending(SpecFields):
     machines: list[Label] = Field(default_factory=list, max_length=1000)
     """Lend only the machines with these names."""
     most: Most | None = None
-    """The most environments that may run at once."""
+    """The maximum number of environments that run at the same time."""
     grace: Grace = timedelta(seconds=5)
     """The time between SIGTERM and SIGKILL."""
     rest: Duration = timedelta(minutes=1)
-    """After a recall on a machine, nothing is lent there for this long."""
+    """After a member has needed a machine's lent resources, lend nothing there for this long."""
     open: list[Annotated[_Address, AfterValidator(check_opening)]] = Field(
         default_factory=list, max_length=100
     )
     """The addresses that the environments may reach, each as HOST:PORT."""
     outside: bool = False
-    """They may also reach the outside network, as people's environments do."""
+    """Whether the environments can also connect to the network outside the lab."""
 
 
 class NewTemplate(Lending):
@@ -93,12 +93,12 @@ class NewTemplate(Lending):
     secrets: Annotated[_Variables, AfterValidator(_check_secrets)] = Field(
         default_factory=dict, repr=False
     )
-    """Variables that are never shown again."""
+    """Environment variables whose values are never shown."""
 
 
 class TemplateChange(Request):
     most: Most | None = None
-    """0 pauses it. Without it, there is no limit."""
+    """The maximum number of environments. 0 pauses lending. Leave it out for no limit."""
 
 
 def put(lab: Lab, actor: Actor, request: NewTemplate) -> TemplateView:

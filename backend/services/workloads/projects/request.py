@@ -57,7 +57,8 @@ class NewProject(Request):
     clones_itself: bool = False
     """The caller clones `url` over SSH, with a forwarded agent."""
     plan: Plan | None = None
-    """With this, the first start already has the right image and size."""
+    """What the client read from the project, so that the first start has the right image and size.
+    """
     rebuild: bool = False
     """Do not reuse an earlier build."""
 
@@ -98,7 +99,7 @@ _Output = Annotated[
 
 
 class Built(Request):
-    """For an image, also its settings."""
+    """The result of a project's build. For an image, this includes the image's settings."""
 
     fingerprint: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
     variables: _Texts = ()

@@ -22,7 +22,7 @@ class Again(Request):
     rebuild: bool = False
     """Do not reuse an earlier build."""
     restart: bool = False
-    """Allow a restart. It is needed unless the last set-up has failed."""
+    """Allow the environment to restart. This is required, unless the last set-up failed."""
 
 
 class _CannotGoOn(Exception):

@@ -46,9 +46,10 @@ DISK_FIELDS = ("kind", "image", "datasets", "disk_bytes")
 class ReservationChange(SpecFields, Span, FromSnapshot):
     """Fields that are left out do not change. The times are those of the next occurrence.
 
-    A time without a date stays on its day. A new `start` alone keeps the end, or keeps the length
-    if it is not before that end. `from` is the snapshot that is copied for each seat. It is shared
-    with the group.
+    A time without a date keeps its current day. If you give only a new `start`, the end stays the
+    same. If that start is not before the end, the length stays the same instead.
+
+    `from` is the snapshot that is copied for each seat. It is shared with the group.
     """
 
     weeks: Annotated[Whole, Field(ge=1, le=53)] | None = None
@@ -64,9 +65,12 @@ class NewReservation(ReservationChange, StartupFields):
 
     name: Label
     skip: list[TypedTime] = Field(default=[], max_length=53)
-    """The days of the weeks to leave out."""
+    """The dates of the occurrences that should not be booked."""
     environment: Label | None = None
-    """The caller's environment that it starts. That environment's spec gives the defaults."""
+    """An environment of the caller's to start when the reservation begins.
+
+    Fields of the spec that are left out are taken from that environment.
+    """
     new_environment: Label | None = None
 
 

@@ -33,19 +33,19 @@ class NewBatchJob(Request):
     script: Binary = Field(max_length=400 * KIB, repr=False)
     """In base64."""
     variables: dict[_Short, Word] = Field(default_factory=dict, max_length=5000, repr=False)
-    """The job gets the environment's secrets by itself, so those are left out."""
+    """The job's variables. Leave out the environment's secrets, which the job gets anyway."""
     options: dict[_Short, _Short] = Field(default_factory=dict, max_length=60)
-    """What `squeue` and `sacct` show, and the job's own variables are made from."""
+    """The Slurm options. `squeue` and `sacct` show them, and they set the job's SLURM variables."""
     shared_folders: list[Folder] = Field(default_factory=list, max_length=20)
     """Folders on the environment's own disk that the job must see as they change."""
     same_software_as: Annotated[str, Field(max_length=40)] | None = None
-    """An earlier job, since which the environment has changed only in `shared_folders`."""
+    """An earlier job. Since it was submitted, only the files in `shared_folders` have changed."""
     after_failure: list[Annotated[str, Field(max_length=40)]] = Field(
         default_factory=list, max_length=100
     )
-    """Runs in `after_any` that must not succeed."""
+    """The job starts only if these runs, which are also in `after_any`, do not succeed."""
     notifies: bool = False
-    """Send a notice at its end, even if it has left no files."""
+    """Send a notification when the job ends, even if it wrote no files."""
 
 
 @dataclass(frozen=True)

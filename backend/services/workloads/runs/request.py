@@ -104,18 +104,20 @@ class NewRun(SpecFields, FromSnapshot, Zoned):
     name: ShortName = "run"
     variables: Variables = Field(default_factory=dict)
     secrets: SecretNames = Field(default_factory=list)
-    """The names of the caller's secrets that arrive as variables. The log masks their values."""
+    """The names of the caller's secrets to set as variables. Their values are hidden in the log."""
     folder: Folder | None = None
     """The working folder. The run fails if it does not exist."""
     usual_folder: Folder | None = None
-    """The working folder, if it is in a lab home or a dataset. Otherwise the run uses the image's
-    WORKDIR, or a new empty folder."""
+    """A working folder that is used only if it is in a lab home or a dataset.
+
+    Otherwise the run uses the image's WORKDIR, or a new empty folder.
+    """
     upload: Annotated[str, Field(max_length=40)] | None = None
     """The id of an upload, which is unpacked in /workspaces. The run then works there."""
     upload_folder: Annotated[Word, Field(max_length=4096), AfterValidator(_check_relative)] = ""
     """The working folder, as a path within the upload."""
     retries: Annotated[Whole, Field(ge=0, le=MOST_RETRIES)] = 0
-    """How often it starts again on the same disk, after it has failed or was displaced."""
+    """How many times to start it again, on the same disk, if it fails or is stopped for others."""
     slurm: NewBatchJob | None = None
     """Only `sbatch` and `srun` inside a container send this."""
     stdin: Stdin = "empty"
@@ -133,7 +135,7 @@ class NewRun(SpecFields, FromSnapshot, Zoned):
     after: _Runs = Field(default_factory=list)
     """Runs that must succeed first. If one of them does not, this run is skipped."""
     after_any: _Runs = Field(default_factory=list)
-    """Runs that must end first, in whatever way."""
+    """Runs that must end first, whether they succeed or fail."""
     array: Annotated[str, Field(max_length=8000), AfterValidator(_check_array)] | None = None
     """Such as 0-99, 1,5,7 or 0-98:2. Each task has its number in LABYARD_INDEX."""
     at_once: Annotated[Whole, Field(ge=1, le=MOST_TASKS)] | None = None

@@ -29,7 +29,7 @@ class NewInput(Request):
     offset: Offset = 0
     """How many bytes were sent before. Sending a chunk again does no harm."""
     data: Binary = Field(default=b"", max_length=512 * KIB)
-    """In base64. Send an empty chunk at least every 15 minutes while there is nothing new."""
+    """The data, in base64. While there is none, send an empty chunk at least every 15 minutes."""
     is_last: bool = False
 
 

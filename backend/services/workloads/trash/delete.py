@@ -80,7 +80,7 @@ def delete(
 
 class Undeletion(Request):
     name: Label | None = None
-    """A new name, for when the old one is in use again."""
+    """A new name, which is needed if another environment now has the old name."""
 
 
 class UndeletedView(EnvironmentView):
