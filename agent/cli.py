@@ -132,7 +132,7 @@ def _enrol(arguments: argparse.Namespace) -> None:
     machine = settings.load(arguments.config).machine
     token = sys.stdin.readline() if arguments.token == "-" else arguments.token
     saved = _join(_state_folder(arguments), machine, arguments.portal, token)
-    print(f"This machine is {saved.machine_name} in the lab. Now start: labyard-agent run")
+    print(f'This machine is "{saved.machine_name}" in the lab. Now start: labyard-agent run')
 
 
 def _renew(arguments: argparse.Namespace) -> None:
@@ -141,7 +141,7 @@ def _renew(arguments: argparse.Namespace) -> None:
         raise AgentError(_NOT_ENROLLED.format(folder))
     with closing(_portal(folder, machine, saved.portal)) as portal:
         enrolment.renew(folder, saved, portal.renew)
-    print(f"{saved.machine_name} has a new credential. The old one no longer works.")
+    print(f'Machine "{saved.machine_name}" has a new credential. The old one no longer works.')
 
 
 def _doctor(arguments: argparse.Namespace) -> None:

@@ -25,16 +25,18 @@ IN_THE_WAY = {
 
 def why_here(request: Request, machine: Machine, resources: Resources, fitting: int) -> str:
     if request.disk_on == machine.id:
-        return f"Its disk is on {machine.name}."
+        return f'Its disk is on "{machine.name}".'
     if request.spec.hardware.machine:
-        return f"{machine.name} was asked for by name."
+        return f'The request asked for machine "{machine.name}".'
     if fitting == 1:
-        return f"{machine.name} was the only machine where it fit."
+        return f'Machine "{machine.name}" was the only machine where it fit.'
     spec = request.spec
     left = show_resources(
         resources.cpu_millis - spec.cpu_millis, resources.memory_bytes - spec.leased_memory_bytes
     )
-    return f"{machine.name} was the best fit of {fitting} suitable machines, leaving {left}."
+    return (
+        f'Machine "{machine.name}" was the best fit of {fitting} suitable machines, leaving {left}.'
+    )
 
 
 def never_fits(fleet: Fleet, request: Request) -> bool:
@@ -72,7 +74,9 @@ def why_not(fleet: Fleet, request: Request) -> Refusal:
         Misfit(machines[row], lacks[example_of[row]])
         for row in heapq.nsmallest(_MACHINES_NAMED, rows, lambda row: distance[example_of[row]])
     ]
-    named = "; ".join(f"{misfit.machine.name} {reasons[misfit.machine.name]}" for misfit in nearest)
+    named = "; ".join(
+        f'machine "{misfit.machine.name}" {reasons[misfit.machine.name]}' for misfit in nearest
+    )
     who = "The machine that was asked for has no" if name else "No machine has"
     who = "The machine with its disk has no" if _is_tied(request) else who
     when = "now" if request.starts_at <= fleet.now else "then"
@@ -107,7 +111,8 @@ def _why_never(request: Request, misfits: Sequence[Misfit]) -> Refusal:
         misfits = [misfit for misfit in misfits if misfit.machine.name == name]
         if not misfits:
             there = "its disk is on" if _is_tied(request) else "this lab has"
-            sentence = f"machine cannot be {quoted(name)}: {there} {', '.join(list(reasons)[:20])}."
+            names = ", ".join(map(quoted, list(reasons)[:20]))
+            sentence = f"machine cannot be {quoted(name)}: {there} {names}."
             return Refusal(True, sentence, reasons, "machine")
     with_vms = [misfit for misfit in misfits if all(s.what != "kind" for s in misfit.shortfalls)]
     if not with_vms:
@@ -133,19 +138,22 @@ def _why_never(request: Request, misfits: Sequence[Misfit]) -> Refusal:
 def _list(misfits: Sequence[Misfit]) -> str:
     with_gpus_first = sorted(misfits, key=lambda misfit: not misfit.machine.offered.cards)
     named = with_gpus_first[:_MACHINES_NAMED]
-    return "; ".join(f"{misfit.machine.name} {_reasons(misfit, 'in all')}" for misfit in named)
+    return "; ".join(
+        f'machine "{misfit.machine.name}" {_reasons(misfit, "in all")}' for misfit in named
+    )
 
 
 def _beyond_all(request: Request, shortfall: Shortfall) -> str | None:
     spec = request.spec
-    who = "the machine with its disk" if _is_tied(request) else spec.hardware.machine
+    asked_for = spec.hardware.machine and f'machine "{spec.hardware.machine}"'
+    who = "the machine with its disk" if _is_tied(request) else asked_for
     anyone = "any one machine with VMs" if spec.kind == "vm" else "any one machine"
     more = f"{shortfall.what} is more than {who or anyone} offers"
     match shortfall.what:
         case "vm_cards":
             return (
-                f"gpus cannot be had with a VM: {who or 'every machine'} keeps its GPUs for "
-                "containers. Ask for a container, or an admin for a GPU that may go to VMs."
+                f"gpus cannot be given to a VM: {who or 'every machine'} keeps its GPUs for "
+                "containers. Use a container, or ask an admin to make a GPU available to VMs."
             )
         case "gpus":
             fit = (
@@ -194,13 +202,13 @@ def _reason(short: Shortfall, has_gpus: bool, state: str) -> str:
         "cpu_vendor": f"has a CPU by {short.name}",
         "cpu_level": f"is x86-64-v{short.free}" if short.free else "is not x86-64",
         "cpu_flags": f"lacks the CPU flag {short.name}",
-        "labels": f"lacks the label {short.name}",
+        "labels": f'lacks the label "{short.name}"',
         "gpus": gpus,
         "gpu_models": f"has only {short.name}",
         "gpu_capability": f"has compute capability {short.name}",
         "gpu_memory": f"has no GPU of more than {show_size(short.free)}",
         "gpu_share": "gives out whole GPUs only",
-        "datasets": f"cannot reach the dataset {short.name}",
+        "datasets": f'cannot reach the dataset "{short.name}"',
         "home": "cannot reach your home",
         "cpus": f"has {show_cpus(short.free)} {state}",
         "memory": f"has {show_size(short.free)} of memory {state}",

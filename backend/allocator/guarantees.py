@@ -55,11 +55,11 @@ def why_not_larger(
 ) -> str:
     """Why a lease cannot grow without a preemption, as the end of a sentence. Empty if it can."""
     if machine.unavailable:
-        return f"{machine.name} {machine.unavailable}"
+        return f'machine "{machine.name}" {machine.unavailable}'
     outside = machine.taken_from_outside
     beside = Lease(outside.cpu_millis, outside.memory_bytes, now, now, in_use=True, id="outside")
     if not can_begin(replace(machine, leases=(*machine.leases, beside)), grown, now, notice):
-        return f"{machine.name} does not have enough free"
+        return f'machine "{machine.name}" does not have enough free resources'
     anew, end = replace(grown, guaranteed_until=now), grown.guaranteed_until
     bound = furthest(machine, anew, quota, end, now, notice)
     return bound.reason if now < end and bound.until < end else ""
@@ -91,10 +91,11 @@ def still_fits(machine: Machine, lease: Lease, now: datetime) -> bool:
 
 def _lacks(machine: Machine, lease: Lease) -> str:
     if machine.unavailable:
-        return f"{machine.name} {machine.unavailable}"
+        return f'machine "{machine.name}" {machine.unavailable}'
     if not {gpu.uuid for gpu in machine.offered.cards if gpu.is_usable}.issuperset(lease.cards):
         return (
-            f"one of its GPUs on {machine.name} has failed, is reserved, or is used outside Labyard"
+            f'one of its GPUs on "{machine.name}" has failed, is reserved, or is used outside '
+            "Labyard"
         )
     return ""
 
@@ -105,4 +106,7 @@ def _why_short(machine: Machine, lease: Lease) -> str:
         for other in machine.leases
         if other.purpose == "maintenance"
     )
-    return f"{machine.name} {'has maintenance then' if is_closed else 'offers less than it did'}"
+    return (
+        f'machine "{machine.name}" '
+        f"{'has maintenance then' if is_closed else 'offers less than it did'}"
+    )

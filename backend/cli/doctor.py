@@ -181,7 +181,7 @@ def _check_groups(report: Report, reading: "Reader") -> None:
             report.ok("group", f"{name} exists.")
         else:
             show = report.fail if settings.identities == "directory" else report.note
-            show("group", f"The settings name {name}, and {reading.layout.groups_dn} shows none.")
+            show("group", f'The settings name "{name}", and {reading.layout.groups_dn} shows none.')
     if not reading.groups.show_members():
         report.note("group", "No group shows its members. They may be hidden without bind_dn.")
     if not settings.member_groups and not settings.member_names:
@@ -192,16 +192,18 @@ def check_machines(report: Report, lab: Lab) -> None:
     """Check the machines by their agents' last reports."""
     for machine in machines.listing(lab, OPERATOR):
         if machine.state == "online":
-            report.ok("machine", f"{machine.name} is online, and its firewall is active.")
+            report.ok("machine", f'Machine "{machine.name}" is online, and its firewall is active.')
             (report.ok if machine.vms == "kvm" else report.note)("vms", machine.on_vms)
         else:
             show = report.fail if machine.state == "broken" else report.note
             advice = "" if machine.state == "preparing" else "On it, run: sudo labyard-agent doctor"
-            show("machine", f"{machine.name} is {machine.state}. {machine.detail} {advice}")
+            show(
+                "machine", f'Machine "{machine.name}" is {machine.state}. {machine.detail} {advice}'
+            )
         if versions := str(machine.versions):
-            report.note("versions", f"{machine.name} has {versions}.")
+            report.note("versions", f'Machine "{machine.name}" has {versions}.')
         if machine.self_test and machine.self_test.state == "passed":
-            report.ok("self-test", f"{machine.name} has passed.")
+            report.ok("self-test", f'Machine "{machine.name}" has passed.')
         for warning in machine.warnings:
             report.warn("machine", f"{machine.name}: {warning}")
 
@@ -234,7 +236,7 @@ def check_person(
     with lab.database.read() as session:
         person = person_records.named(session, name)
     if person and person.source is Source.LOCAL:
-        report.ok("person", f"{name} is a local account, so the directory is not asked.")
+        report.ok("person", f'User "{name}" is a local account, so the directory is not asked.')
         if lab.settings.oidc:
             report.note("person", f"Its campus ID is {person.campus_id or 'not set'}.")
         if person.clash:
@@ -245,7 +247,9 @@ def check_person(
             "person", f"{quoted(typed)} is not a valid account name in this lab or its realm."
         )
     elif not lab.directory or not server:
-        report.fail("person", f"{name} is not a local account, and no directory is available.")
+        report.fail(
+            "person", f'User "{name}" is not a local account, and no directory is available.'
+        )
     else:
         try:
             lab.directory.ask_server(server, partial(_check_entry, report, lab, name, password))
@@ -267,11 +271,11 @@ def _check_entry(
         obstacle = directory.obstacle(lab, session, entry)
         person = directory.known_as(session, entry)
     if obstacle:
-        report.fail("access", f"The account {entry.name} {obstacle}.")
+        report.fail("access", f'The account "{entry.name}" {obstacle}.')
     elif entry.identity and lab.settings.ldap:
         role, manages = account_status.role_from(lab.settings.ldap, entry.identity.groups)
         managing = f", and manages {', '.join(manages)}" if manages else ""
-        report.ok("access", f"{entry.name} has the role {role}{managing}.")
+        report.ok("access", f'User "{entry.name}" has the role {role}{managing}.')
     if person:
         _check_block(report, person)
     if password is not None:

@@ -235,11 +235,17 @@ def restore(
         print(f"The previous lab was moved to {done.put_aside}.")
     print("All tokens, sign-ins, added SSH keys, shares and calendar feeds have ended.")
     if done.has_access_record:
-        print("Blocks, passwords and dataset rights are as they were last, and not as backed up.")
+        print(
+            "Blocks, passwords and dataset rights keep their latest state. They are not taken "
+            "from the backup."
+        )
     else:
         print("Nobody can sign in with a password or ticket until you have accepted the restore.")
     if done.has_settings_of_the_backup:
-        print(f"{settings.FILE_NAME} is the backup's too. Repeat any later change to it first.")
+        print(
+            f"{settings.FILE_NAME} was also restored from the backup. If you changed it since "
+            "then, repeat those changes first."
+        )
     folder = shlex.quote(str(data_dir))
     print("Start the portal and the gateway, and then run, with an admin's name as NAME:")
     print(f"  export LABYARD_TOKEN=$(labyard-server token NAME --data-dir {folder})")

@@ -55,13 +55,13 @@ async def connect(target: SshTarget, authority: asyncssh.SSHKey) -> asyncssh.SSH
             return await _connect(target, authority)
     except asyncssh.HostKeyNotVerifiable as error:
         raise Unreachable(
-            f"The server at the address of {target.name} has the wrong host key. "
-            "If the environment has just stopped, start it again."
+            f'The server at the address of "{target.name}" has the wrong host key. If the '
+            "environment has just stopped, start it again."
         ) from error
     except (asyncssh.Error, OSError) as error:
         raise Unreachable(
-            f"Cannot connect to {target.name}: {str(error) or 'it does not answer'}. "
-            "Try again, or stop and start it."
+            f'Cannot connect to "{target.name}": {str(error) or "it does not answer"}. Try again, '
+            "or stop and start it."
         ) from error
 
 
@@ -116,11 +116,11 @@ async def open_port(connection: asyncssh.SSHClientConnection, name: str, port: i
                 with suppress(asyncssh.ChannelOpenError):
                     return await connection.open_connection(address, port)
     except TimeoutError:
-        raise Unreachable(f"Port {port} of {name} does not answer.") from None
+        raise Unreachable(f'Port {port} of "{name}" does not answer.') from None
     if connection.is_closed():
-        raise Unreachable(f"The connection to {name} was lost. Try again.")
+        raise Unreachable(f'The connection to "{name}" was lost. Try again.')
     raise NothingListens(
-        f"Nothing listens on port {port} in {name}. Start the app there, on localhost or on all "
+        f'Nothing listens on port {port} in "{name}". Start the app there, on localhost or on all '
         "addresses, and try again."
     )
 

@@ -52,9 +52,9 @@ async def ensure(connection: asyncssh.SSHClientConnection, name: str) -> Server:
                     return server
                 await asyncio.sleep(0.3)
     except TimeoutError:
-        raise Unreachable(f"JupyterLab in {name} does not answer yet. Try again.") from None
+        raise Unreachable(f'JupyterLab in "{name}" does not answer yet. Try again.') from None
     except (asyncssh.Error, OSError):
-        raise Unreachable(f"The connection to {name} was lost. Try again.") from None
+        raise Unreachable(f'The connection to "{name}" was lost. Try again.') from None
 
 
 async def _run_script(connection: asyncssh.SSHClientConnection) -> bytes:

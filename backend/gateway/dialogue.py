@@ -38,8 +38,8 @@ async def _show_progress(
     began, shown = time.monotonic(), ""
     with user.lab.changes.watch(topics.environments(user.person_id)) as watch:
         while (environment := await user.call(show, name, owner)).state in states:
-            where = f" on {environment.machine}" if environment.machine else ""
-            stage = environment.detail or f"{name} is {environment.state}{where}."
+            where = f' on "{environment.machine}"' if environment.machine else ""
+            stage = environment.detail or f'Environment "{name}" is {environment.state}{where}.'
             # Print one line for each stage. Figures that change within a stage go beside the clock.
             if _without_figures(stage) != _without_figures(shown):
                 terminal.say(shown := stage)
@@ -49,7 +49,7 @@ async def _show_progress(
                 terminal.status("")
                 may_cancel = environment.state in _COMING_UP and "stop" in environment.rights
                 step = f" To cancel that: labyard stop {name}" if may_cancel else ""
-                raise Cancelled(f"{name} is still {environment.state}.{step}")
+                raise Cancelled(f'Environment "{name}" is still {environment.state}.{step}')
     terminal.status("")
     return environment
 
@@ -63,7 +63,7 @@ async def _offer_start(
 ) -> EnvironmentView:
     name = stopped.name
     how = "failed to start" if stopped.state == "failed" else "is stopped"
-    terminal.say(f"{name} {how}. {stopped.detail}")
+    terminal.say(f'Environment "{name}" {how}. {stopped.detail}')
     terminal.say(f"Its size is {stopped.size}.")
     other = _OTHER_SIZE if stopped.owner == user.person_name else {}
     choice = await terminal.choose("Start it?", {"yes": "", **other, "no": ""})
@@ -83,7 +83,7 @@ async def _offer_start(
                 raise
             terminal.say(problem.detail)
             choice = await terminal.choose("What now?", {**options, "no": ""})
-    raise Cancelled(f"{name} stays stopped.")
+    raise Cancelled(f'Environment "{name}" stays stopped.')
 
 
 def _read_name(answer: str) -> str:
@@ -110,7 +110,7 @@ async def _create(user: UserConnection, terminal: Terminal, name: str) -> Enviro
 async def _confirm(user: UserConnection, terminal: Terminal, name: str, fields: Fields) -> str:
     answer = await user.call(availability.ask, availability.Question.typed(fields))
     terminal.say()
-    terminal.say(f"{name} would have {answer.spec.size}. {answer.detail}")
+    terminal.say(f'Environment "{name}" would have {answer.spec.size}. {answer.detail}')
     if answer.fits:
         return await terminal.choose("Create it?", {"yes": "", **_OTHER_SIZE, "no": ""})
     if answer.never or not user.lab.settings.queue.enabled:
@@ -131,7 +131,8 @@ async def prepare_environment(user: UserConnection, terminal: Terminal) -> None:
         environment = await _show_progress(user, terminal, environment, *_COMING_UP)
         if environment.state == "running":
             terminal.say(
-                f"{environment.name} runs on {environment.machine}. {environment.guarantee}"
+                f'Environment "{environment.name}" runs on "{environment.machine}". '
+                f"{environment.guarantee}"
             )
     if environment.state == "running" and environment.ssh and not user.address.name:
         terminal.say(f"To connect directly next time: {environment.ssh.command}")
@@ -147,8 +148,8 @@ async def _named(user: UserConnection, terminal: Terminal) -> EnvironmentView | 
         if owner and folded(owner) != user.person_name:
             raise
     name = _read_name(name)
-    others = ", ".join(_label(user, view) for view in await user.call(choices))
-    terminal.say(f"You have no environment named {name}{others and ', only '}{others}.")
+    others = ", ".join(quoted(_label(user, view)) for view in await user.call(choices))
+    terminal.say(f'You have no environment named "{name}"{others and ", only "}{others}.')
     terminal.say("Answer a few questions to create it, or press Ctrl-C to cancel.")
     return name
 
@@ -185,7 +186,7 @@ async def _choose_from(
 async def _new_name(terminal: Terminal, taken: Sequence[str]) -> str:
     def read(answer: str) -> str:
         if (name := _read_name(answer)) in taken:
-            raise Invalid(f"The name {name} is taken by one of your environments.")
+            raise Invalid(f'The name "{name}" is taken by one of your environments.')
         return name
 
     suggestions = ("work" if number == 1 else f"work-{number}" for number in count(1))

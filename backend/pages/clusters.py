@@ -54,7 +54,7 @@ def extend_cluster(visitor: SignedIn, form: Form, name: str, owner: str = "") ->
         return show(visitor.refused(problem, form), name, owner)
     running = [member for member in cluster.members if member.guarantee]
     first = min(running, key=lambda member: member.guaranteed_until or cluster.created_at)
-    return visitor.confirm(f"“{cluster.name}” was extended. {first.guarantee}", then)
+    return visitor.confirm(f'Cluster "{cluster.name}" was extended. {first.guarantee}', then)
 
 
 @router.post("/grow")

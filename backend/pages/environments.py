@@ -116,7 +116,7 @@ def extend_environment(visitor: SignedIn, form: Form, name: str, owner: str = ""
         extended = visitor.call(extend, name, Extension.typed(form), owner)
     except REFUSALS as problem:
         return show(visitor.refused(problem, form), name, owner)
-    text = f"“{extended.name}” was extended. {extended.guarantee}"
+    text = f'Environment "{extended.name}" was extended. {extended.guarantee}'
     return visitor.confirm(text, local_path(then, path_of(extended)))
 
 

@@ -36,7 +36,7 @@ def add_dataset(visitor: SignedIn, form: Form) -> Response:
 @router.get("/datasets/{dataset}")
 def show_dataset(visitor: SignedIn, dataset: str) -> Response:
     if not (found := visitor.call(datasets.show, dataset)).source:
-        raise Forbidden(f"Only an admin, or a manager of its group, may change {found.name}.")
+        raise Forbidden(f'Only an admin, or a manager of its group, may change "{found.name}".')
     return visitor.page("dataset.html", dataset=found)
 
 

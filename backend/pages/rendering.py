@@ -95,6 +95,7 @@ _templates.filters.update(
     gpu_kind=words.gpu_kind,
     measured=words.measured,
     named=words.named,
+    names_marked=words.names_marked,
     labelled=labelled,
     as_id=lambda text: quote(text).replace("/", "-").replace("%", ""),
 )

@@ -92,9 +92,9 @@ def _warning_about(lab: Lab, actor: Actor, image: str) -> str:
     names = [name for known in library for name in (known.name, known.reference) if name]
     if image in names or image.lower() in names:
         return ""
-    nearest = "".join(f" Did you mean “{name}”?" for name in get_close_matches(image, names, 1))
+    nearest = "".join(f' Did you mean "{name}"?' for name in get_close_matches(image, names, 1))
     return (
-        f"The image “{image}” is not in the lab's library.{nearest} It will be fetched from its "
+        f'The image "{image}" is not in the lab\'s library.{nearest} It will be fetched from its '
         "registry at the start. If the name is wrong, the start fails, and you can then correct it."
     )
 

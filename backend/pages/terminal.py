@@ -85,7 +85,7 @@ class Shell:
         await connections.raise_if_ended(lab, browser)
         if status is None or status < 0:
             raise Unavailable(
-                f"The connection to the shell in {browser.target.name} was lost.", "lost"
+                f'The connection to the shell in "{browser.target.name}" was lost.', "lost"
             )
         await self.end(f"The shell has ended{f' with status {status}' if status else ''}.", "exit")
 

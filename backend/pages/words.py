@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 _MEMORY_IN_A_NAME = re.compile(r"\b\d+ ?G(i?B)?\b", re.IGNORECASE)
+_QUOTED_NAME = re.compile(r'(?<![^\s(])"([a-z0-9_][\w./:@+-]*)"(?![^\s.,:;?)])')
 
 
 def number(value: float) -> str:
@@ -68,6 +69,12 @@ def gpu_kind(model: str, memory_bytes: int) -> str:
 def named(name: str) -> Markup:
     """Mark a name in a sentence, so that "small" or "train" does not read as an ordinary word."""
     return Markup('<span class="named">{}</span>').format(name)
+
+
+def names_marked(sentence: str | None) -> Markup:
+    """Mark the names in a use case's sentence, which has them in straight quotes."""
+    parts = _QUOTED_NAME.split(sentence or "")
+    return Markup().join(named(part) if n % 2 else part for n, part in enumerate(parts))
 
 
 def capital(text: str) -> str:

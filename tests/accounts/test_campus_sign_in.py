@@ -310,8 +310,8 @@ class TestWithoutADirectory:
         assert "as lin" in run("login --with-token", None, stdin=copied)
 
         for line, refusal in (
-            ("set-campus-id ada lin@campus.test", "is the campus ID of lin"),
-            ("add-person lin2 --campus-id lin@campus.test", "is the campus ID of lin"),
+            ("set-campus-id ada lin@campus.test", 'is the campus ID of "lin"'),
+            ("add-person lin2 --campus-id lin@campus.test", 'is the campus ID of "lin"'),
             ("set-campus-id ada 'a b'", "must be one word"),
         ):
             assert refusal in run(f"admin {line}", stage.admin, status=1)

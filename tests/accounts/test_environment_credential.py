@@ -114,7 +114,7 @@ def test_the_credential_lists_its_owners_work_and_manages_only_its_environment(s
     for action in ("stop", "extend", "resize"):
         refused(inside.post(f"/environments/other/{action}", json={}), LIMITED)
     ok(inside.post("/environments/desk/extend"))
-    assert "With the credential of desk" in stage.audit(limit=1)[0]["detail"]
+    assert 'With the credential of "desk"' in stage.audit(limit=1)[0]["detail"]
 
 
 def test_the_credential_reads_and_feeds_only_the_runs_that_it_submitted(stage, agent, ada, inside):

@@ -115,7 +115,7 @@ def test_a_local_group_gives_no_role_or_dataset_and_yields_its_name(directory, p
     assert ok(stage.signed_in("grace").get("/reservations"))["items"] == []
     assert [x["group"] for x in ok(bob.get("/reservations"))["items"]] == ["wheel-local"]
     assert members(ada, "wheel-local") == ["bob"]
-    assert "is now named wheel-local" in notifications(ada, "group-renamed")[0]
+    assert 'is now named "wheel-local"' in notifications(ada, "group-renamed")[0]
 
 
 def test_an_unknown_group_is_refused_with_the_nearest_name(directory, portal):

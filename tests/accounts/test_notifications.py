@@ -131,8 +131,8 @@ def test_a_mail_is_sent_once_after_a_server_outage_and_a_portal_restart(tmp_path
         stage.advance(days=1)
         outbox.send_those_due(stage.lab, Way.MAIL)
     [sent] = mail.mails
-    assert (sent["To"], sent["Subject"]) == ("ada@lab.test", "Reservation class was cancelled")
-    assert sent.get_content().startswith("admin has cancelled your reservation class.")
+    assert (sent["To"], sent["Subject"]) == ("ada@lab.test", 'Reservation "class" was cancelled')
+    assert sent.get_content().startswith('User "admin" has cancelled your reservation "class".')
 
 
 def test_a_reason_that_holds_html_or_a_header_stays_text_in_a_mail(tmp_path, mail):

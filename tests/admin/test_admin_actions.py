@@ -44,7 +44,7 @@ def test_the_owner_is_told_who_stopped_their_environment_and_why(stage, ada, age
     stage.settle()
     assert (
         get_environment(ada, "train")["detail"]
-        == "admin has stopped it. The reason: It fills the disk."
+        == 'User "admin" has stopped it. The reason: It fills the disk.'
     )
 
 
@@ -68,7 +68,7 @@ def test_the_owner_is_told_of_a_resize_and_a_deletion(stage, ada, train):
 def test_the_owner_is_told_why_a_reservation_was_cancelled(stage, ada, agent):
     reserve(ada, "night", "22:00", "23:00")
     ok(stage.admin.delete("/reservations/night?owner=ada&reason=A+class"))
-    said = "admin has cancelled your reservation night. The reason: A class."
+    said = 'User "admin" has cancelled your reservation "night". The reason: A class.'
     assert notifications(ada, "reservation-cancelled") == [said]
 
 
@@ -80,7 +80,10 @@ def test_the_owner_of_a_cluster_is_told_once_of_each_thing(stage, ada, agent):
     for _ in range(2):
         ok(stage.admin.post(path.format("/stop"), json=why))
     stage.settle()
-    assert get_environment(ada, "sim-1")["detail"] == "admin has stopped it. The reason: A class."
+    assert (
+        get_environment(ada, "sim-1")["detail"]
+        == 'User "admin" has stopped it. The reason: A class.'
+    )
     ok(stage.admin.delete(path.format("") + "&reason=Agreed"))
     assert notifications(ada, "stepped-in") == [
         "admin has shrunk sim. Deleted: sim-2. Their disks are in the trash (see labyard trash). "
@@ -139,7 +142,7 @@ def test_an_override_needs_a_reason_and_leaves_reservations_alone(stage, ada, ag
     create(ada, "train")
     stage.settle()
     assert refused(override(stage, "now", "  "), "invalid")["field"] == "reason"
-    assert "reservation mine" in refused(override(stage, "now"), "in_reservation")["detail"]
+    assert 'reservation "mine"' in refused(override(stage, "now"), "in_reservation")["detail"]
 
 
 def test_events_say_why_an_environment_was_placed_and_why_it_stopped(stage, ada, bob, agent):
@@ -152,7 +155,7 @@ def test_events_say_why_an_environment_was_placed_and_why_it_stopped(stage, ada,
         *("create", "placed", "running"),
         *("notice", "notice", "stopped"),
     ]
-    assert found[1][1] == f"It was placed on m1. {get_environment(ada, 'train')['placement']}"
+    assert found[1][1] == f'It was placed on "m1". {get_environment(ada, "train")["placement"]}'
     assert "UTC for another environment" in found[-1][1]
 
 

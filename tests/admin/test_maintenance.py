@@ -183,7 +183,7 @@ def test_a_script_gives_up_disks_only_with_yes(stage, ada, run, dead_machine):
     before = stage.dump()
     said = run("admin retire m1 --give-up-disks", stage.admin, status=1)
     assert ("ada/thesis" in said, "Add --yes" in said, stage.dump() == before) == (True, True, True)
-    assert "m1 is retired" in run("admin retire m1 --give-up-disks --yes", stage.admin)
+    assert 'Machine "m1" is retired' in run("admin retire m1 --give-up-disks --yes", stage.admin)
 
 
 @pytest.mark.parametrize(

@@ -205,6 +205,6 @@ def test_disks_are_given_up_only_by_choice_and_on_a_silent_machine(stage, ada, a
     assert [(x["name"], x["machine"]) for x in ok(ada.get("/environments"))["items"]] == [
         ("thesis", "m2")
     ]
-    assert "train is deleted with the files" in notifications(ada, "deleted")[0]
+    assert 'Environment "train" is deleted with the files' in notifications(ada, "deleted")[0]
     assert ok(ada.get("/reservations"))["items"] == []
-    assert "Given up: ada/train." in stage.audit(text="Given up")[0]["detail"]
+    assert 'Given up: "ada/train".' in stage.audit(text="Given up")[0]["detail"]

@@ -110,7 +110,7 @@ def test_a_full_machine_purges_their_trash_last_and_tells_the_admins(stage, agen
 
     assert (lack(GIB), notifications(stage.admin, "purged")) == (disks[1:], [])
     assert lack(2 * GIB) == sorted(disks)
-    assert "ada may not use this lab" in notifications(stage.admin, "purged")[0]
+    assert 'User "ada" may not use this lab' in notifications(stage.admin, "purged")[0]
 
 
 def test_the_work_of_someone_blocked_under_an_earlier_release_stops(stage, agent, ada):

@@ -199,4 +199,4 @@ def test_the_trash_gives_way_to_a_start_that_needs_its_space(lab, ada, drive):
         assert len(ada.client.trash()) == 2
         ada.create("needy", disk="2200M", **TINY)
     assert [entry.name for entry in ada.client.trash()] == ["newer"]
-    assert "older was removed from the trash early" in told(ada.client, "purged")[0]
+    assert '"older" was removed from the trash early' in told(ada.client, "purged")[0]

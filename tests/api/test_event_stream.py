@@ -107,7 +107,7 @@ def test_the_clients_wait_shows_each_step(stage, agent, ada, in_auth_pool):
     steps = queue.Queue()
     with client_of(stage, ada) as client:
         asked = client.create("x")
-        with pytest.raises(TimeoutError, match=r"x is still starting after 0\.1 s"):
+        with pytest.raises(TimeoutError, match='Environment "x" is still starting after 0\\.1 s'):
             client.wait(asked, timeout=0.1)
         waiting = in_auth_pool(client.wait, asked, on_change=lambda now: steps.put(now.detail))
         assert steps.get(timeout=60) == ""
@@ -121,7 +121,7 @@ def test_the_clients_wait_shows_each_step(stage, agent, ada, in_auth_pool):
         waiting = in_auth_pool(client.wait_until, client.create("y"), "stopped")
         client.delete("y")
         stage.settle()
-        with pytest.raises(LabyardError, match=r"y was deleted before it was stopped"):
+        with pytest.raises(LabyardError, match='Environment "y" was deleted before it was stopped'):
             waiting.result()
 
 

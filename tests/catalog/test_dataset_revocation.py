@@ -126,7 +126,7 @@ def test_writers_end_and_readers_run_on_when_write_becomes_read(lab, ada, data):
                      step=f"os.path.exists('/tmp/try') and {attempt}")  # fmt: skip
 
     lab.admin.change_dataset("d", writers=[])
-    told = ada.until_notice("x", "You may no longer write to the dataset d.")
+    told = ada.until_notice("x", 'You may no longer write to the dataset "d".')
     assert "were ended: map, writer." in told
     written = (data / "log").read_text()
     ada.output("x", "touch /tmp/try; until [ -s /tmp/tries ]; do sleep 0.1; done; rm /tmp/try")
@@ -213,4 +213,4 @@ def test_a_run_that_holds_a_removed_dataset_fails_even_if_it_exits_with_zero(lab
     lab.admin.remove_dataset("d")
     ended = ada.client.wait_for_run(run, timeout=A_MINUTE)
     assert (ended.state, ada.client.run_log(run).split()) == ("failed", ["in", "saved"])
-    assert "the dataset d" in ended.detail
+    assert 'the dataset "d"' in ended.detail

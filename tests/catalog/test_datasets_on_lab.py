@@ -159,12 +159,12 @@ def test_a_link_cannot_lead_out_of_the_roots(lab, ada, shared):
     ada.create("x")
     assert ada.output("x", "ls /datasets; cat /datasets/inner/readme").split() == ["inner", "hello"]
     assert ada.ssh("x", "sudo cat /datasets/inner/passwd/key").returncode == 1
-    assert "leads out of the roots" in ada.until_notice("x", "The dataset outer is not available")
+    assert "leads out of the roots" in ada.until_notice("x", 'The dataset "outer" is not available')
 
     # A link that is changed after the machine has checked it.
     (shared / "inner").unlink()
     (shared / "inner").symlink_to("/etc")
-    with pytest.raises((DidNotStart, Refused), match=r"leads out|cannot reach the dataset inner"):
+    with pytest.raises((DidNotStart, Refused), match='leads out|cannot reach the dataset "inner"'):
         ada.create("y", datasets=["inner"])
 
 
@@ -184,7 +184,7 @@ def test_a_mount_that_hangs_is_marked_and_avoided_and_hangs_nothing(lab, ada, bo
         assert bob.create("there").machine == "small"
         lab.admin.change_dataset("d", readers=None)
         bob.restart("there")
-        assert bob.until_notice("there", "The dataset d is not available")
+        assert bob.until_notice("there", 'The dataset "d" is not available')
     until(lambda: bob.ssh("there", "cat /datasets/d/readme").stdout == "hello")
 
 

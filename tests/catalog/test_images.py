@@ -74,7 +74,7 @@ def test_a_saved_image_warns_where_the_processor_lacks_what_its_own_machine_had(
 
     assert notices("same", image="mine", machine="new") == notices("plain", machine="old") == []
     [warning] = notices("older", image="mine", machine="old")
-    assert "lacks avx512f. A program that was compiled on new may end" in warning
+    assert 'lacks avx512f. A program that was compiled on "new" may end' in warning
 
     submit(ada, "./tool", name="job", image="mine", machine="old")
     stage.settle()

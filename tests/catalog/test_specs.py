@@ -62,7 +62,7 @@ def test_what_no_machine_has_is_refused_with_what_each_has(lab, ada):
         ({"gpu_capability": "9.0"}, "old has compute capability 8.6"),
         ({"machine": "nwe"}, 'machine cannot be "nwe": this lab has arm, new, old'),
         ({"machine": "arm", "cpus": 8}, "cpus is more than arm offers"),
-        ({"labels": "ssd"}, "lacks the label ssd"),
+        ({"labels": "ssd"}, 'lacks the label "ssd"'),
         ({"cpu_vendor": "intel", "cpus": 16}, "No one machine has all that was asked for"),
         ({"gpu_share": 0.5, "machine": "new"}, "new gives out whole GPUs only"),
     ]:

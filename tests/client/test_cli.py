@@ -38,7 +38,10 @@ def test_a_member_books_waits_and_extends(stage, run):
     assert "number 1 in the queue" in run("show next")
     run("stop train --no-wait")
     stage.settle()
-    assert ("next is running" in run("notices"), run("notices")) == (True, "There is nothing new.")
+    assert ('Environment "next" is running' in run("notices"), run("notices")) == (
+        True,
+        "There is nothing new.",
+    )
     assert "train: waiting" in run("start train --queue --no-wait --cpus 1")
     run("reservations cancel class")
     assert run("reservations list --json") == []
@@ -69,7 +72,9 @@ def test_an_admin_sets_the_labs_rules_with_the_command(stage, run):
     assert "ada/class: The reservation is at risk" in admin("drain m1 --reason fans")
     assert "online, drained" in run("machines")
     admin("resume m1")
-    assert "m1 is closed Wed 2 Jan" in admin("plan-maintenance m1 --start tomorrow --duration 2h")
+    assert 'Machine "m1" is closed Wed 2 Jan' in admin(
+        "plan-maintenance m1 --start tomorrow --duration 2h"
+    )
     admin(f"cancel-maintenance {admin('maintenance --json')[0]['id']}")
     assert admin("maintenance") == "No maintenance is planned."
     assert admin("outbox") == "All notifications have been sent."
@@ -88,7 +93,7 @@ def test_free_and_top_show_the_labs_resources_and_their_use(stage, ada, run):
     )
     assert "ada/busy" in run("top --everyone", stage.admin)
     assert "0 of 1: NVIDIA A100-SXM4-40GB 40G 1 CPU, 1G" in run("free")
-    assert "It fits now on m1" in run("free --cpus 2")
+    assert 'It fits now on "m1"' in run("free --cpus 2")
     assert run("free --gpus 1 --json", status=1)["smaller"]["gpus"] == 0
 
 
@@ -96,9 +101,11 @@ def test_the_exit_status_shows_the_kind_of_failure(stage, ada, run):
     assert "You have no environment named" in run("show x", status=1)
     assert "Did you mean 'list'" in run("lst", status=2)
     assert "such as 10m" in run("create x --timeout soon", status=2)
-    assert "x is still starting after 0.1 s" in run("create x --timeout 0.1", status=124)
+    assert 'Environment "x" is still starting after 0.1 s' in run(
+        "create x --timeout 0.1", status=124
+    )
     stage.agents[0].saw(stage.agents[0].start_of("x"), "failed", "No such image.")
-    assert "x did not start. No such image." in run("wait x", status=1)
+    assert 'Environment "x" did not start. No such image.' in run("wait x", status=1)
     assert "You are not signed in" in run("list", None, status=4)
     assert "The token is wrong" in run("list", stage.caller("old"), status=4)
     with socket.socket() as closed:

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.portal
 def test_a_member_makes_scales_books_and_deletes_a_cluster(stage, run):
     assert "labyard cluster create NAME" in run("cluster list")
     assert "sim-1 starting m1 198.19.0.2" in run("cluster create sim --size 2 --cpus 3 --no-wait")
-    assert "still waits for sim-0" in run("cluster wait sim --timeout 0.1", status=124)
+    assert 'still waits for "sim-0"' in run("cluster wait sim --timeout 0.1", status=124)
     stage.settle()
     assert "labyard ssh sim-0" in run("cluster wait sim")
     assert "ada sim running 2 m1" in run("cluster list")

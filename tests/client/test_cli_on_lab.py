@@ -51,7 +51,10 @@ def test_from_login_to_a_command_and_back_to_nothing(lab, ada):
 def test_errors_are_one_sentence_and_a_failing_status(ada):
     for arguments, words in (
         (["create", "x", "--memory", "lots"], "memory must be a size"),
-        (["create", "x", "--image", "127.0.0.1:9/none"], "x did not start. The image"),
+        (
+            ["create", "x", "--image", "127.0.0.1:9/none"],
+            'Environment "x" did not start. The image',
+        ),
         (["stop", "../me"], "is not a name"),
         (["show", "nothing?owner=admin"], "You have no environment named"),
         (["keys", "add", ada.key], "is a private key, and was not sent"),

@@ -21,7 +21,7 @@ def test_a_snapshot_is_taken_listed_restored_and_deleted(stage, agent, ada, run)
         agent.write("train", "two")
         assert "--yes" in run("snapshots restore train good", status=1)
         said = run("snapshots restore train good --yes")
-    assert "restored to good, and stopped. Its former files are in the snapshot before-" in said
+    assert 'restored to "good", and stopped. Its former files are in the snapshot before-' in said
     assert started(stage, agent, stage.client(ada)) == "one"
     run("snapshots delete train good")
     assert [entry["kind"] for entry in run("snapshots list train --json")] == ["before-restore"]

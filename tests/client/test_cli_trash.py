@@ -71,24 +71,24 @@ def test_undelete_waits_for_a_delete_that_is_still_stopping(stage, ada, run):
     assert "still stopping" in run("undelete x --timeout 0.1", status=124)
     stopping = threading.Timer(0.5, stage.settle)
     stopping.start()
-    assert "x is back with its files" in run("undelete x")
+    assert 'Environment "x" is back with its files' in run("undelete x")
     stopping.join()
 
 
 def test_a_delete_names_the_reservation_and_undelete_joins_it_again(stage, ada, booked):
     said = booked("delete train --yes")
-    assert "The reservation paper holds" in said
+    assert 'The reservation "paper" holds' in said
     assert "labyard reservations cancel paper" in said
     assert "labyard reservations cancel paper" in notifications(ada, "reservation-left")[0]
     assert get_reservation(ada, "paper")["environment"] is None
 
-    assert "The reservation paper will start it again" in booked("undelete train")
+    assert 'The reservation "paper" will start it again' in booked("undelete train")
     stage.reach("9:00")
     assert get_environment(ada, "train")["state"] == "running"
 
 
 def test_a_delete_can_cancel_the_reservation_which_frees_its_gpu(stage, ada, bob, booked):
-    assert "paper is cancelled" in booked("delete train --yes --cancel-reservations")
+    assert '"paper" is cancelled' in booked("delete train --yes --cancel-reservations")
     reserve(bob, "mine", "9:00", "17:00", gpus=1)
     assert (notifications(ada), ok(undelete(ada, "train"))["reservations"]) == ([], [])
 

@@ -155,7 +155,7 @@ def test_a_computation_reads_a_dataset_on_two_machines_scales_and_outlives_a_mac
             assert total.result(timeout=300) == sum(range(FILES * LINES))
             cluster.wait_for_workers(3, timeout=240)
             assert len(jobs_of(client) - doomed) == 3
-            assert f"Its machine, {other}, does not answer" in cluster.get_logs()["Cluster"]
+            assert f'Its machine, "{other}", does not answer' in cluster.get_logs()["Cluster"]
         until(lambda: len(ada.client.cluster(cluster.name).members) == 4, 240)
     assert ada.client.notices() == []
 
@@ -322,7 +322,7 @@ def test_a_job_waits_for_resources_and_one_that_is_preempted_is_replaced(lab, ad
         bob.create("right", machine="right", cpus=4)
         with dask_of(ada, n_workers=1) as (cluster, client):
             answer = client.submit(abs, -1)
-            until(lambda: f"{cluster.name}-1 is queued" in caplog.text)
+            until(lambda: f'Job "{cluster.name}-1" is queued' in caplog.text)
             with pytest.raises(TimeoutError, match=r"0 of 1 workers are there\. \S+ is queued"):
                 cluster.wait_for_workers(1, timeout=0.1)
             bob.client.stop("right")

@@ -64,7 +64,7 @@ def test_the_doctor_names_the_step_that_fails(doctor, directory, portal):
     assert "shows no person" in failure(bind_dn=READERS["blind"], bind_password=SECRET)
     assert "group The settings name admnis" in failure(admin_groups=["admnis"])
     assert "(uid=zed)" in failure("--person", "zed")
-    assert "access The account ada is in no group" in failure(*ada, member_groups=["others"])
+    assert 'access The account "ada" is in no group' in failure(*ada, member_groups=["others"])
     assert "password The directory refuses" in failure(*ada, "--password", typed="wrong")
     stage = portal()
     stage.admin.post("/people/ada/block", json={"reason": "Lost laptop"})

@@ -20,10 +20,15 @@ pytestmark = pytest.mark.portal
 
 # Who is inside, what happens, and what they must read.
 CAUSES = {
-    "block": ("ada", "POST", "/people/ada/block", "An admin has blocked the account ada."),
+    "block": ("ada", "POST", "/people/ada/block", 'An admin has blocked the account "ada".'),
     "unshare": ("bob", "DELETE", "/environments/train/shares/bob?owner=ada", "no longer shared"),
-    "stop": ("ada", "POST", "/environments/train/stop?owner=ada", "admin has stopped it."),
-    "delete": ("ada", "DELETE", "/environments/train?owner=ada", "train was deleted."),
+    "stop": ("ada", "POST", "/environments/train/stop?owner=ada", 'User "admin" has stopped it.'),
+    "delete": (
+        "ada",
+        "DELETE",
+        "/environments/train?owner=ada",
+        'Environment "train" was deleted.',
+    ),
 }
 
 

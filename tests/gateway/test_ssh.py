@@ -23,7 +23,7 @@ def test_the_first_login_asks_what_is_needed_and_ends_in_a_shell(ada):
         assert "500 CPUs" in terminal.answer("GPUs [0]: ", "1")
         terminal.answer("CPUs [", "2")
         terminal.answer("Memory [", "300M")
-        assert "It fits now on large" in terminal.answer("no [yes]: ", "")
+        assert 'It fits now on "large"' in terminal.answer("no [yes]: ", "")
         assert "one runs on large" in terminal.answer("@one:", "exit 7")
         assert terminal.wait(timeout=60) == 7
     made = ada.client.environment("one")
@@ -53,7 +53,7 @@ def test_a_stop_ends_sessions_and_only_a_person_at_a_terminal_starts_it_again(ad
     with OnATerminal(ada.ssh_line(None)) as terminal:
         terminal.answer("no [yes]: ", "maybe")
         assert "Answer yes, other or no" in terminal.answer("no [yes]: ", "n")
-        terminal.shows("box stays stopped")
+        terminal.shows('Environment "box" stays stopped')
         assert terminal.wait(timeout=60) == 255
     assert ada.client.environment("box").state == "stopped"
 
@@ -85,7 +85,7 @@ def test_a_new_name_is_made_from_a_preset_and_several_are_chosen_from(lab, ada, 
             terminal.answer("no [other]: ", "queue")
             terminal.shows("number 1 in the queue")
             terminal.type("\x03")
-            terminal.shows("next is still waiting")
+            terminal.shows('Environment "next" is still waiting')
         # A connection that was open before the second one stays with the first.
         with dial(port) as forwarded:
             assert forwarded.recv(4) == b"SSH-"
@@ -105,7 +105,7 @@ def test_a_new_name_is_made_from_a_preset_and_several_are_chosen_from(lab, ada, 
     with OnATerminal(ada.ssh_line("new")) as terminal:
         terminal.answer("no [yes]: ", "")
         assert "queue (wait in the queue)" in terminal.answer("no [other]: ", "no")
-        terminal.shows("new stays stopped")
+        terminal.shows('Environment "new" stays stopped')
     assert [environment.state for environment in ada.client.environments()] == [
         "stopped",
         "running",

@@ -109,7 +109,7 @@ def test_the_page_says_why_an_app_does_not_answer(agent, ada, train, browser, ap
         refusal = browser.get(f"{browser.portal}/environments/train/app?port={port}")
         assert (refusal.status_code, "“Port” " in refusal.text) == (422, True)
     agent.saw(agent.start_of("train"), "stopped")
-    assert "train is stopped" in browser.get(app).text
+    assert "Environment train is stopped" in browser.get(app).text
 
 
 def test_jupyterlab_opens_with_its_token_or_the_page_says_why_not(ada, train, browser):
@@ -117,7 +117,7 @@ def test_jupyterlab_opens_with_its_token_or_the_page_says_why_not(ada, train, br
     assert onward(browser.get(browser.way_back(link))) == "/lab?token=its+token"
     assert f"//{train.app.port}-train-" in link
     for said, shown in (
-        ("absent\n", "train has no JupyterLab"),
+        ("absent\n", "Environment train has no JupyterLab"),
         ("failed\n<b>No\x1b module</b>", "did not start in train: &lt;b&gt;No module"),
         ('runs\n{"port": 1, "base_url": "//elsewhere/"}', "did not say where it listens"),
     ):

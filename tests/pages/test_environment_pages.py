@@ -198,7 +198,7 @@ def test_a_colleague_is_told_of_a_share_and_sees_whose_environment_it_is(stage, 
     for _ in range(2):
         ok(ada.post("/environments/train/shares", json=share))
     [notice] = notifications(bob, "shared")
-    assert 'ada has shared the environment "train" with you until' in notice
+    assert 'User ada has shared the environment "train" with you until' in notice
     browser = stage.browser("bob")
     page = browser.get(notice[notice.index("/environments/") :])
     assert "belongs to ada, who has shared it with you until today 08:00" in text_of(page)

@@ -93,7 +93,7 @@ def test_the_button_says_so_if_an_image_has_no_jupyterlab(lab, ada):
         sign_in(page, lab, ada)
         page.get_by_role("link", name="bare").click()
         tab = click_for_tab(page.get_by_role("button", name="JupyterLab"))
-        expect(tab.get_by_role("alert")).to_contain_text("bare has no JupyterLab")
+        expect(tab.get_by_role("alert")).to_contain_text("Environment bare has no JupyterLab")
     ada.settle(ada.client.stop("bare"))
 
 

@@ -24,7 +24,7 @@ def test_files_and_the_host_key_survive_stop_and_start(lab, ada):
     until(lambda: not machine.dockerd.containers())
     refused = ada.ssh("train", "true")
     assert (refused.returncode, refused.stdout) == (255, "")
-    assert "train is stopped" in refused.stderr
+    assert 'Environment "train" is stopped' in refused.stderr
 
     ada.settle(ada.client.start("train"))
     kept = ada.output("train", "cat notes /data/x /usr/bin/x; test ! -e /usr/bin/nano")

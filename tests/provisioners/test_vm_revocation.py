@@ -29,7 +29,7 @@ def test_writers_and_then_readers_of_a_dataset_end_and_the_vm_keeps_running(vm_l
     background.start(ada, "vm", "neighbour", "file = open('/datasets/corpus/readme')")
 
     admin.change_dataset(dataset, writers=[])
-    assert "were ended: writer." in ada.until_notice("vm", f"write to the dataset {dataset}.")
+    assert "were ended: writer." in ada.until_notice("vm", f'write to the dataset "{dataset}".')
     until(lambda: ada.ssh("vm", f"cat {path}/readme").stdout == "hello")
     assert "Read-only" in ada.ssh("vm", f"sudo touch {path}/new").stderr
     assert background.running(ada, "vm", {"writer", "reader"}) == {"reader"}

@@ -52,7 +52,7 @@ def from_a_key_to_a_first_environment(walk, lab, ada):
         lab.machines["small"].start_agent()
     walk.state_is("running")
     assert page.evaluate("window.sameDocument")
-    walk.arrives("1 CPU, 1.5G of memory", "It was placed on small", "It began to run")
+    walk.arrives("1 CPU, 1.5G of memory", 'It was placed on "small"', "It began to run")
 
 
 def everyday_buttons(walk, ada):
@@ -176,7 +176,7 @@ def a_token_and_tidying_up(walk, lab, ada):
     listed = ada.labyard(
         "history", "train", signed_in=False, LABYARD_URL=lab.hub.url, LABYARD_TOKEN=token
     )
-    assert "It was placed on small" in listed.stdout
+    assert 'It was placed on "small"' in listed.stdout
 
     walk.follow("Home", "train", "Delete…")
     walk.arrives("the home folder", "everything that was installed")

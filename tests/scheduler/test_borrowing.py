@@ -29,7 +29,7 @@ def test_a_busy_environment_renews_itself_and_one_with_a_duration_does_not(stage
     stage.reach("23:00")
     assert get_environment(ada, "open")["guaranteed_until"] == timestamp("1 23:00")
     [warning] = notifications(ada, "guarantee-ending")
-    assert "The guarantee of fixed ends on Wed 2 Jan 2030, 00:00 UTC" in warning
+    assert 'The guarantee of "fixed" ends on Wed 2 Jan 2030, 00:00 UTC' in warning
     assert "labyard extend fixed" in warning
     assert [word["text"] for word in agent.orders()["words"]] == [warning]
 
@@ -74,7 +74,10 @@ def test_a_borrower_gets_a_grace_period_and_the_request_waits_for_it_to_stop(
     new = create(bob, "new", cpus=2, duration="3h")
     assert (new["state"], new["expected_start"]) == ("waiting", timestamp("2:15"))
     assert get_environment(ada, "old")["stops_at"] == timestamp("2:15")
-    assert "old will be stopped on Tue 1 Jan 2030, 02:15 UTC" in agent.orders()["words"][0]["text"]
+    assert (
+        'Environment "old" will be stopped on Tue 1 Jan 2030, 02:15 UTC'
+        in agent.orders()["words"][0]["text"]
+    )
 
     stage.reach("2:14")
     assert [(start["name"], start["wanted"]) for start in agent.orders()["starts"]] == [

@@ -53,7 +53,7 @@ def test_a_cluster_queues_as_a_whole_and_backfill_never_delays_it(stage, machine
     stage.reach("4:00")
     assert (ordered(*machines), cluster(ada)["guaranteed_until"]) == (BOTH, timestamp("6:00"))
     assert notifications(ada, "running") == [
-        "The cluster sim is running. To connect: labyard ssh sim-0"
+        'The cluster "sim" is running. To connect: labyard ssh sim-0'
     ]
 
 
@@ -92,7 +92,7 @@ def test_maintenance_that_affects_one_member_cancels_the_start_of_all(stage, mac
     ok(stage.admin.post("/maintenance", json=closed))
     stage.reach("2:00", "2:30")
     assert (cluster(ada)["state"], ordered(*machines)) == ("stopped", ["x"])
-    assert "The cluster sim did not start." in notifications(ada, "failed")[0]
+    assert 'The cluster "sim" did not start.' in notifications(ada, "failed")[0]
 
 
 @pytest.mark.heavy

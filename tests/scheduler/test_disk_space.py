@@ -53,7 +53,7 @@ def test_a_default_disk_shrinks_and_says_so_unless_another_machine_has_space(sta
     made = [create(ada, f"e{number}", **SMALL) for number in range(12)]
     sizes = [environment["disk_bytes"] / GIB for environment in made]
     assert sizes == [3, 3, 2, 1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0.5]
-    assert "3G and not the usual 10G, because m1 has little" in made[0]["notices"][0]["text"]
+    assert '3G and not the usual 10G, because "m1" has little' in made[0]["notices"][0]["text"]
     stage.machine("m2", cpus=64)
     elsewhere = create(ada, "whole", **SMALL)
     assert (elsewhere["machine"], elsewhere["disk_bytes"]) == ("m2", 10 * GIB)

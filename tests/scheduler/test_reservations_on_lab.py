@@ -37,7 +37,7 @@ def test_a_reservation_preempts_a_borrower_and_its_environment_answers_at_its_st
             bob.client.reserve("class", start=start, duration="1h", **spec)
             until(is_fetched)
             assert bob.client.environment("lesson").state == "stopped"
-            shell.until_notified("train will be stopped on")
+            shell.until_notified('Environment "train" will be stopped on')
 
         time.sleep(max(0, (start - datetime.now(UTC)).total_seconds()))
         assert bob.output("lesson", "tool") == "found"
@@ -76,7 +76,7 @@ def test_any_kind_of_work_counts_as_activity_but_an_open_shell_does_not(lab, ada
             return ada.client.environment("forgotten").borrowed
 
         until(is_borrowed)
-        forgotten.until_notified("forgotten has been idle for 8s")
+        forgotten.until_notified('Environment "forgotten" has been idle for 8s')
         found = {
             environment.name: (environment.state, environment.raw["idle"])
             for environment in ada.client.environments()

@@ -99,7 +99,7 @@ def drain_or_resume(visitor: SignedIn, form: Form, machine: str) -> Response:
         asked = manage.MachineChange.typed(form)
         if asked.drained and (affected := visitor.call(impact.preview_drain, machine).affected):
             fields = {"form_id": "drain", "drained": "true", "reason": asked.reason}
-            question = Question(f"Drain “{machine}”?", "Drain it", affected, fields)
+            question = Question(f'Drain "{machine}"?', "Drain it", affected, fields)
             if not question.is_answered_by(confirmed):
                 return _machine_page(visitor.with_input(form), machine, question)
         visitor.call(manage.change, machine, asked)
@@ -121,7 +121,7 @@ def retire(visitor: SignedIn, form: Form, machine: str) -> Response:
         asked = retirement.Retirement.typed(form)
         if asked.give_up_disks:
             question = Question(
-                f"Give up the disks on “{machine}”? This cannot be undone.",
+                f'Give up the disks on "{machine}"? This cannot be undone.',
                 "Give up the disks and retire the machine",
                 visitor.call(retirement.preview, machine, asked).affected,
                 {"form_id": "retire", "give_up_disks": "true", "reason": asked.reason},
@@ -139,7 +139,7 @@ def recover(visitor: SignedIn, form: Form, machine: str) -> Response:
     confirmed = form.pop("confirmed", "")
     try:
         affected = visitor.call(recovery.preview, machine).affected
-        title, fields = f"Recover these environments from “{machine}”?", {"form_id": "recover"}
+        title, fields = f'Recover these environments from "{machine}"?', {"form_id": "recover"}
         if not confirmed:
             question = Question(title, "Recover them", affected, fields)
             return _machine_page(visitor.with_input(form), machine, question)
@@ -178,7 +178,7 @@ def _maintenance_question(preview: maintenance.Preview, reason: str, now: dateti
     """The second form holds the times as they were read."""
     losses = sum(entry.is_promised for entry in preview.affected)
     return Question(
-        f"Close “{preview.machine}” for maintenance {preview.when}?",
+        f'Close "{preview.machine}" for maintenance {preview.when}?',
         f"Plan it, and break {words.counted(losses, 'guarantee')}" if losses else "Plan it",
         preview.affected,
         {

@@ -57,8 +57,8 @@ async def forward_request(
 
 def not_http(here: AppOrigin) -> Unavailable:
     return Unavailable(
-        f"What listens on port {here.app.port} in {here.app.environment} gave no answer in plain "
-        "HTTP. If it speaks HTTPS or something else, reach it with labyard open.",
+        f'What listens on port {here.app.port} in "{here.app.environment}" gave no answer in '
+        "plain HTTP. If it speaks HTTPS or something else, reach it with labyard open.",
         "not_http",
     )
 

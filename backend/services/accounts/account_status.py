@@ -77,22 +77,22 @@ def is_active(lab: Lab, person: Person) -> bool:
 
 def must_be_active(lab: Lab, person: Person) -> None:
     if person.blocked is not None:
-        raise NotSignedIn(f"An admin has blocked the account {person.name}.", "blocked")
+        raise NotSignedIn(f'An admin has blocked the account "{person.name}".', "blocked")
     if reason := disabled_reason(lab, person):
         raise refusal(person.name, reason)
 
 
 def describe_clash(person: Person) -> str:
     return (
-        f"The local account {person.name} has the UID {person.uid}, which in the directory is the "
-        f"number of {person.clash}. It gets no datasets, since it would have their files. An admin "
-        f"can change that number in the directory, or block {person.name} and hand its "
-        "environments over to another account."
+        f'The local account "{person.name}" has the UID {person.uid}, which in the directory is '
+        f"the number of {person.clash}. It gets no datasets, because it could read that person's "
+        f'files there. An admin can change that number in the directory, or block "{person.name}" '
+        "and hand its environments over to another account."
     )
 
 
 def refusal(name: str, reason: str) -> NotSignedIn:
-    return NotSignedIn(f"The account {name} {reason}. Ask an admin.", "not_allowed")
+    return NotSignedIn(f'The account "{name}" {reason}. Ask an admin.', "not_allowed")
 
 
 def _is_in(groups: Sequence[Group], names: Iterable[str]) -> bool:

@@ -66,7 +66,7 @@ def newcomers(lab: Lab, session: Session, before: Audience, added: Audience) -> 
     people = [session.get_one(Person, key) for key in added.people if key not in before.people]
     for person in people:
         if not account_status.is_active(lab, person):
-            raise Invalid(f"{person.name} may not use this lab.", field="people")
+            raise Invalid(f'User "{person.name}" may not use this lab.', field="people")
     return people
 
 

@@ -122,7 +122,7 @@ def _check_kdc(realm: "Realm", entry: Entry, password: str) -> bool:
         log.warning("%s", error)
         raise Unavailable(
             "The lab's Kerberos service is down, so the password cannot be checked now. Try again "
-            "in a few minutes. Environments run on, and SSH keys work.",
+            "in a few minutes. Environments keep running, and SSH keys still work.",
             "directory_down",
         ) from None
 
@@ -168,8 +168,8 @@ def _person_of(lab: Lab, principal: str, claimed: str | None) -> str:
     name = spelling.lower()
     if claimed is not None and person_records.name_from(lab, claimed) != name:
         raise NotSignedIn(
-            f"Your Kerberos ticket is for {principal}, but you gave another user name. "
-            f"Sign in as {name}, or run kinit for the other user.",
+            f"Your Kerberos ticket is for {principal}, but you gave another user name. Sign in as "
+            f'"{name}", or run kinit for the other user.',
             "bad_ticket",
         )
     try:
@@ -251,6 +251,8 @@ def must_still_have_key(lab: Lab, actor: Actor, fingerprint: str) -> None:
     with lab.database.read() as session:
         if actor.only_cluster_id:
             if not _cluster_with(lab, session, actor.name, fingerprint):
-                raise NotSignedIn("The key that you signed in with has ended with its cluster.")
+                raise NotSignedIn(
+                    "The key that you signed in with belonged to a cluster, which has stopped."
+                )
         elif not session.exec(keys.where(SshKey.fingerprint == fingerprint)).first():
             raise NotSignedIn("The key that you signed in with has been removed.")

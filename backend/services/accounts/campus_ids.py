@@ -52,7 +52,7 @@ def local_accounts_with(lab: Lab, session: Session, campus_id: str) -> list[Pers
 def assign(lab: Lab, session: Session, actor: Actor, person: Person, campus_id: str | None) -> None:
     for other in local_accounts_with(lab, session, campus_id) if campus_id else ():
         if other.id != person.id:
-            detail = f"{campus_id} is the campus ID of {other.name}."
+            detail = f'{campus_id} is the campus ID of "{other.name}".'
             raise Conflict(detail, "campus_id_taken", field="campus_id")
     person.campus_id, person.campus_subject = campus_id, None
     access_revision.note_change(session)
@@ -66,7 +66,7 @@ def change(lab: Lab, actor: Actor, name: str, request: NewCampusId) -> PersonVie
         person = person_records.known(lab, session, name)
         if request.campus_id and person.source is not Source.LOCAL:
             raise Conflict(
-                f"The campus ID of {person.name} comes from the directory. Change it there.",
+                f'The campus ID of "{person.name}" comes from the directory. Change it there.',
                 "from_directory",
             )
         assign(lab, session, actor, person, request.campus_id)

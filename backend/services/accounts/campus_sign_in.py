@@ -152,8 +152,8 @@ def _asking_the_provider() -> Iterator[None]:
     except NoAnswer as error:
         log.warning("%s", error)
         raise Unavailable(
-            f"The campus sign-in service is not available. Try again in a few minutes. "
-            f"Environments run on, and SSH keys work. {_ASK_AN_ADMIN}",
+            "The campus sign-in service is not available. Try again in a few minutes. "
+            f"Environments keep running, and SSH keys still work. {_ASK_AN_ADMIN}",
             "provider_down",
         ) from None
     except BadProof as error:
@@ -214,8 +214,8 @@ def _bind(settings: OidcSettings, person: Person, proof: "Proof") -> None:
         *first_client, first_subject = json.loads(person.campus_subject)
         if first_client == client and first_subject != proof.subject:
             raise NotSignedIn(
-                f"The account {person.name} has signed in with another campus account before. If "
-                f"both are yours, ask an admin to run: {_how_to_unbind(person)}",
+                f'The account "{person.name}" has signed in with another campus account before. '
+                f"If both are yours, ask an admin to run: {_how_to_unbind(person)}",
                 "not_allowed",
             )
     person.campus_subject = json.dumps([*client, proof.subject])

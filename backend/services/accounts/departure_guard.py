@@ -129,8 +129,8 @@ def warning_of(state: State) -> str:
     """Return the warning for admins, or "" if there is none."""
     if state.problem:
         return (
-            "The directory cannot be read, so everyone keeps their access and their work. People "
-            f"who leave are not noticed until it can. {state.problem}"
+            "The directory cannot be read, so everyone keeps their access and their work. Until "
+            f"it can be read again, Labyard does not notice when people leave. {state.problem}"
         )
     if not state.held:
         return ""

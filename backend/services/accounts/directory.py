@@ -74,7 +74,7 @@ def asking_the_directory() -> Iterator[None]:
     except NoAnswer:
         raise Unavailable(
             "The lab's directory is down, so the account cannot be checked now. Try again in a "
-            "few minutes. Environments run on, and SSH keys work.",
+            "few minutes. Environments keep running, and SSH keys still work.",
             "directory_down",
         ) from None
 

@@ -89,8 +89,8 @@ def authenticate(lab: Lab, session: Session, token: str, origin: Origin) -> Acto
         )
     if not (first := _running(session, _parent_of(session, start, environment) or start.id)):
         raise NotSignedIn(
-            f"{environment.name} was started from inside an environment that has stopped since, "
-            "so its credential has ended too."
+            f'Environment "{environment.name}" was started from inside an environment that has '
+            "stopped since, so its credential has ended too."
         )
     # A guest in the environment that made a cluster may have taken the cluster's SSH key.
     guest_may_enter = bool(environment.cluster_id) and is_shared(lab, session, first)

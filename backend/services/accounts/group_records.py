@@ -93,10 +93,10 @@ def free_names(lab: Lab, session: Session, names: Collection[str]) -> None:
         new_name = next(x for x in candidates if x not in names and not is_in_use(session, x))
         teachers = [person for row, person in members(session, name) if row.is_teacher]
         rename(session, name, new_name)
-        audit.record(lab, session, DIRECTORY, "group.rename", name, f"To {new_name}.")
-        subject = f"Your group {name} is now named {new_name}"
+        audit.record(lab, session, DIRECTORY, "group.rename", name, f'To "{new_name}".')
+        subject = f'Your group "{name}" is now named "{new_name}"'
         text = (
-            f"{subject}, because the lab's directory now has a group named {name}. Your group "
+            f'{subject}, because the lab\'s directory now has a group named "{name}". Your group '
             "keeps its members, reservations and shares."
         )
         for teacher in teachers:

@@ -59,7 +59,7 @@ class ChangedPassword(NewPassword):
 def add(lab: Lab, actor: Actor, request: NewPerson) -> PersonView:
     actor.must_be_admin("add people")
     if request.name in SYSTEM_NAMES:
-        raise Invalid(f"name cannot be {request.name}, which is a system account.", field="name")
+        raise Invalid(f'name cannot be "{request.name}", which is a system account.', field="name")
     if request.uid in SYSTEM_IDS:
         raise Invalid(f"uid cannot be {request.uid}, which is a system account's.", field="uid")
     actor.must_not_be_read_only()
@@ -111,7 +111,7 @@ def _set_password(lab: Lab, actor: Actor, person_id: str, password: str) -> None
         person = session.get_one(Person, person_id)
         if person.source is not Source.LOCAL:
             raise Conflict(
-                f"The password of {person.name} is kept in the lab's directory. Change it there.",
+                f'The password of "{person.name}" is kept in the directory. Change it there.',
                 "from_directory",
             )
         person.password_hash = password_hash
@@ -124,7 +124,7 @@ def _set_password(lab: Lab, actor: Actor, person_id: str, password: str) -> None
 
 def _must_be_free(session: Session, name: str, uid: int | None) -> None:
     if person_records.named(session, name):
-        raise Conflict(f"The name {name} is taken.", "name_taken", field="name")
+        raise Conflict(f'The name "{name}" is taken.', "name_taken", field="name")
     if uid and session.exec(select(Person).where(Person.uid == uid)).first():
         raise Conflict(f"The uid {uid} is taken.", "uid_taken", field="uid")
 
@@ -159,14 +159,14 @@ def _checked_number(lab: Lab, actor: Actor, name: str, asked: int | None, readin
     reading.must_show_people()
     if reading.has_account(name):
         raise Conflict(
-            f"The name {name} belongs to someone in the directory. People in the directory need "
+            f'The name "{name}" belongs to someone in the directory. People in the directory need '
             "no local account. For anyone else, choose another name.",
             "name_taken",
             field="name",
         )
     # A group's name gives no rights and would only confuse, so the first admin may have it.
     if actor is not OPERATOR and reading.has_group(name):
-        detail = f"The name {name} belongs to a group in the directory. Choose another name."
+        detail = f'The name "{name}" belongs to a group in the directory. Choose another name.'
         raise Conflict(detail, "name_taken", field="name")
     for number in [asked] if asked else itertools.islice(_unused_numbers(lab), _MAX_NUMBERS_TRIED):
         if not (holder := reading.holder_of_number(number)):
@@ -199,7 +199,7 @@ def check_for_clashes(lab: Lab, reading: "Reader", person: Person) -> None:
         lab.revocation.end_unequal_shares(lab, session, DIRECTORY)
         topics.announce(session, *topics.machines_of_person(session, person.id))
         if clash and person.blocked is None:
-            subject = f"The local account {person.name} clashes with the directory"
+            subject = f'The local account "{person.name}" clashes with the directory'
             admins = [admin for admin in account_status.admins(lab, session) if admin is not person]
             for recipient in [*admins, person]:
                 notify(lab, session, recipient, "account-clash", subject, detail)
@@ -207,7 +207,7 @@ def check_for_clashes(lab: Lab, reading: "Reader", person: Person) -> None:
 
 def _report_same_name(lab: Lab, person: Person) -> None:
     """A name alone gives access to no files, so the local account keeps working."""
-    subject = f"The directory has someone with the name of the local account {person.name}"
+    subject = f'The directory has someone with the name of the local account "{person.name}"'
     text = (
         f"{subject}. That person cannot sign in, and the local account gets nothing of theirs. If "
         "they need this lab, give them another name in the directory."
@@ -224,7 +224,7 @@ def must_not_have_been_replaced(session: Session, person: Person) -> None:
     other = session.exec(select(Person).where(*same, col(Person.barred).is_(None))).first()
     if other and person.source is Source.LOCAL:
         raise Conflict(
-            f"{person.name} has the UID {person.uid}, which now belongs to {other.name} of the "
-            "directory. Add a new local account, and hand the environments over to it.",
+            f'User "{person.name}" has the UID {person.uid}, which now belongs to "{other.name}" '
+            "of the directory. Add a new local account, and hand the environments over to it.",
             "uid_taken",
         )

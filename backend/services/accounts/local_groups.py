@@ -108,7 +108,10 @@ def create(lab: Lab, actor: Actor, request: NewGroup) -> LocalGroupView:
             detail = f"The name {quoted(name)} is in use for a group or a person. Choose another."
             raise Conflict(detail, "name_taken", field="name")
         if len(actor.teaches) >= _MOST_GROUPS_OF_ONE_TEACHER:
-            detail = f"You can teach {_MOST_GROUPS_OF_ONE_TEACHER} groups. Delete an old one first."
+            detail = (
+                f"You can teach at most {_MOST_GROUPS_OF_ONE_TEACHER} groups. Delete an old one "
+                "first."
+            )
             raise Conflict(detail, "over_quota")
         _change(session, name, [actor.id], (), as_teachers=True)
         audit.record(lab, session, actor, "group.create", name)
@@ -241,7 +244,7 @@ def _change(
 ) -> None:
     rows = {person.id: row for row, person in group_records.members(session, name)}
     if len({*rows, *added}) - len(removed) > rosters.MOST_PEOPLE:
-        raise Conflict(f"A group can have {rosters.MOST_PEOPLE:,} members.", "over_quota")
+        raise Conflict(f"A group can have at most {rosters.MOST_PEOPLE:,} members.", "over_quota")
     for key in added:
         new = Membership(person_id=key, name=name, folded_name=name, dn="", is_local=True)
         session.add(row := rows.get(key, new))

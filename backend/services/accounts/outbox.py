@@ -47,7 +47,7 @@ def by_mail(lab: Lab, delivery: Delivery, notification: Notification, person: Pe
     try:
         message["To"] = Address(addr_spec=address)
     except (ValueError, IndexError, MessageError):
-        raise NotSent(f"the address of {person.name} is not valid", is_for_all=False) from None
+        raise NotSent(f'the address of "{person.name}" is not valid', is_for_all=False) from None
     message["From"] = Address("Labyard", addr_spec=settings.sender)
     message["Subject"] = notification.subject
     message["Date"] = format_datetime(notification.created_at)

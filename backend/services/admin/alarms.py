@@ -32,16 +32,17 @@ def record(lab: Lab, session: Session, machine: Machine, alarms: Sequence[Alarm]
             if earlier(session, allocation.owner, alarm.topic, once):
                 continue
             for_admins = (
-                f"{allocation.full_name} on {machine.name}: {alarm.text} {alarm.for_admins}"
+                f'Environment "{allocation.full_name}" on "{machine.name}": {alarm.text} '
+                f"{alarm.for_admins}"
             )
             admins = account_status.admins(lab, session)
             for admin in admins:
-                subject = f"{allocation.full_name} {alarm.subject}"
+                subject = f'Environment "{allocation.full_name}" {alarm.subject}'
                 notify(lab, session, admin, alarm.topic, subject, for_admins, once=once)
             if allocation.owner.id not in {admin.id for admin in admins}:
                 subject, text = (
-                    f"{allocation.name} {alarm.subject}",
-                    f"{allocation.name}: {alarm.text}",
+                    f'Environment "{allocation.name}" {alarm.subject}',
+                    f'Environment "{allocation.name}": {alarm.text}',
                 )
                 notify(lab, session, allocation.owner, alarm.topic, subject, text, once=once)
 

@@ -70,7 +70,7 @@ def enrol(lab: Lab, request: EnrolmentRequest, origin: Origin) -> Enrolled:
                 machine.is_on_hold = True
         if request.machine_id not in (None, machine.id):
             raise Conflict(
-                f"This token is for {name}, and the agent's state folder is that of another "
+                f'This token is for "{name}", and the agent\'s state folder is that of another '
                 "machine or lab. Use a token for its own name, or an empty state folder.",
                 "other_machine",
             )

@@ -159,7 +159,7 @@ class Survey:
             lease = next(lease for lease in booking.leases if lease.note)
             if lease.machine_id in self.machines:
                 name = self.machines[lease.machine_id].name
-                text = f"{booking.full_name} cannot be kept: {lease.note}."
+                text = f'Reservation "{booking.full_name}" cannot be kept: {lease.note}.'
                 found.append(Trouble(machine=name, topic="reservation", text=text))
         found += self._overdue_disks()
         return sorted(found, key=lambda trouble: get_args(Topic).index(trouble.topic))

@@ -53,7 +53,7 @@ def missing_right(lab: Lab, session: Session, colleague: Person, environment: En
     rights = rights_of(lab, session, colleague, datasets)
     for name, writable in mounted.items():
         if name not in rights or (writable and not rights[name]):
-            return f"{'write' if name in rights else 'read'} the dataset {name}"
+            return f'{"write" if name in rights else "read"} the dataset "{name}"'
     return ""
 
 
@@ -72,7 +72,7 @@ def end_unequal_shares(lab: Lab, session: Session, actor: Actor) -> None:
         if lacked := missing_right(lab, session, colleague, environment):
             session.delete(share)
             name = f"{session.get_one(Person, environment.owner_id).name}/{environment.name}"
-            detail = f"With {colleague.name}, who may not {lacked}."
+            detail = f'With "{colleague.name}", who may not {lacked}.'
             audit.record(lab, session, actor, "environment.unshare", name, detail)
             topics.announce(session, topics.CAPACITY, topics.access(colleague.id))
 

@@ -65,7 +65,7 @@ def show(lab: Lab, actor: Actor, name: str) -> DatasetView:
 def view_of(lab: Lab, session: Session, actor: Actor, name: str) -> DatasetView:
     for view in _visible(lab, session, actor, WHOLE, Dataset.name == folded(name)):
         return view
-    raise NotFound(f"You can see no dataset named {quoted(name)}.")
+    raise NotFound(f"There is no dataset named {quoted(name)} that you can see.")
 
 
 def _visible(
@@ -174,7 +174,7 @@ def add(lab: Lab, actor: Actor, request: NewDataset) -> DatasetView:
     )
     with write_transaction(lab, actor) as session:
         if session.exec(select(Dataset).where(Dataset.name == dataset.name)).first():
-            raise Conflict(f"The name {dataset.name} is taken.", "name_taken", field="name")
+            raise Conflict(f'The name "{dataset.name}" is taken.', "name_taken", field="name")
         session.add(dataset)
         return _changed(lab, session, actor, "dataset.add", dataset)
 
@@ -217,7 +217,7 @@ def _managed(lab: Lab, session: Session, actor: Actor, name: str) -> Dataset:
     seen = view_of(lab, session, actor, name)
     dataset = session.exec(select(Dataset).where(Dataset.name == seen.name)).one()
     if not manages(actor, dataset):
-        raise Forbidden(f"Only an admin, or a manager of its group, may change {dataset.name}.")
+        raise Forbidden(f'Only an admin, or a manager of its group, may change "{dataset.name}".')
     return dataset
 
 

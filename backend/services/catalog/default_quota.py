@@ -82,11 +82,17 @@ def _warn(lab: Lab, session: Session, person: Person, portion: Portion) -> None:
         return
     text = (
         f"You hold a large part of the lab, and {portion.in_words()}. From "
-        f"{when(lab, person, now + left)}, guarantees above that part are not renewed or extended. "
-        "Your environments then run on as borrowed. One is stopped only if someone else needs its "
-        f"resources, with {show_duration(lab.settings.leases.notice)} of notice, and it keeps its "
-        "files. If you need a longer guarantee, ask an admin for an exception."
+        f"{when(lab, person, now + left)}, guarantees above that part are not renewed or "
+        "extended. Your environments then keep running on borrowed resources. One is stopped only "
+        f"if someone else needs its resources, with {show_duration(lab.settings.leases.notice)} "
+        "of notice, and it keeps its files. If you need a longer guarantee, ask an admin for an "
+        "exception."
     )
     notify(
-        lab, session, person, _TOPIC, "Your time with a large part of the lab is nearly used", text
+        lab,
+        session,
+        person,
+        _TOPIC,
+        "You will soon reach the time limit for holding a large part of the lab",
+        text,
     )

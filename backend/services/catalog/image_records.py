@@ -73,7 +73,7 @@ def find(session: Session, actor: Actor, name: str) -> Image:
     for image in visible(session, actor):
         if image.name == folded(name):
             return image
-    raise NotFound(f"You can see no image named {quoted(name)}.")
+    raise NotFound(f"There is no image named {quoted(name)} that you can see.")
 
 
 def may_name_others(lab: Lab, actor: Actor) -> bool:
@@ -104,18 +104,20 @@ def is_for_vms(session: Session, name: str) -> bool:
 def origin_of(lab: Lab, session: Session, actor: Actor, name: str, kind: Kind) -> Origin | None:
     """Return None if the name is not in the catalogue and not a saved image. See `for_machine`."""
     if kind == "container" and is_for_vms(session, name):
-        raise Invalid(f'image {name} is one for VMs, so kind must be "vm".', field="image")
+        raise Invalid(f'image "{name}" is for VMs, so kind must be "vm".', field="image")
     images = [image for image in visible(session, actor) if ImageView.of(image).kind == kind]
     for image in images:
         reference = image.origin.reference if image.origin and not image.owner_id else None
         if name in (image.name, reference):
             if (state := ImageView.of(image).state) is not ImageState.READY:
-                raise Invalid(f"image {name} cannot be used: it is {state}.", field="image")
+                raise Invalid(f'image "{name}" cannot be used: it is {state}.', field="image")
             return image.origin
     registry = lab.settings.images.registry
     if registry and name.lower().startswith(f"{registry.lower()}/"):
         raise Invalid(
-            "image is in the place of people's saved images. Name your own.", field="image"
+            "image cannot be in the registry of people's saved images. Give the name of one of "
+            "your own.",
+            field="image",
         )
     if kind == "vm" or not may_name_others(lab, actor):
         names = ", ".join(image.name for image in images) or "it has none"

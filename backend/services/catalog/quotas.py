@@ -219,7 +219,7 @@ def put(lab: Lab, actor: Actor, request: NewQuota) -> QuotaView:
             field="group",
         )
     if request.limits() == Limits():
-        raise Invalid("A quota names at least one limit, such as gpus.")
+        raise Invalid("A quota needs at least one limit, such as gpus.")
     if request.group:
         group_names.must_exist(lab, actor, request.group)
     quota = Quota(group=request.group, limits=request.limits())

@@ -3,7 +3,7 @@
 from sqlmodel import Session, col, select
 
 from backend.protocol.masking import Mask
-from backend.protocol.quantities import first_few
+from backend.protocol.quantities import first_few, quoted
 from backend.protocol.spec import Spec
 from backend.protocol.startup import Startup
 from backend.services.core import Actor, Invalid, Lab
@@ -16,11 +16,11 @@ def must_exist(session: Session, actor: Actor, spec: Spec) -> None:
         return
     scope = actor.environment
     if scope and (more := {*spec.secrets} - {*scope.spec.secrets}):
-        raise scope.refusal(f"cannot use the secret {min(more)}, since {scope.name} lacks it")
+        raise scope.refusal(f'cannot use the secret {min(more)}, since "{scope.name}" lacks it')
     if missing := {*spec.secrets} - {*sealed_values(session, actor.id, spec)}:
         raise Invalid(
-            f"You have no secret named {first_few(sorted(missing), 5)}. Set it on the Secrets "
-            f"page, or with: labyard secrets set {min(missing)}",
+            f"You have no secret named {first_few(sorted(map(quoted, missing)), 5)}. Set it on "
+            f"the Secrets page, or with: labyard secrets set {min(missing)}",
             field="secrets",
         )
 

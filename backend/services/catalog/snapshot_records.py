@@ -83,16 +83,18 @@ def named(snapshots: Sequence[Snapshot], environment: str, name: str) -> Snapsho
         return snapshot
     hint = f"It has: {first_few(list(by_name), 8)}." if by_name else "It has no snapshots yet."
     if nearest := difflib.get_close_matches(folded(name)[:80], by_name, n=1):
-        hint = f"Did you mean {nearest[0]}?"
-    raise NotFound(f"{environment} has no snapshot named {quoted(name)}. {hint}")
+        hint = f"Did you mean {quoted(nearest[0])}?"
+    raise NotFound(f'Environment "{environment}" has no snapshot named {quoted(name)}. {hint}')
 
 
 def must_be_ready(snapshot: Snapshot) -> Snapshot:
     if not snapshot.finished_at:
-        detail = f"The snapshot {snapshot.name} is still being taken. Wait until it is ready."
+        detail = f'The snapshot "{snapshot.name}" is still being taken. Wait until it is ready.'
         raise Conflict(detail, "not_ready")
     if not snapshot.contents:
-        detail = f"The snapshot {snapshot.name} has failed, and cannot be used. {snapshot.problem}"
+        detail = (
+            f'The snapshot "{snapshot.name}" has failed, and cannot be used. {snapshot.problem}'
+        )
         raise Conflict(detail, "not_ready")
     return snapshot
 
@@ -106,20 +108,23 @@ def machine_for_a_job(lab: Lab, session: Session, environment: Environment) -> M
     """Return the machine of the environment's disk. Refuse if it cannot copy the disk now."""
     name, disk = environment.name, disk_copies.disk_of(session, environment)
     if environment.delete_asked_at:
-        raise Conflict(f"{name} is being deleted.", "being_deleted")
+        raise Conflict(f'Environment "{name}" is being deleted.', "being_deleted")
     if not (disk and disk.made_at):
-        raise Conflict(f"{name} has no disk yet. Start it, and try again once it runs.", "no_disk")
+        raise Conflict(
+            f'Environment "{name}" has no disk yet. Start it, and try again once it runs.',
+            "no_disk",
+        )
     machine = session.get_one(Machine, disk.machine_id)
     if machine_states.state_of(lab, machine) == "offline":
         raise Conflict(
-            f"The disk of {name} is on {machine.name}, which is not reporting. Try again when it "
-            f"is back. Earlier snapshots still work: labyard create NEW --from {name}@SNAPSHOT",
+            f'The disk of "{name}" is on "{machine.name}", which is not reporting. Try again when '
+            f"it is back. Earlier snapshots still work: labyard create NEW --from {name}@SNAPSHOT",
             "machine_offline",
         )
     if not takes_snapshots(machine):
         raise Conflict(
-            f"The disk of {name} is on {machine.name}, which cannot take snapshots. Ask an admin "
-            "to upgrade its agent, and to install restic there.",
+            f'The disk of "{name}" is on "{machine.name}", which cannot take snapshots. Ask an '
+            "admin to upgrade its agent, and to install restic there.",
             "no_snapshots",
         )
     return machine
@@ -133,7 +138,7 @@ def order(
     its = select(Snapshot).where(Snapshot.environment_id == environment.id, IS_PRESENT)
     others = session.exec(its.order_by(col(Snapshot.created_at).desc())).all()
     if sum(not other.finished_at for other in others) >= _MOST_UNFINISHED:
-        detail = f"{_MOST_UNFINISHED} snapshots of {environment.name} are being taken already."
+        detail = f'{_MOST_UNFINISHED} snapshots of "{environment.name}" are being taken already.'
         raise Conflict(f"{detail} Wait for those.", "busy")
     # A repository whose snapshots are all deleted may be on its way out of the store.
     repository_id = others[0].repository_id if others else repositories.create(lab, session)

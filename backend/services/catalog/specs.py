@@ -217,7 +217,7 @@ def _within(scope: EnvironmentScope, spec: Spec) -> Spec:
     own = scope.spec
     if own.datasets is not None:
         if more := sorted({*(spec.datasets or ()), *spec.mentioned_datasets} - {*own.datasets}):
-            raise scope.refusal(f"cannot use the dataset {more[0]}, since {scope.name} lacks it")
+            raise scope.refusal(f'cannot use the dataset {more[0]}, since "{scope.name}" lacks it')
         if spec.datasets is None:
             spec = spec.model_copy(update={"datasets": own.datasets})
     if not spec.image or spec.origin:
@@ -231,7 +231,9 @@ def _preset(session: Session, fields: SpecFields) -> Preset | None:
         return None
     if preset := session.get(Preset, fields.preset):
         return preset
-    names = ", ".join(session.exec(select(Preset.name).order_by(Preset.name))) or "none"
+    names = (
+        ", ".join(map(quoted, session.exec(select(Preset.name).order_by(Preset.name)))) or "none"
+    )
     raise Invalid(f"preset cannot be {quoted(fields.preset)}: the lab has {names}.", field="preset")
 
 

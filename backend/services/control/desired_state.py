@@ -150,7 +150,7 @@ def _command_for(machine: Machine, task: Task | None) -> CommandSpec | None:
     needs_more = order.upload or order.batch_job or task.attempts
     if not needs_more or (machine.inventory and machine.inventory.takes_uploads):
         return order
-    text = f"labyard: Ask an admin to upgrade the agent of {machine.name}. This run needs that."
+    text = f'labyard: Ask an admin to upgrade the agent of "{machine.name}". This run needs that.'
     arguments = ("/.labyard/kit/bin/sh", "-c", 'echo "$0" >&2; exit 125', text)
     return order.model_copy(
         update={"arguments": arguments, "entrypoint": "", "looks_for_files": False}

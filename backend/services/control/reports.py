@@ -271,15 +271,28 @@ def _after_a_move(lab: Lab, session: Session, start: Start) -> None:
     )
     if start.warning:
         allocation.notify(
-            lab, session, "moved", "has moved", f"{allocation.name} has moved. {start.warning}"
+            lab,
+            session,
+            "moved",
+            "has moved",
+            f'Environment "{allocation.name}" has moved. {start.warning}',
         )
 
 
 def _notify_of_outcome(lab: Lab, session: Session, start: Start, seen: StartReport) -> None:
     [allocation] = allocations.present(session, Start.id == start.id)
     if seen.observed is Observed.RUNNING:
-        text = f"{allocation.name} is running. To connect: labyard ssh {allocation.name}"
-        notify(lab, session, allocation.owner, "running", f"{allocation.name} is running", text)
+        text = (
+            f'Environment "{allocation.name}" is running. To connect: labyard ssh {allocation.name}'
+        )
+        notify(
+            lab,
+            session,
+            allocation.owner,
+            "running",
+            f'Environment "{allocation.name}" is running',
+            text,
+        )
     elif seen.observed is Observed.FAILED:
         allocation.notify_of_failure(lab, session, seen.detail)
 

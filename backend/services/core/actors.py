@@ -54,8 +54,8 @@ class EnvironmentScope:
 
     def refusal(self, what: str) -> Forbidden:
         return Forbidden(
-            f"You are using the credential of the environment {self.name}, which {what}. Do it in "
-            "the portal or from your own computer, or sign in here: labyard login $LABYARD_URL",
+            f'You are using the credential of the environment "{self.name}", which {what}. Do it '
+            "in the portal or from your own computer, or sign in here: labyard login $LABYARD_URL",
             "environment_credential",
         )
 

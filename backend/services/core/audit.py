@@ -17,7 +17,7 @@ def record(
     lab: Lab, session: Session, actor: Actor, action: str, subject: str = "", detail: str = ""
 ) -> None:
     if actor.environment:
-        detail = f"{detail} With the credential of {actor.environment.name}.".strip()
+        detail = f'{detail} With the credential of "{actor.environment.name}".'.strip()
     record_for(lab, session, actor.name, actor.origin, action, subject, detail)
 
 

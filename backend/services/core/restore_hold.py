@@ -55,7 +55,8 @@ def must_allow_sign_in(session: Session) -> None:
     if is_access_unconfirmed(session):
         raise Unavailable(
             "The lab was restored from a backup, and you can sign in once an admin has finished "
-            "that. Your environments run on. Admins get in with: labyard-server sign-in-link NAME",
+            "that. Your environments keep running. Admins can sign in with: labyard-server "
+            "sign-in-link NAME",
             "being_restored",
         )
 

@@ -69,7 +69,7 @@ class Span(Zoned):
         if start is None:
             raise Invalid('start is missing. It may be "now".', field="start")
         if self.end is not None and self.duration:
-            raise Invalid("end and duration say the same thing. Give one of them.", field="end")
+            raise Invalid("end and duration cannot both be given. Give one of them.", field="end")
         if self.end is not None:
             end = read_time("end", self.end, zone, now, max(start, now), present_end)
         elif length := self.duration or length:

@@ -103,11 +103,17 @@ class Allocation:
         if self._is_spared(session, topic):
             return
         once = once and f"{self.start.id}:{once}"
-        subject = f"{self.name} {subject}"
+        subject = f'Environment "{self.name}" {subject}'
         notify(lab, session, self.owner, topic, subject, text, once=once, on=self.start)
 
     def notify_of_failure(self, lab: Lab, session: Session, reason: str) -> None:
-        self.notify(lab, session, "failed", "did not start", f"{self.name} did not start. {reason}")
+        self.notify(
+            lab,
+            session,
+            "failed",
+            "did not start",
+            f'Environment "{self.name}" did not start. {reason}',
+        )
 
     def _is_spared(self, session: Session, topic: str) -> bool:
         """A run has one notification of its end. An array would send each of these 500 times."""

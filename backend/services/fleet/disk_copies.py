@@ -126,6 +126,6 @@ def cpu_warning(old: Machine, new: Machine) -> str:
     if not (lost := sorted(filter(_FOR_PROGRAMS.fullmatch, missing))):
         return ""
     return (
-        f"Its machine's processor lacks {first_few(lost, 8)}. A program that was "
-        f'compiled on {old.name} may end with "Illegal instruction". Build it again.'
+        f"Its machine's processor lacks {first_few(lost, 8)}. A program that was compiled on "
+        f'"{old.name}" may end with "Illegal instruction". Build it again.'
     )

@@ -63,7 +63,9 @@ class Booking:
 
     def must_be_changed_by(self, actor: Actor) -> "Booking":
         if not self.is_changed_by(actor):
-            raise Forbidden(f"You may use {self.name}, but only {self.owner.name} may change it.")
+            raise Forbidden(
+                f'You may use "{self.name}", but only "{self.owner.name}" may change it.'
+            )
         return self
 
     def announce(self, session: Session) -> None:
@@ -77,7 +79,7 @@ class Booking:
         """Notify the owner. `subject` follows the reservation's name."""
         once = once and f"{self.reservation.id}:{once}"
         notify(
-            lab, session, self.owner, topic, f"Reservation {self.name} {subject}", text, once=once
+            lab, session, self.owner, topic, f'Reservation "{self.name}" {subject}', text, once=once
         )
 
 
@@ -169,6 +171,6 @@ def find_usable(lab: Lab, session: Session, actor: Actor, name: str, owner: str 
     """Without an owner, this also finds a group's reservation, if only one has this name."""
     found = [] if owner else present(session, open_to(actor.id), Reservation.name == folded(name))
     if len(found) > 1 and all(booking.owner.id != actor.id for booking in found):
-        owners = " and ".join(booking.owner.name for booking in found)
-        raise Invalid(f"{owners} each have a reservation with this name. Name its owner too.")
+        owners = " and ".join(quoted(booking.owner.name) for booking in found)
+        raise Invalid(f"Users {owners} each have a reservation with this name. Name its owner too.")
     return found[0] if len(found) == 1 else find(lab, session, actor, name, owner)

@@ -32,8 +32,8 @@ def fail(lab: Lab, session: Session, restore: Restore, problem: str) -> None:
     files = "Its files are as they were."
     if environment.snapshot_id:
         files = "Its next start makes the disk from that snapshot."
-    text = f"{name} was not restored to {restore.snapshot_name}. {problem} {files}"
-    notify(lab, session, owner, "restore-failed", f"{name} was not restored", text)
+    text = f'Environment "{name}" was not restored to "{restore.snapshot_name}". {problem} {files}'
+    notify(lab, session, owner, "restore-failed", f'Environment "{name}" was not restored', text)
 
 
 def cancel_for_a_start(lab: Lab, session: Session, environment: Environment) -> None:

@@ -176,7 +176,7 @@ def _allocate(
     if old and disk is not old:
         left, reached = (session.get_one(Machine, key) for key in (old.machine_id, machine_id))
         without = "" if disk.has_scratch else ", without /scratch"
-        reason = f"It was moved from {left.name}{without}. {reason}"
+        reason = f'It was moved from "{left.name}"{without}. {reason}'
         warning = disk_copies.cpu_warning(left, reached)
     owner = owner_for(lab, session, request.owner, environment.spec, machine_id)
     start, lease = add_start(session, environment, disk, placed.lease, owner, reason, now)
@@ -197,7 +197,7 @@ def _shrink_default_disk(
         row.spec = row.spec.model_copy(update={"disk_bytes": placed.disk_bytes})
     return (
         f"Its disk has {show_size(placed.disk_bytes)} and not the usual {show_size(usual)}, "
-        f"because {placed.machine.name} has little free disk space. If you need more, ask for a "
+        f'because "{placed.machine.name}" has little free disk space. If you need more, ask for a '
         "disk size."
     )
 

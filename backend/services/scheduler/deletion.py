@@ -124,11 +124,11 @@ def _leave_reservations(lab: Lab, session: Session, environment: Environment) ->
             continue
         reservation.deleted_environment_id = environment.id
         owner, name = session.get_one(Person, reservation.owner_id), reservation.name
-        subject = f"Reservation {name} has no environment to start"
+        subject = f'Reservation "{name}" has no environment to start'
         text = (
-            f"{environment.name} was deleted, so your reservation {name} will not start it. The "
-            "reservation still holds its resources, and nobody else can book them. If you no "
-            f"longer need it: labyard reservations cancel {name}"
+            f'Environment "{environment.name}" was deleted, so your reservation "{name}" will not '
+            "start it. The reservation still holds its resources, and nobody else can book them. "
+            f"If you no longer need it: labyard reservations cancel {name}"
         )
         notify(lab, session, owner, "reservation-left", subject, text)
 

@@ -20,8 +20,8 @@ def grow(lab: Lab, session: Session, environment: Environment, spec: Spec) -> Sp
         return spec
     if size < before:
         raise Invalid(
-            f"The disk of {environment.name} has {exact_size(before)}, and a disk cannot shrink. "
-            "For a smaller one, create a new environment and copy your files there.",
+            f'The disk of "{environment.name}" has {exact_size(before)}, and a disk cannot '
+            "shrink. For a smaller one, create a new environment and copy your files there.",
             "cannot_shrink",
             field="disk",
         )
@@ -51,8 +51,8 @@ def _must_have_space(lab: Lab, session: Session, environment: Environment, disk:
             if (largest := largest // MIB * MIB) > disk.size_bytes:
                 limit = f"can grow to at most {show_size(largest)}"
             raise Conflict(
-                f"{machine.name} does not have enough free disk space, so the disk of "
-                f"{environment.name} {limit}. Delete an environment there, or ask an admin.",
+                f'Machine "{machine.name}" does not have enough free disk space, so the disk of '
+                f'"{environment.name}" {limit}. Delete an environment there, or ask an admin.',
                 "no_room",
                 field="disk",
             )

@@ -67,7 +67,7 @@ def furthest_together(
         if max(lab.now(), member.lease.guaranteed_until) < bound.until:
             own = furthest(lab, session, member, bound.until, lab.now())
             if own.until < bound.until:
-                whose = f"for {member.name}, " if len(gang) > 1 else ""
+                whose = f'for "{member.name}", ' if len(gang) > 1 else ""
                 bound = Bound(max(own.until, member.lease.guaranteed_until), whose + own.reason)
             member.lease.guaranteed_until = max(bound.until, member.lease.guaranteed_until)
             member.announce(session)
@@ -174,9 +174,9 @@ def _warn(lab: Lab, session: Session, allocation: Allocation) -> None:
     if more.until > end:
         step = f"To extend it: labyard extend {allocation.name}"
     text = (
-        f"The guarantee of {allocation.name} ends on {when(lab, allocation.owner, end)}. It then "
-        f"runs on as borrowed, and is stopped, with {notice} of notice, only if its resources "
-        f"are needed. {step}"
+        f'The guarantee of "{allocation.name}" ends on {when(lab, allocation.owner, end)}. After '
+        "that, it keeps running on borrowed resources. If someone else needs them, it is stopped, "
+        f"after a warning of {notice}. {step}"
     )
     subject = "is near the end of its guarantee"
     allocation.notify(lab, session, "guarantee-ending", subject, text, once=end)
@@ -197,9 +197,10 @@ def end_idle_guarantees(lab: Lab, session: Session) -> None:
             lease.idle_warned_at = now
             deadline = when(lab, allocation.owner, now + settings.notice)
             text = (
-                f"{allocation.name} has been idle for {show_duration(settings.idle_after)}. Unless "
-                f"it is used by {deadline} it becomes borrowed: it runs on, and is stopped with "
-                "notice only if its resources are needed."
+                f'Environment "{allocation.name}" has been idle for '
+                f"{show_duration(settings.idle_after)}. Unless you use it by {deadline}, it "
+                "becomes borrowed: it keeps running, but is stopped after a warning if someone "
+                "else needs its resources."
             )
             allocation.notify(lab, session, "idle", "is idle", text)
         elif lease.idle_warned_at + settings.notice <= now < lease.guaranteed_until:

@@ -11,7 +11,7 @@ from sqlmodel import Session, col, func, select
 
 from backend.allocator import offer
 from backend.protocol.messages import Observed
-from backend.protocol.quantities import from_seconds
+from backend.protocol.quantities import from_seconds, quoted
 from backend.services.accounts.notifications import notify
 from backend.services.core import Lab
 from backend.services.fleet import allocations, attached_commands, capacity
@@ -32,7 +32,10 @@ def begin_pending(lab: Lab, session: Session) -> None:
     for gang in clusters.values():
         coming = [member for member in gang if _is_active(member) and not member.start.ran_at]
         if lost := next(filter(_has_failed, gang), None):
-            reason = f"{lost.name} did not start. {lost.start.stopped_for} {lost.start.detail}"
+            reason = (
+                f'Environment "{lost.name}" did not start. {lost.start.stopped_for} '
+                f"{lost.start.detail}"
+            )
             _cancel(lab, session, gang, " ".join(reason.split()))
         elif not coming:
             _finish(lab, session, gang)
@@ -69,7 +72,7 @@ def _advance(lab: Lab, session: Session, gang: list[Allocation], pending: list[A
         _disband(gang)
         apply.apply(lab, session, plan, is_unattended=True)
     elif has_lapsed:
-        names = " and ".join(machine.name for machine in machines)
+        names = " and ".join(quoted(machine.name) for machine in machines)
         _cancel(lab, session, gang, f"Its resources on {names} were not free in time.")
 
 
@@ -124,7 +127,7 @@ def _notify(
     if not attached_commands.of(session, first.environment.id):
         members = select(func.count()).where(Environment.cluster_id == first.environment.cluster_id)
         what = "The" if session.exec(members).one() <= len(gang) else "Part of the"
-        subject = f"{what} cluster {cluster_name_of(first.environment)} {news}"
+        subject = f'{what} cluster "{cluster_name_of(first.environment)}" {news}'
         notify(lab, session, first.owner, topic, subject, f"{subject}. {more}")
 
 

@@ -92,7 +92,7 @@ def _give_notice_or_stop(
     if not due:
         if lease.stop_at:
             lease.stop_at = None
-            text = f"The resources of {name} are not needed after all, so it runs on."
+            text = f'The resources of "{name}" are not needed after all, so it keeps running.'
             allocation.notify(lab, session, "stop-withdrawn", "will not be stopped", text)
             allocation.announce(session)
         return
@@ -100,15 +100,17 @@ def _give_notice_or_stop(
     if due.stop_at <= lab.now():
         reason = f"Its guarantee had ended, and it was stopped on {at} for {cause}."
         stops.stop(lab, session, allocation.environment, reason)
-        text = f"{name} was stopped for {cause}. Its disk is kept: labyard start {name}"
+        text = (
+            f'Environment "{name}" was stopped for {cause}. Its disk is kept: labyard start {name}'
+        )
         allocation.notify(lab, session, "stopped", "was stopped", text)
         subject = allocation.full_name
         audit.record(lab, session, THE_PORTAL, "environment.displace", subject, f"For {cause}.")
     elif due.stop_at != lease.stop_at:
         lease.stop_at = due.stop_at
         text = (
-            f"{name} will be stopped on {at}, since its resources are needed for {cause}. Save "
-            "your work. Programs then get SIGTERM, and its disk is kept."
+            f'Environment "{name}" will be stopped on {at}, since its resources are needed for '
+            f"{cause}. Save your work. Programs then get SIGTERM, and its disk is kept."
         )
         allocation.notify(lab, session, "stop-coming", "will be stopped", text)
         allocation.announce(session)

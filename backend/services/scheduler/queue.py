@@ -55,7 +55,9 @@ def join(state: State, request: PlacementRequest, priority: int) -> None:
     session, owner = state.session, request.owner
     count, last, own = session.connection().execute(_COUNTS, {"person": owner.id}).one()
     if own + len(request.environments) > MOST_OF_ONE_PERSON:
-        raise Conflict(f"You may have {MOST_OF_ONE_PERSON} requests in the queue.", "queue_full")
+        raise Conflict(
+            f"You can have at most {MOST_OF_ONE_PERSON} requests in the queue.", "queue_full"
+        )
     batch = new_id()
     entries = [
         QueueEntry(

@@ -198,7 +198,7 @@ def _why_cluster_never_fits(fleet: Fleet, gang: Gang) -> GangAdvice:
     at_best = alternatives.emptied(fleet), _movable(gang), Preemption.AT_ONCE
     most = _most_members(*at_best)
     detail = f"Even with every machine up and empty, the lab has {_what_lacks(*at_best)}."
-    detail += f" It holds {most} at most." if most is not None else ""
+    detail += f" At most {most} would fit." if most is not None else ""
     return GangAdvice(detail=detail, never=True, most_members=most, field="size")
 
 
@@ -238,8 +238,8 @@ def _on_a_cluster(cluster: AsACluster, member: Spec) -> str:
     flags = f"--size {cluster.size} --cpus {cluster.cpus:g} --memory {cluster.memory}"
     flags += f" --gpus {cluster.gpus}" if cluster.gpus else ""
     return (
-        f"For a program that spans machines, the lab holds a cluster of {cluster.size} with {each} "
-        f"each: labyard cluster create NAME {flags}"
+        f"For a program that spans machines, the lab can run a cluster of {cluster.size} with "
+        f"{each} each: labyard cluster create NAME {flags}"
     )
 
 

@@ -178,7 +178,7 @@ def _places(
         request = replace(asked, starts_at=max(now, span[0]), ends_at=span[1], is_booked=True)
         if found := place_on(Fleet([as_a_machine(machine, booked)], now), request):
             lease = replace(found.lease, draws_on=booked.id, covered=span)
-            reason = f"The reservation {name} is on {machine.name}."
+            reason = f'The reservation "{name}" is on "{machine.name}".'
             is_empty = can_begin(machine, lease, now, lab.settings.leases.time_to_clear)
             yield model.Placement(machine, reason, lease, not is_empty, found.disk_bytes)
 

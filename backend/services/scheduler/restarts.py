@@ -81,8 +81,8 @@ def start_after_resize(lab: Lab, session: Session, ended: Start, spec: Spec) -> 
     outcome = f"It stays stopped. Start it again: labyard start {name}"
     if restart(lab, session, allocation, environment.spec):
         outcome = "It starts again at its old size."
-    text = f"The capacity for {size_of(spec)} was taken while {name} stopped. {outcome}"
-    notify(lab, session, owner, "failed", f"{name} was not resized", text)
+    text = f'The capacity for {size_of(spec)} was taken while "{name}" stopped. {outcome}'
+    notify(lab, session, owner, "failed", f'Environment "{name}" was not resized', text)
 
 
 def request_after(
@@ -103,7 +103,9 @@ def restart(lab: Lab, session: Session, ended: Allocation, spec: Spec) -> bool:
 def _start_after_reboot(
     lab: Lab, session: Session, allocation: Allocation, machine: Machine
 ) -> None:
-    text = f"{machine.name} has restarted, which ended the programs in {allocation.name}."
+    text = (
+        f'Machine "{machine.name}" has restarted, which ended the programs in "{allocation.name}".'
+    )
     if restart(lab, session, allocation, allocation.environment.spec):
         audit.record(lab, session, THE_PORTAL, "environment.start", allocation.full_name, text)
         text += " It starts again with its files."

@@ -89,12 +89,12 @@ def _fits(lab: Lab, actor: Actor, placement: Placement, spec: specs.SpecView) ->
     now, lease, name = lab.now(), placement.lease, placement.machine.name
     start, is_borrowed = lease.starts_at, lease.guaranteed_until <= now
     until = f"guaranteed until {show_time(lease.guaranteed_until, actor.zone)}"
-    detail = f"It fits {'now' if start <= now else 'then'} on {name}, {until}."
+    detail = f'It fits {"now" if start <= now else "then"} on "{name}", {until}.'
     if is_borrowed:
-        detail = f"It fits now on {name} as borrowed, because it exceeds your quota."
+        detail = f'It fits now on "{name}" as borrowed, because it exceeds your quota.'
     elif placement.must_wait and start <= now:
         start = now + lab.settings.leases.time_to_clear
-        detail = f"It fits on {name} by {show_time(start, actor.zone)}, after a borrower stops."
+        detail = f'It fits on "{name}" by {show_time(start, actor.zone)}, after a borrower stops.'
     return Availability(
         fits=True,
         detail=detail,

@@ -80,8 +80,8 @@ def must_allow(lab: Lab, actor: Actor, operation: str, named: Mapping[str, str])
     if reach != right.usually:
         # Do not advise signing in here, because the guest could use that sign-in too.
         raise Forbidden(
-            f"While {scope.name} is shared, its credential {_REFUSALS[reach]}, because the guest "
-            "can use it too. End the share, or do this from your own computer.",
+            f'While "{scope.name}" is shared, its credential {_REFUSALS[reach]}, because the '
+            "guest can use it too. End the share, or do this from your own computer.",
             "environment_credential",
         )
     raise scope.refusal(_REFUSALS[reach])

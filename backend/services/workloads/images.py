@@ -89,7 +89,7 @@ def save(
         visible = list(image_records.visible(session, actor))
         _must_be_free(request.name, visible)
         if sum(bool(image.owner_id) for image in visible) >= settings.most_saved:
-            detail = f"You may keep {settings.most_saved} images. Remove one first."
+            detail = f"You can keep at most {settings.most_saved} images. Remove one first."
             raise Conflict(detail, "too_many_images")
         image_id = new_id()
         # No name that a person can give a snapshot has a colon.
@@ -106,7 +106,7 @@ def save(
         session.add(image)
         record.announce(session)
         subject = f"{actor.name}/{image.name}"
-        audit.record(lab, session, actor, "image.save", subject, f"From {record.full_name}.")
+        audit.record(lab, session, actor, "image.save", subject, f'From "{record.full_name}".')
     return ImageView.of(image)
 
 
@@ -132,7 +132,7 @@ def remove(lab: Lab, actor: Actor, name: str) -> None:
 
 def _must_be_free(name: str, others: list[Image]) -> None:
     if any(image.name == name for image in others):
-        detail = f"The name {name} is taken by an image. Choose another, or remove that one."
+        detail = f'The name "{name}" is taken by an image. Choose another, or remove that one.'
         raise Conflict(detail, "name_taken", field="name")
 
 

@@ -58,7 +58,9 @@ def _evacuate(lab: Lab, session: Session) -> set[str]:
     for disk, environment, source in rows:
         copy, is_heard = copies.get(environment.id), source.id in reporting
         if copy and copy.made_at and disk_copies.is_enough(copy, environment.spec.move_scratch):
-            complete_move(lab, session, environment, copy, f"{source.name} is being retired")
+            complete_move(
+                lab, session, environment, copy, f'machine "{source.name}" is being retired'
+            )
         elif is_heard and (copy or len(unfinished) < _AT_ONCE):
             if target := target_for(
                 machines, _without_machine(environment.spec), disk, source, copy
@@ -81,9 +83,16 @@ def complete_move(
     point_starts_at(session, copy)
     environment.spec = _without_machine(environment.spec)
     owner = session.get_one(Person, environment.owner_id)
-    detail = f"Its disk has moved to {target.name}, since {why}."
+    detail = f'Its disk has moved to "{target.name}", since {why}.'
     if not environment.deleted_at:
-        notify(lab, session, owner, "moved", f"{name} has moved", f"{name}: {detail}")
+        notify(
+            lab,
+            session,
+            owner,
+            "moved",
+            f'Environment "{name}" has moved',
+            f'Environment "{name}": {detail}',
+        )
     audit.record(lab, session, THE_PORTAL, "environment.move", f"{owner.name}/{name}", detail)
     topics.announce(session, topics.environments(owner.id))
 
@@ -151,8 +160,8 @@ def _prepare(
     is_elsewhere = allocation and allocation.start.machine_id != first.machine_id
     if is_soon and is_elsewhere and allocation and not allocation.is_stopping:
         text = (
-            f"Your reservation {reservation.name} is on another machine than {allocation.name}. "
-            "Stop it early enough, so that its disk is copied there before "
+            f'Your reservation "{reservation.name}" is on another machine than '
+            f'"{allocation.name}". Stop it early enough, so that its disk is copied there before '
             f"{when(lab, allocation.owner, first.starts_at)}."
         )
         allocation.notify(lab, session, "move-coming", "has to move", text, once=first.id)

@@ -77,8 +77,8 @@ def remove(lab: Lab, actor: Actor, name: str) -> SecretView:
         runs = select(Run).where(Run.owner_id == actor.id, col(Run.ended_at).is_(None))
         if waiting := [str(run.id) for run in session.exec(runs) if name in run.spec.secrets]:
             raise Conflict(
-                f"{name} is used by runs that have not ended: {first_few(waiting, 5)}. Wait for "
-                "them or cancel them. You can also set a new value.",
+                f'Secret "{name}" is used by runs that have not ended: {first_few(waiting, 5)}. '
+                "Wait for them or cancel them. You can also set a new value.",
                 "in_use",
             )
         view = _view(row, environments := _environments(session, actor))

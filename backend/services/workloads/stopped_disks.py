@@ -60,10 +60,12 @@ def open_disk(
     """Order the machine to serve the disk. The caller has checked that no start uses it."""
     name = environment.name
     if not ((disk := disk_copies.disk_of(session, environment)) and disk.made_at):
-        raise Conflict(f"{name} has not run yet, so it has no files.", "no_disk")
+        raise Conflict(f'Environment "{name}" has not run yet, so it has no files.', "no_disk")
     machine = session.get_one(Machine, disk.machine_id)
     if problem := _problem_of(lab, machine):
-        raise Conflict(f"The disk of {name} is on {machine.name}, which {problem}.", "machine_away")
+        raise Conflict(
+            f'The disk of "{name}" is on "{machine.name}", which {problem}.', "machine_away"
+        )
     _keep_open(lab, session, disk)
     start = session.get_one(Start, environment.start_id)
     address = start.endpoint.address if start.endpoint and start.machine_id == machine.id else None
@@ -110,7 +112,7 @@ async def answer(lab: Lab, disk: ReadableDisk, query: Query) -> AsyncGenerator[H
             return
         except (stopped_disk.NotReady, stopped_disk.ReadFailed) as error:
             if isinstance(error, stopped_disk.ReadFailed) or time.monotonic() > deadline:
-                text = f"The disk of {disk.name} cannot be read: {error}."
+                text = f'The disk of "{disk.name}" cannot be read: {error}.'
                 raise Unavailable(text, "unreachable") from None
         await asyncio.sleep(0.1)
 

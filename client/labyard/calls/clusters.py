@@ -139,7 +139,10 @@ class ClusterCalls(EnvironmentCalls):
                 try:
                     self.wait(member, timeout=left, on_change=on_change)
                 except TimeoutError:
-                    message = f"{cluster.name} still waits for {member.name} after {timeout:g} s."
+                    message = (
+                        f'Cluster "{cluster.name}" still waits for "{member.name}" after '
+                        f"{timeout:g} s."
+                    )
                     raise TimeoutError(message) from None
         with ignoring("not_found"):
             return self.cluster(cluster.name, owner=cluster.owner)

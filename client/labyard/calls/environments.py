@@ -165,7 +165,7 @@ class EnvironmentCalls(Calls):
         is_to_run = environment.state in ("waiting", "starting") or environment.resizing
         if is_to_run and not (now and now.state == "running"):
             reason = (now.detail or "It was stopped.") if now else "It was deleted."
-            raise DidNotStart(f"{environment.name} did not start. {reason}")
+            raise DidNotStart(f'Environment "{environment.name}" did not start. {reason}')
         return now
 
     def wait_until(
@@ -182,9 +182,11 @@ class EnvironmentCalls(Calls):
         """
         now = self._follow(environment, (state, "failed"), timeout, on_change)
         if now is None:
-            raise LabyardError(f"{environment.name} was deleted before it was {state}.")
+            raise LabyardError(
+                f'Environment "{environment.name}" was deleted before it was {state}.'
+            )
         if now.state != state:
-            raise DidNotStart(f"{now.name} did not start. {now.detail}")
+            raise DidNotStart(f'Environment "{now.name}" did not start. {now.detail}')
         return now
 
     def _follow(
@@ -196,7 +198,9 @@ class EnvironmentCalls(Calls):
         while now.state not in states or now.resizing:
             left = deadline - time.monotonic()
             if left < 0:
-                raise TimeoutError(f"{now.name} is still {now.state} after {timeout:g} s.")
+                raise TimeoutError(
+                    f'Environment "{now.name}" is still {now.state} after {timeout:g} s.'
+                )
             try:
                 seconds = min(left, _POLL_SECONDS)
                 raw, tag = self._connection.changed(path, tag, seconds, owner=now.owner)

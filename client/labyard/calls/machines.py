@@ -50,11 +50,13 @@ class MachineCalls(Calls):
         result = SelfTest.of(self._call("POST", path))
         while wait and result.state == "running":
             if timeout is not None and time.monotonic() > began + timeout:
-                raise TimeoutError(f"The self-test of {name} is still running.")
+                raise TimeoutError(f'The self-test of "{name}" is still running.')
             time.sleep(0.5)
             machine = self.machine(name)
             if machine.state == "offline" or not machine.self_test:
-                raise LabyardError(f"{machine.name} has stopped reporting during its self-test.")
+                raise LabyardError(
+                    f'Machine "{machine.name}" has stopped reporting during its self-test.'
+                )
             result = machine.self_test
         return result
 

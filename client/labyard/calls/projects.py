@@ -86,7 +86,7 @@ class ProjectCalls(EnvironmentCalls, FileCalls):
         answered_at = time.monotonic()
         while now.state == "running" and not now.paused_for:
             if (left := deadline - time.monotonic()) < 0:
-                raise TimeoutError(f"The set-up of {name} is still running after {timeout:g} s.")
+                raise TimeoutError(f'The set-up of "{name}" is still running after {timeout:g} s.')
             position: dict[str, Any] = {"since": now.output_length, "seen": now.revision}
             try:
                 now = self.setup(name, owner=owner, wait=min(left, _POLL_SECONDS), **position)

@@ -52,9 +52,11 @@ class SnapshotCalls(Calls):
         on_change: Callable[[Snapshot], None] = lambda _: None,
     ) -> Snapshot:
         path = _path(snapshot.environment, snapshot.name)
-        now = self._follow_job(path, snapshot, f"The snapshot {snapshot.name}", timeout, on_change)
+        now = self._follow_job(
+            path, snapshot, f'The snapshot "{snapshot.name}"', timeout, on_change
+        )
         if now.state == "failed":
-            raise LabyardError(f"The snapshot {now.name} has failed. {now.detail}")
+            raise LabyardError(f'The snapshot "{now.name}" has failed. {now.detail}')
         return now
 
     def delete_snapshot(self, environment: str, name: str, *, owner: str | None = None) -> None:
@@ -78,10 +80,10 @@ class SnapshotCalls(Calls):
         timeout: float | None = None,
         on_change: Callable[[SnapshotRestore], None] = lambda _: None,
     ) -> SnapshotRestore:
-        path, what = _restore_path(restore.environment), f"The restore of {restore.environment}"
+        path, what = _restore_path(restore.environment), f'The restore of "{restore.environment}"'
         now = self._follow_job(path, restore, what, timeout, on_change)
         if now.state == "failed":
-            raise LabyardError(f"{now.environment} was not restored. {now.detail}")
+            raise LabyardError(f'Environment "{now.environment}" was not restored. {now.detail}')
         return now
 
     def cancel_snapshot_restore(

@@ -65,7 +65,7 @@ def login(
         if not me.has_own_time_zone and (zone := _local_zone()):
             with suppress(Refused):  # The portal does not know that name.
                 me = signed_in.set_time_zone(zone)
-    report(me, f"You are signed in to {client.url} as {me.name}. Next: labyard create NAME")
+    report(me, f'You are signed in to {client.url} as "{me.name}". Next: labyard create NAME')
     _warn_if_token_variable_is_set()
 
 

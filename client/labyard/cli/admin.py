@@ -44,7 +44,7 @@ def add_person(
     password = prompts.password("Their password", twice=True) if campus_id is None else None
     role = "admin" if admin else "member"
     person = client.add_person(name, password, role=role, uid=uid, campus_id=campus_id)
-    line = f"{person.name} ({person.role}, UID {person.uid}) can sign in at {client.url}"
+    line = f'User "{person.name}" ({person.role}, UID {person.uid}) can sign in at {client.url}'
     report(person, line)
 
 
@@ -67,7 +67,7 @@ def set_campus_id(
     The person is signed out of all browsers.
     """
     person = connect().set_campus_id(name, campus_id)
-    report(person, f"The campus account {campus_id} now signs in as {person.name}.")
+    report(person, f'The campus account {campus_id} now signs in as "{person.name}".')
 
 
 @accounts.command()
@@ -76,7 +76,7 @@ def clear_campus_id(name: PersonName) -> None:
     person = connect().set_campus_id(name, None)
     is_local = person.source == "local"
     result = "No campus account" if is_local else "The next campus account that matches its entry"
-    report(person, f"{person.name} is cleared. {result} can sign in to it.")
+    report(person, f'The campus account of "{person.name}" is cleared. {result} can sign in to it.')
 
 
 @accounts.command()
@@ -101,7 +101,7 @@ def block(
     Their sign-ins, tokens, SSH keys and open shells stop working. Their disks are kept.
     """
     person = connect().block(name, reason)
-    line = f"{person.name} is blocked. Their work is being stopped, and their disks stay."
+    line = f'User "{person.name}" is blocked. Their work is being stopped, and their disks stay.'
     report(person, line)
 
 
@@ -109,7 +109,7 @@ def block(
 def unblock(name: PersonName) -> None:
     """Let a blocked person sign in again."""
     person = connect().unblock(name)
-    report(person, f"{person.name} is not blocked. {person.detail}".strip())
+    report(person, f'User "{person.name}" is not blocked. {person.detail}'.strip())
 
 
 @accounts.command(epilog=examples("admin hand-over thesis --owner ada --to bob"))
@@ -129,7 +129,7 @@ def hand_over(
     The current owner's account must be disabled.
     """
     given = connect().hand_over(name, to, owner=owner, new_name=new_name)
-    report(given, f"{given.name} now belongs to {given.owner}, who can start it.")
+    report(given, f'Environment "{given.name}" now belongs to "{given.owner}", who can start it.')
 
 
 @accounts.command(epilog=examples("admin sync", "admin sync --confirm"))
@@ -147,7 +147,7 @@ def sync(
     client = connect(timeout=600)
     result = client.sync()
     for change in result.held:
-        say(f"{change.name} {change.reason}.")
+        say(f'User "{change.name}" {change.reason}.')
     if confirm and (names := [change.name for change in result.held]):
         prompts.confirm(
             "This stops the work of those who have left, and takes away the rights of lost "

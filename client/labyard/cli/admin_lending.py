@@ -148,10 +148,12 @@ def show(name: Name) -> None:
     client = connect()
     template, loans = client.template(name), client.loans(name)
     if not flags.json:
-        say(f"{template.name} is {template.state}. {template.in_words} {template.detail}")
+        say(
+            f'Template "{template.name}" is {template.state}. {template.in_words} {template.detail}'
+        )
         for setback in template.setbacks:
             retry = moment(setback.retry_at)
-            say(f"On {setback.machine}, {setback.failures} in a row failed. Next: {retry}.")
+            say(f'On "{setback.machine}", {setback.failures} in a row failed. Next try: {retry}.')
         if template.setbacks:
             say(f"To see why: labyard admin lending log {template.name}")
     show_list(
@@ -176,7 +178,7 @@ def log(
     """Print the log of one of a template's environments."""
     output = connect().lent_log(name, environment)
     exit_if_json(output)
-    say(f"{output.environment} has written{':' if output.text else ' nothing.'}")
+    say(f'Environment "{output.environment}" has written{":" if output.text else " nothing."}')
     for line in output.text.splitlines():
         print(printable(line))
 

@@ -40,7 +40,7 @@ def add_machine(name: Annotated[str, typer.Argument(help="A name for the new mac
     enrolment = client.add_machine(name)
     exit_if_json(enrolment)
     until = f"{enrolment.expires_at.astimezone():%d %b, %H:%M}"
-    say(f"Run this as root on {enrolment.machine}. It works once, until {until}.")
+    say(f'Run this as root on "{enrolment.machine}". It works once, until {until}.')
     print(f"labyard-agent enrol --portal {client.url} --token {enrolment.token}")
 
 
@@ -75,7 +75,7 @@ def set_machine(
     machine = connect().change_machine(
         name, labels=labels, shares_cards=share_cards, forget_missing_cards=forget_missing_cards
     )
-    line = f"{machine.name}'s labels: {', '.join(machine.labels) or 'none'}."
+    line = f'Labels of machine "{machine.name}": {", ".join(machine.labels) or "none"}.'
     if machine.cards or share_cards is not None:
         line += f" It gives out {'fractions of its' if machine.shares_cards else 'whole'} GPUs."
     report(machine, line)
@@ -97,7 +97,7 @@ def hold_back(name: MachineName, fields: Fields) -> None:
     )
     held = f"{counted(machine.held_cpus, 'CPU')}, {size(machine.held_memory_bytes)} of memory"
     cards = counted(len(machine.held_cards), "GPU")
-    report(machine, f"{machine.name} holds back {held} and {cards}.")
+    report(machine, f'Machine "{machine.name}" holds back {held} and {cards}.')
 
 
 @app.command(epilog=examples("admin self-test gpu3"), shared=WAITING)
@@ -135,14 +135,17 @@ def retire(
     if dry_run:
         _show_affected_and_exit(preview())
     if give_up_disks:
-        _confirm(preview, f"Give up the disks on {name} permanently?", yes)
+        _confirm(preview, f'Give up the disks on "{name}" permanently?', yes)
         if not (yes or sys.stdin.isatty()):
             raise LabyardError("Giving up disks cannot be undone. Add --yes to do that.")
     left = client.retire_machine(name, reason=reason, give_up_disks=give_up_disks)
     if flags.json or left.retired:
-        report(left, f"{left.machine} is retired. Stop its agent.")
+        report(left, f'Machine "{left.machine}" is retired. Stop its agent.')
         return
-    say(f"{left.machine} is removed once it is empty. To cancel that: labyard admin resume {name}")
+    say(
+        f'Machine "{left.machine}" is removed once it is empty. To cancel that: labyard admin '
+        f"resume {name}"
+    )
     waits = {"Running": left.running, "Reserved": left.reservations, "Disks": left.disks}
     for what, names in waits.items():
         if names:
@@ -160,10 +163,10 @@ def recover(name: MachineName, yes: Yes = False, dry_run: DryRun = False) -> Non
     preview = partial(client.affected_by_recovering, name)
     if dry_run:
         _show_affected_and_exit(preview())
-    _confirm(preview, f"Recover these from {name}?", yes)
+    _confirm(preview, f'Recover these from "{name}"?', yes)
     if not show_if_json(client.recover(name)):
         say("The recovery has begun, and each owner is told. To follow it: labyard list --everyone")
-        say(f"If {name} will never come back: labyard admin retire {name} --give-up-disks")
+        say(f'If "{name}" will never come back: labyard admin retire {name} --give-up-disks')
 
 
 @app.command(epilog=examples("admin revoke-machine gpu3"), shared=())
@@ -173,7 +176,7 @@ def revoke_machine(name: MachineName) -> None:
     Its environments keep running.
     """
     connect().revoke_machine(name)
-    say(f"{name} is blocked. To enrol it again: labyard admin add-machine {name}")
+    say(f'Machine "{name}" is blocked. To enrol it again: labyard admin add-machine {name}')
 
 
 @app.command(epilog=examples("admin drain gpu3 --reason 'A fan is broken'"))
@@ -188,22 +191,22 @@ def drain(
     preview = partial(client.affected_by_draining, name)
     if dry_run:
         _show_affected_and_exit(preview())
-    _confirm(preview, f"Drain {name}?", yes)
+    _confirm(preview, f'Drain "{name}"?', yes)
     machine = client.change_machine(name, drained=True, reason=reason)
     reservations = client.reservations(everyone=True)
-    line = f"{machine.name} is drained. To undo that: labyard admin resume {machine.name}"
+    line = f'Machine "{machine.name}" is drained. To undo that: labyard admin resume {machine.name}'
     report(machine, line)
     for reservation in reservations:
         if reservation.state == "endangered":
             owner = reservation.owner
-            say(f"{owner}/{reservation.name}: {reservation.detail} {owner} has been told.")
+            say(f'{owner}/{reservation.name}: {reservation.detail} "{owner}" has been told.')
 
 
 @app.command()
 def resume(name: MachineName) -> None:
     """Let environments start on a drained machine again."""
     machine = connect().change_machine(name, drained=False)
-    report(machine, f"{machine.name} takes environments again.")
+    report(machine, f'Machine "{machine.name}" accepts environments again.')
 
 
 @app.command(epilog=examples("admin plan-maintenance gpu3 --start 'sat 8:00' --duration 4h"))
@@ -233,9 +236,9 @@ def plan_maintenance(
         _show_affected_and_exit(preview())
     # Without --force the portal refuses if anyone would lose time, so there is nothing to ask.
     is_refused = not force and any(entry.is_promised for entry in preview())
-    _confirm(preview, f"Plan this maintenance on {machine}?", yes or is_refused)
+    _confirm(preview, f'Plan this maintenance on "{machine}"?', yes or is_refused)
     planned = client.plan_maintenance(machine, reason=reason, force=force, **fields)
-    report(planned, f"{planned.machine} is closed {planned.when}.")
+    report(planned, f'Machine "{planned.machine}" is closed {planned.when}.')
     say(f"To undo that: labyard admin cancel-maintenance {planned.id}")
 
 

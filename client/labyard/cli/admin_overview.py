@@ -40,7 +40,7 @@ def overview() -> None:
     lab = connect().overview()
     exit_if_json(lab)
     columns = ("CPUS", "MEMORY", "GPUS")
-    say("Each figure is used / leased, and for a machine, / offered.")
+    say("Each figure is used / leased. For a machine, it is used / leased / offered.")
     rows = [
         (machine.name, *_side_by_side(machine.used, machine.leased, machine.offered), machine.state)
         for machine in lab.machines
@@ -232,7 +232,7 @@ def set_preset(
 ) -> None:
     """Create or replace a preset, which is a named size that people can choose with --preset."""
     preset = connect().set_preset(name, **fields)
-    report(preset, f"{preset.name} is {', '.join([preset.size, *preset.needs])}.")
+    report(preset, f'Preset "{preset.name}" is {", ".join([preset.size, *preset.needs])}.')
 
 
 @rules.command(shared=())

@@ -61,7 +61,10 @@ def restored(
     if not accept:
         say("To accept these differences: labyard admin restored --accept")
     elif any(difference.kind == "unknown" for difference in review.differences):
-        say("Accepted. Give the strays back to their owners: labyard admin adopt --all")
+        say(
+            "The restore is accepted. To give the stray disks back to their owners: labyard admin "
+            "adopt --all"
+        )
     else:
         say("Accepted.")
 
@@ -141,7 +144,7 @@ def adopt(
     for disk_id in [disk] if disk else [stray.disk for stray in client.strays()]:
         try:
             adopted.append(made := client.adopt(disk_id, person, name))
-            say(f"{made.owner}/{made.name} is back, on {made.machine}.")
+            say(f'Environment "{made.owner}/{made.name}" is back, on "{made.machine}".')
         except Refused as refusal:
             if disk:
                 raise

@@ -57,8 +57,11 @@ def save(
     """
     image = connect().save(environment, name, wait=not flags.no_wait)
     if image.state == "failed":
-        raise LabyardError(f"{image.name} was not saved. {image.detail}")
-    line = f"{image.name} is {image.state}. Use it with: labyard create NAME --image {image.name}"
+        raise LabyardError(f'Image "{image.name}" was not saved. {image.detail}')
+    line = (
+        f'Image "{image.name}" is {image.state}. Use it with: labyard create NAME --image '
+        f"{image.name}"
+    )
     report(image, line)
 
 
@@ -79,7 +82,7 @@ def add_image(
 ) -> None:
     """Add an image to the lab's catalogue. Only admins can do this."""
     image = connect().add_image(name, reference, description, checksum)
-    report(image, f"{image.name} is in the catalogue.")
+    report(image, f'Image "{image.name}" is in the catalogue.')
 
 
 @images.command("remove", shared=())

@@ -98,7 +98,7 @@ def create(
     fields |= {"layout": "spread" if spread else "packed", "same_cpu_level": same_cpu_level}
     client = connect()
     asked = client.create_cluster(name, size, queue=queue, **fields, **_command_fields(command))
-    say(f"Each member of {asked.name} gets {asked.spec.size}.")
+    say(f'Each member of "{asked.name}" gets {asked.spec.size}.')
     _follow(client, asked, has_command=bool(command))
     if command:
         _say_how_to_follow(asked.members[0].name)
@@ -170,7 +170,7 @@ def extend(name: Name, fields: Fields, owner: Owner = None) -> None:
 def keep_alive(name: Name) -> None:
     """Reset the timer of a cluster that was created with --keep-alive, so that it keeps running."""
     kept = connect().keep_cluster_alive(name)
-    report(kept, f"{kept.name} is kept for another {kept.keep_alive_seconds} s.")
+    report(kept, f'Cluster "{kept.name}" is kept for another {kept.keep_alive_seconds} s.')
 
 
 @group.command(
@@ -224,7 +224,8 @@ def shrink(
     client = connect()
     cluster = client.cluster(name, owner=owner)
     name, reservations = cluster.name, reservations_starting(client, cluster.members)
-    what = ", ".join(members) if members else f"{by} of the members of {name}"
+    named = ", ".join(f'"{member}"' for member in members or ())
+    what = named or f'{by} of the members of "{name}"'
     confirm_deletion(what, purge, yes)
     asked = client.shrink_cluster(
         name, by, members=members or None, owner=owner, reason=reason, purge=purge
@@ -244,7 +245,7 @@ def delete(
     client = connect()
     cluster = client.cluster(name, owner=owner)
     name, reservations = cluster.name, reservations_starting(client, cluster.members)
-    confirm_deletion(f"all members of {name}", purge, yes)
+    confirm_deletion(f'all members of "{name}"', purge, yes)
     asked = client.delete_cluster(name, owner=owner, reason=reason, purge=purge)
     _offer_to_cancel(client, reservations, asked, owner, yes)
     _follow(client, asked)
@@ -285,7 +286,7 @@ def _follow(client: Client, asked: Cluster, has_command: bool = False) -> None:
         raise
     if now is None:
         gone = replace(asked, raw=asked.raw | {"state": "deleted"})
-        report(gone, f"{asked.name} is deleted.")
+        report(gone, f'Cluster "{asked.name}" is deleted.')
         return
     _show(now)
     if reachable := [member for member in now.members if member.state == "running" and member.ssh]:

@@ -83,7 +83,7 @@ def create(
     client = connect()
     request = None if project is None else projects.request_for(project, fields, rebuild)
     asked = client.create(name, queue=queue, from_=source, project=request, **fields)
-    say(f"{asked.name} gets {asked.size}. {asked.placement}".strip())
+    say(f'Environment "{asked.name}" gets {asked.size}. {asked.placement}'.strip())
     if asked.gpu_share:
         say("The GPU is shared, with no enforced limit. Use only your part of its memory.")
     follow(client, projects.set_up(client, asked, request) if request else asked)
@@ -223,14 +223,14 @@ def resize(
         prompts.confirm_retry(refusal, "needs_restart", "Restart it?", "--restart")
         asked = client.resize(name, owner=owner, restart=True, **fields)
     if not asked.resizing:
-        report(asked, f"{asked.name} has {asked.size}.")
+        report(asked, f'Environment "{asked.name}" has {asked.size}.')
     elif (now := follow(client, asked)) and not flags.no_wait:
         # A larger disk is recorded at once, so `asked` shows it already.
         is_unchanged = (now.size, now.needs) == (asked.size, asked.needs) and "disk" not in fields
         if asked.state == "stopping" and is_unchanged:
             raise LabyardError(f"Other work took the resources first. It still has {now.size}.")
         where = "" if now.machine == asked.machine else f" {now.placement}"
-        say(f"{now.name} has {now.size}.{where}")
+        say(f'Environment "{now.name}" has {now.size}.{where}')
 
 
 @app.command(
@@ -263,8 +263,8 @@ def configure(
     if now.needs_restart:
         when += f" To restart now: labyard stop {now.name} && labyard start {now.name}"
     elif now.state in ("running", "starting"):
-        when = "It runs with exactly these already."
-    report(now, f"The configuration of {now.name} is saved. {when}")
+        when = "It is already running with exactly this configuration."
+    report(now, f'The configuration of "{now.name}" is saved. {when}')
 
 
 @app.command(

@@ -28,7 +28,7 @@ _MOST_BYTES = 500_000
 def create(name: NewName) -> None:
     """Create a group. You become its teacher."""
     group = connect().create_local_group(name)
-    report(group, f"The group is made. Next: labyard groups import {group.name} ROSTER.csv")
+    report(group, f"The group is created. Next: labyard groups import {group.name} ROSTER.csv")
 
 
 @groups.command("list")
@@ -113,14 +113,14 @@ def remove(name: Name, people: People) -> None:
     client = connect()
     for person in people:
         client.remove_group_member(name, person)
-        say(f"{person} is removed.")
+        say(f'User "{person}" is removed.')
 
 
 @groups.command(shared=())
 def delete(name: Name, yes: Yes = False) -> None:
     """Delete a group. Its members keep their environments and files."""
     client = connect()
-    confirm(f"This deletes the group {client.local_group(name).name}, and its shares.", yes)
+    confirm(f'This deletes the group "{client.local_group(name).name}", and its shares.', yes)
     client.delete_local_group(name)
     say("The group is deleted.")
 

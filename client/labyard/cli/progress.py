@@ -139,7 +139,7 @@ def follow(client: Client, asked: Environment) -> Environment | None:
         print(ssh.command)
     with suppress(Refused):  # An environment's credential cannot list keys.
         if ssh and not client.ssh_keys():
-            say("An SSH key gets you in without a password: labyard keys add")
+            say("To connect without a password, add an SSH key: labyard keys add")
     return now
 
 

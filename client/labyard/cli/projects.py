@@ -115,7 +115,7 @@ def _deliver(client: Client, environment: Environment, folder: str | None) -> No
     except (LabyardError, KeyboardInterrupt) as error:
         for problem in getattr(error, "problems", ()):
             say(problem)
-        say(f"The project has not arrived in {name}. To try again: labyard setup {name} --again")
+        say(f'The project has not arrived in "{name}". To try again: labyard setup {name} --again')
         raise
 
 
@@ -148,8 +148,8 @@ def _follow(client: Client, name: str, owner: str | None) -> Setup:
             raise
         show(str(failure))
         raise SetupFailed(
-            f"The set-up has failed, and {name} stays so that you can look: labyard ssh {name}. To "
-            f"try again: labyard setup {name} --again"
+            f'The set-up has failed, and "{name}" stays so that you can look: labyard ssh {name}. '
+            f"To try again: labyard setup {name} --again"
         ) from None
     say(f"The project is set up in {done.folder}.")
     for port in done.ports:

@@ -162,7 +162,7 @@ def seat(name: ReservationName, owner: Owner = None) -> None:
 def cancel(name: ReservationName, owner: Owner = None, reason: Reason = None) -> None:
     """Cancel a reservation. Environments that use it keep running."""
     connect().cancel_reservation(name, owner=owner, reason=reason)
-    say(f"{name} is cancelled.")
+    say(f'Reservation "{name}" is cancelled.')
 
 
 @group.command()

@@ -50,7 +50,7 @@ def free(fields: Fields) -> None:
     )
     show_list(
         usable,
-        "No machine takes environments now. See: labyard machines",
+        "No machine accepts environments now. See: labyard machines",
         "machine cpus memory disk gpus borrowed",
         machine=lambda machine: machine.name,
         cpus=lambda machine: f"{machine.free_cpus:g}",

@@ -237,11 +237,11 @@ def _upload(client: Client, asked: bool | None, is_expected: bool) -> Uploaded |
 
     if not ((tree := Tree.around(Path())).is_git or asked):
         return None
-    with CopyProgress(f"Uploading {tree.name}") as progress:
+    with CopyProgress(f'Uploading "{tree.name}"') as progress:
         sent = client.upload_for_run(tree, on_progress=progress if progress.is_shown else None)
     news = f"{size(sent.sent_bytes)} was new" if sent.sent_bytes else "nothing has changed"
     files = f"{sent.files} {'file' if sent.files == 1 else 'files'}"
-    say(f"Uploaded {tree.name}: {files}, {size(sent.size_bytes)}, of which {news}.")
+    say(f'Uploaded "{tree.name}": {files}, {size(sent.size_bytes)}, of which {news}.')
     return sent
 
 

@@ -107,7 +107,7 @@ class Steps:
         self._id = self._last = self._folder_note = ""
 
     def __call__(self, run: Run) -> None:
-        where = f" on {run.machine}" if run.machine and run.state == "running" else ""
+        where = f' on "{run.machine}"' if run.machine and run.state == "running" else ""
         line = f"run {run.id}: {run.state}{where}. {run.detail}".strip()
         step = _step_of(run)
         if not run.ended_at and step != self._last:

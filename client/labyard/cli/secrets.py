@@ -33,7 +33,7 @@ def set_secret(context: typer.Context, name: Name) -> None:
     step = f"To use it, add --secret {secret.name} to labyard create, configure or run."
     if secret.used_by:
         step = f"The new value arrives at the next start of: {', '.join(secret.used_by)}."
-    report(secret, f"{secret.name} is stored. {step}")
+    report(secret, f'Secret "{secret.name}" is stored. {step}')
 
 
 @secrets.command("list")
@@ -54,12 +54,12 @@ def remove(name: Name) -> None:
     removed = connect().remove_secret(name)
     names = ", ".join(removed.used_by)
     rest = names and f" These environments lose it at their next start: {names}."
-    report(removed, f"{removed.name} is removed.{rest}")
+    report(removed, f'Secret "{removed.name}" is removed.{rest}')
 
 
 def _read_value(name: str) -> str:
     if sys.stdin.isatty():
-        return str(typer.prompt(f"Value of {name}", hide_input=True, err=True))
+        return str(typer.prompt(f'Value of "{name}"', hide_input=True, err=True))
     if len(raw := sys.stdin.buffer.read(_MOST_BYTES + 1)) > _MOST_BYTES:
         raise LabyardError("Standard input is too large. A secret can have at most 16K.")
     try:

@@ -39,12 +39,14 @@ def create(environment: EnvironmentName, name: NewName, owner: Owner = None) -> 
     taken = client.create_snapshot(environment, name, owner=owner, wait=False)
     if flags.no_wait:
         report(
-            taken, f"{taken.name} is being taken. To check: labyard snapshots list {environment}"
+            taken,
+            f'Snapshot "{taken.name}" is being taken. To check: labyard snapshots list '
+            f"{environment}",
         )
         return
     taken = _follow(client, taken)
     back = f"labyard snapshots restore {taken.environment} {taken.name}"
-    report(taken, f"{taken.name} is ready. To go back to it: {back}{_of(owner)}")
+    report(taken, f'Snapshot "{taken.name}" is ready. To go back to it: {back}{_of(owner)}')
 
 
 @snapshots.command("list", epilog=examples("snapshots list train", "snapshots list --shared"))
@@ -92,13 +94,17 @@ def restore(
     client = connect()
     wanted = client.snapshot(environment, name, owner=owner)
     prompts.confirm(
-        f"This stops {wanted.environment}, and puts its disk back to {moment(wanted.created_at)}. "
-        "Its present files are kept as a new snapshot.",
+        f'This stops "{wanted.environment}", and puts its disk back to '
+        f"{moment(wanted.created_at)}. Its current files are kept as a new snapshot.",
         yes,
     )
     now = client.restore_snapshot(environment, name, owner=owner, wait=False)
     if flags.no_wait and now.state == "restoring":
-        report(now, f"{now.environment} is being restored. Run this command again to wait for it.")
+        report(
+            now,
+            f'Environment "{now.environment}" is being restored. Run this command again to wait '
+            "for it.",
+        )
         return
     try:
         with Progress() as progress:
@@ -110,16 +116,23 @@ def restore(
     except KeyboardInterrupt:
         say(f"The restore continues. To cancel it: labyard snapshots cancel {environment}")
         raise
-    kept = f" Its former files are in the snapshot {now.backup}." if now.backup else ""
+    kept = f' Its former files are in the snapshot "{now.backup}".' if now.backup else ""
     step = f"Start it: labyard start {now.environment}{_of(owner)}"
-    report(now, f"{now.environment} is restored to {now.snapshot}, and stopped.{kept} {step}")
+    report(
+        now,
+        f'Environment "{now.environment}" is restored to "{now.snapshot}", and stopped.{kept} '
+        f"{step}",
+    )
 
 
 @snapshots.command()
 def cancel(environment: EnvironmentName, owner: Owner = None) -> None:
     """Cancel a restore that has not finished. The disk stays as it was."""
     cancelled = connect().cancel_snapshot_restore(environment, owner=owner)
-    report(cancelled, f"The restore is cancelled. {cancelled.environment} has the files it had.")
+    report(
+        cancelled,
+        f'The restore is cancelled. Environment "{cancelled.environment}" has the files it had.',
+    )
 
 
 @snapshots.command(shared=())
@@ -201,7 +214,7 @@ def describe_audience(words: list[str]) -> str:
 
 
 def _describe_shares(snapshot: Snapshot) -> str:
-    return f"{snapshot.name} is shared with {describe_audience(snapshot.shared_with)}."
+    return f'Snapshot "{snapshot.name}" is shared with {describe_audience(snapshot.shared_with)}.'
 
 
 def _of(owner: str | None) -> str:

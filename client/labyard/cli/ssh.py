@@ -122,7 +122,9 @@ def _command_line(
     """Return the ssh command line. It ends with the host, so a command may follow."""
     environment = client.environment(name, owner=owner)
     if (address := environment.ssh) is None:
-        raise LabyardError(f"{environment.owner} has not shared {environment.name} with you.")
+        raise LabyardError(
+            f'User "{environment.owner}" has not shared "{environment.name}" with you.'
+        )
     return line_to(client, address, identity, more)
 
 
@@ -184,10 +186,10 @@ def open_app(
         shared = _shared_port(client, name, owner, port)
         state = None if shared else client.environment(name, owner=owner).state
         if state not in (None, "running", "unknown"):
-            raise LabyardError(f"{name} is not running. It is {state}.")
+            raise LabyardError(f'Environment "{name}" is not running. It is {state}.')
         path = "/"
         if port is None:
-            print(f"Starting JupyterLab in {name}…", file=sys.stderr)
+            print(f'Starting JupyterLab in "{name}"…', file=sys.stderr)
             jupyter = client.start_jupyter(name, owner=owner)
             port, path = jupyter.port, jupyter.path
         local_port = _free_port(local_port or port, or_another=local_port is None)
@@ -201,12 +203,12 @@ def open_app(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _forward(line) as ssh:
         print(url, flush=True)
-        print("Ctrl-C ends the forward. The app keeps running.", file=sys.stderr)
+        print("Press Ctrl-C to close the connection. The app keeps running.", file=sys.stderr)
         if not no_browser:
             # Some ways to open a browser return only when it is closed.
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         ssh.wait()
-        raise LabyardError(f"The connection to {name} has ended.")
+        raise LabyardError(f'The connection to "{name}" has ended.')
 
 
 def _shared_port(
@@ -247,7 +249,7 @@ def _forward(line: list[str]) -> Iterator["subprocess.Popen[str]"]:
     with ssh:
         try:
             if not any(_READY in output for output in ssh.stdout or ()):
-                raise LabyardError("ssh could not make the forward.")
+                raise LabyardError("ssh could not forward the port.")
             yield ssh
         finally:
             ssh.terminate()
@@ -285,7 +287,7 @@ def share(
         shared = client.share(name, person, duration=duration, understood=True)
     exit_if_json(shared)
     for grant in shared.shares:
-        say(f"{grant.person} may enter until {moment(grant.until)}.")
+        say(f'User "{grant.person}" may enter until {moment(grant.until)}.')
     say(f"They run: labyard ssh --owner {shared.owner} {shared.name}")
 
 
@@ -297,4 +299,4 @@ def unshare(
 ) -> None:
     """End a colleague's access. Their shells and the programs that they started are ended."""
     connect().unshare(name, person, owner=owner)
-    say(f"{person.strip()} may no longer enter. Their programs there end within a minute.")
+    say(f'User "{person.strip()}" may no longer enter. Their programs there end within a minute.')

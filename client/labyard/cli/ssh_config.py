@@ -75,7 +75,10 @@ def ssh_config(
     if addresses:
         say(f"Next: ssh {next(iter(addresses))}. Run this again when you have new environments.")
     elif not remove:
-        say("You have no environment to name yet. Make one, and run this again: labyard create")
+        say(
+            "You have no environment yet. Create one, and then run this command again: labyard "
+            "create NAME"
+        )
 
 
 def _host_entries(

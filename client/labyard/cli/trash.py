@@ -23,7 +23,10 @@ from labyard.sizes import size
 app = App("Deleting and undeleting")
 
 _RUNS_SHOWN = 20
-_PURGE_HINT = "A machine that needs the space purges sooner: runs' disks first, then the oldest."
+_PURGE_HINT = (
+    "If a machine runs out of disk space, it deletes disks from the trash sooner: first those of "
+    "runs, then the oldest."
+)
 
 TrashId = Annotated[
     str | None,
@@ -84,20 +87,20 @@ def delete(
     present = [target for target in targets.values() if isinstance(target, Environment)]
     reservations = reservations_starting(client, present)
     for reservation in reservations:
-        say(f"{_holding(reservation)}, in order to start {reservation.environment}.")
-    confirm_deletion(", ".join(targets), purge, yes)
+        say(f'{_holding(reservation)}, in order to start "{reservation.environment}".')
+    confirm_deletion(", ".join(f'"{name}"' for name in targets), purge, yes)
     if reservations and cancel_reservations is None:
         cancel_reservations = _wants_to_cancel(reservations, yes)
     results: list[Reply] = []
     for trashed in (target for target in targets.values() if isinstance(target, Trashed)):
         client.purge(trashed.name, owner=owner, reason=reason)
-        say(f"{trashed.name} was in the trash, and is now deleted permanently.")
+        say(f'Environment "{trashed.name}" was in the trash, and is now deleted permanently.')
         results.append(replace(trashed, raw=trashed.raw | {"state": "deleted"}))
     how = {"purge": purge, "cancel_reservations": bool(cancel_reservations)}
     asked = [client.delete(target.name, owner=owner, reason=reason, **how) for target in present]
     for deleted in asked:
         for name in deleted.cancelled_reservations:
-            say(f"The reservation {name} is cancelled.")
+            say(f'The reservation "{name}" is cancelled.')
         for name in deleted.kept_reservations:
             _say_reservation_is_kept(name, owner)
     results += [_await_deletion(client, deleted) for deleted in asked]
@@ -142,9 +145,12 @@ def undelete(
             say(f"{refusal} Waiting for that.")
             with ignoring("not_found"):
                 client.wait(client.environment(name, owner=owner), timeout=flags.timeout)
-    say(f"{back.name} is back with its files, and is stopped. Next: labyard start {named(back)}")
+    say(
+        f'Environment "{back.name}" is back with its files, and is stopped. Next: labyard start '
+        f"{named(back)}"
+    )
     for reservation in back.reservations:
-        say(f"The reservation {reservation} will start it again.")
+        say(f'The reservation "{reservation}" will start it again.')
     show_if_json(back)
 
 
@@ -194,18 +200,18 @@ def purge_from_trash(
 ) -> None:
     """Permanently delete disks from the trash. If several have the same name, all are deleted."""
     if every == bool(names):
-        raise typer.BadParameter("Name what to purge, or give --all.")
+        raise typer.BadParameter("Give the names of the disks to delete, or --all.")
     if names and (everyone or machine or runs is not None):
-        raise typer.BadParameter("--everyone, --machine and --runs go only with --all.")
+        raise typer.BadParameter("--everyone, --machine and --runs can be used only with --all.")
     if trash_id and len(names or ()) != 1:
-        raise typer.BadParameter("--id goes with exactly one name.")
+        raise typer.BadParameter("--id needs exactly one name.")
     client = connect()
     if names:
         entries = {
             entry.id: entry for name in names for entry in _in_trash(client, name, owner, trash_id)
         }
         what = ", ".join(
-            f"{entry.name} (deleted {moment(entry.deleted_at)})" for entry in entries.values()
+            f'"{entry.name}" (deleted {moment(entry.deleted_at)})' for entry in entries.values()
         )
         confirm_deletion(what, True, yes)
         count = sum(
@@ -249,30 +255,30 @@ def offer_to_cancel(
 ) -> None:
     """Offer to cancel reservations whose environments have just been deleted."""
     for reservation in reservations:
-        say(f"{_holding(reservation)}, in order to start {reservation.environment}.")
+        say(f'{_holding(reservation)}, in order to start "{reservation.environment}".')
         if _wants_to_cancel([reservation], yes):
             client.cancel_reservation(reservation.name, owner=owner)
-            say(f"The reservation {reservation.name} is cancelled.")
+            say(f'The reservation "{reservation.name}" is cancelled.')
         else:
             _say_reservation_is_kept(reservation.name, owner)
 
 
 def _holding(reservation: Reservation) -> str:
     when = moment(reservation.start)
-    return f"The reservation {reservation.name} holds {reservation.size} from {when}"
+    return f'The reservation "{reservation.name}" holds {reservation.size} from {when}'
 
 
 def _wants_to_cancel(reservations: Sequence[Reservation], yes: bool) -> bool:
     """A cancelled reservation may not be available again, so --yes never cancels one."""
     if yes or not sys.stdin.isatty():
         return False
-    names = ", ".join(reservation.name for reservation in reservations)
+    names = ", ".join(f'"{reservation.name}"' for reservation in reservations)
     return typer.confirm(f"Also cancel {names}, so that others can book that time?", err=True)
 
 
 def _say_reservation_is_kept(reservation: str, owner: str | None) -> None:
     command = f"labyard reservations cancel {reservation}" + (f" --owner {owner}" if owner else "")
-    say(f"The reservation {reservation} still holds its resources. To cancel it: {command}")
+    say(f'The reservation "{reservation}" still holds its resources. To cancel it: {command}')
 
 
 def _find(client: Client, name: str, owner: str | None, purge: bool) -> Environment | Trashed:
@@ -290,7 +296,7 @@ def _find(client: Client, name: str, owner: str | None, purge: bool) -> Environm
 def _in_trash(client: Client, name: str, owner: str | None, trash_id: str | None) -> list[Trashed]:
     entries = [entry for entry in client.trash(name, owner=owner) if trash_id in (None, entry.id)]
     if not entries:
-        what = f"{name!r} with the id {trash_id!r}" if trash_id else repr(name)
+        what = f'"{name}" with the ID "{trash_id}"' if trash_id else f'"{name}"'
         raise LabyardError(f"The trash has nothing named {what}. See: labyard trash")
     return entries
 
@@ -301,8 +307,11 @@ def _await_deletion(client: Client, asked: Deleted) -> Reply:
     # One that was still starting may turn out never to have run.
     trashed = client.trash(asked.name, owner=asked.owner, limit=1) if asked.purge_at else []
     if trashed and trashed[0].created_at == asked.created_at:
-        say(f"{asked.name} is in the trash until {moment(trashed[0].purge_at)}. {_PURGE_HINT}")
+        say(
+            f'Environment "{asked.name}" is in the trash until {moment(trashed[0].purge_at)}. '
+            f"{_PURGE_HINT}"
+        )
         say(f"To bring it back: labyard undelete {named(asked)}")
     elif not now:
-        say(f"{asked.name} is deleted.")
+        say(f'Environment "{asked.name}" is deleted.')
     return now or replace(asked, raw=asked.raw | {"state": "deleted"})

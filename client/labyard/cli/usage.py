@@ -71,7 +71,7 @@ def usage(
     if not report.rows:
         say(f"Nothing was leased from {report.when}.")
     else:
-        say(f"From {report.when}: used of leased.")
+        say(f"From {report.when}. Each figure shows how much was used, of what was leased.")
         (_show_series if over_time else _show_totals)(report)
 
 
@@ -95,7 +95,10 @@ def chart(
         _line("disk", [point.disk_bytes for point in points], _size),
     ]
     if not any(lines):
-        say(f"{name} has no figures for the last {span}. They come each minute while it runs.")
+        say(
+            f'Environment "{name}" has no usage figures for the last {span}. They are recorded '
+            "each minute while it runs."
+        )
         return
     say(f"From {moment(series.start)} until now. A {_UNKNOWN} is a time without figures.")
     show_table(filter(None, lines))
@@ -114,14 +117,14 @@ def demand(fields: Fields, as_csv: Csv = False, semicolons: Semicolons = False) 
     if not report.rows:
         say(f"Nobody lacked hardware from {report.when}.")
     else:
-        say(f"From {report.when}. One person's repeated tries are one need.")
+        say(f"From {report.when}. One person's repeated requests count as one need.")
         head = ("SHORT", "ASKED FOR", "PEOPLE", "NEEDS", "REFUSALS", "WAITS", "LARGEST", "")
         show_table([head, *map(_demand_line, report.rows)])
 
 
 def _separator(as_csv: bool, semicolons: bool) -> Separator | None:
     if flags.json and (as_csv or semicolons):
-        raise typer.BadParameter("Ask for JSON or for CSV, and not for both.")
+        raise typer.BadParameter("Ask for either JSON or CSV, not both.")
     return "semicolon" if semicolons else "comma" if as_csv else None
 
 
@@ -137,9 +140,12 @@ def _show_totals(report: UsageReport) -> None:
     ]
     show_table([(report.by.upper(), "CPU-HOURS", "MEMORY GIB-HOURS", "GPU-HOURS"), *rows])
     if (cpu := report.total.cpu_hours).unmeasured > cpu.leased / 200:
-        say(f"{cpu.unmeasured / cpu.leased:.0%} has no figures, and the shares leave that out.")
+        say(
+            f"Use was not measured for {cpu.unmeasured / cpu.leased:.0%} of what was leased. The "
+            "percentages leave that part out."
+        )
     if cpu.lent:
-        say(f"Beside that, {_number(cpu.lent)} idle CPU-hours were lent.")
+        say(f"In addition, {_number(cpu.lent)} idle CPU-hours were lent.")
     if report.by == "group":
         say("Someone in several groups counts in each, and once in the total.")
 

@@ -254,7 +254,7 @@ class LabyardCluster(Cluster):
     def _check_open(self) -> None:
         if self._control.fatal_error or self.status in (Status.closing, Status.closed):
             raise LabyardError(
-                self._control.fatal_error or f"{self.name} is closed. Make a new cluster."
+                self._control.fatal_error or f'Cluster "{self.name}" is closed. Make a new cluster.'
             )
 
 

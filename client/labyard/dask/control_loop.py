@@ -51,7 +51,7 @@ class ControlLoop:
                 self._log.warn_once("portal", f"{error}. The existing workers continue.")
             except Refused as refusal:
                 if refusal.status in (401, 403):
-                    self.fatal_error = f"{self._cluster.name} cannot continue. {refusal}"
+                    self.fatal_error = f'Cluster "{self._cluster.name}" cannot continue. {refusal}'
                 else:
                     self._log.warn_once("portal", str(refusal))
             except OSError as error:  # The next tick sees what has become of the scheduler.

@@ -78,7 +78,7 @@ class Head:
         if member and member.state not in ENDED_STATES:
             return ""
         run = await asyncio.to_thread(self._lab_cluster.lab.show_run, self.run)
-        message = f"The scheduler of {self._lab_cluster.name} {what}."
+        message = f'The scheduler of "{self._lab_cluster.name}" {what}.'
         if not run.ended_at:  # The rest of its log has not arrived yet.
             return ""
         return await asyncio.to_thread(self._lab_cluster.with_log, message, run)
@@ -89,7 +89,8 @@ class Head:
         if not (member and member.state == "unknown" and is_silent):
             return ""
         return (
-            f"The scheduler of {self._lab_cluster.name} is lost with its machine, {member.machine}."
+            f'The scheduler of "{self._lab_cluster.name}" is lost with its machine, '
+            f'"{member.machine}".'
         )
 
     async def close(self) -> None:

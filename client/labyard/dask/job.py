@@ -69,7 +69,7 @@ class Job:
     def loss(self) -> str:
         """Why the job is lost, if it is. Workers on a silent machine may still be working."""
         if self.member.state == "unknown" and not self.workers:
-            return f"Its machine, {self.member.machine}, does not answer."
+            return f'Its machine, "{self.member.machine}", does not answer.'
         if self.complete_at and time.monotonic() - self.complete_at > _SECONDS_WITHOUT_A_WORKER:
             return "One of its workers has left the scheduler."
         return ""

@@ -65,7 +65,7 @@ class LabCluster:
     def begin(self, fields: dict[str, Any]) -> Cluster:
         with self._lock:
             if self._is_over.is_set():
-                raise LabyardError(f"{self.name} is closed.")
+                raise LabyardError(f'Cluster "{self.name}" is closed.')
             self._may_exist = True
             atexit.register(self.end)
             try:
@@ -111,7 +111,7 @@ class LabCluster:
                     with ignoring("not_found"):
                         self.lab.stop_cluster(self.name)
             except LabyardError as error:
-                self.log.warn(f"{error} The lab will stop {self.name} by itself.")
+                self.log.warn(f'{error} The lab will stop "{self.name}" by itself.')
             if self._owns_the_client:
                 self.lab.close()
 

@@ -74,12 +74,12 @@ class Pool:
                 await self._handle_ended(job)
             elif loss := job.loss:
                 await self._release(job)
-                self._log.warn(f"{job.name} is given up, and will be replaced. {loss}")
+                self._log.warn(f'Job "{job.name}" is given up, and will be replaced. {loss}')
         await self._scale_down(scheduler)
         self._retry_after_release(members)
         await self._scale_up(host)
         waiting = next((job.member for job in self.jobs if job.member.state == "waiting"), None)
-        message = f"{waiting.name} is queued. {waiting.detail}" if waiting else ""
+        message = f'Job "{waiting.name}" is queued. {waiting.detail}' if waiting else ""
         self._log.warn_once("queue", message)
         self._log.warn_once("fault", self.fault)
 
@@ -97,12 +97,12 @@ class Pool:
         run = await asyncio.to_thread(self._lab_cluster.lab.show_run, job.run)
         if job.has_joined:
             then = "" if self._is_outgoing(job) else ", and will be replaced"
-            self._log.warn(f"{job.name} has ended{then}. {run.detail}".strip())
+            self._log.warn(f'Job "{job.name}" has ended{then}. {run.detail}'.strip())
             self._released.add(job.run)
         elif not run.ended_at:  # The rest of its log has not arrived yet.
             return
         elif job.shape == self.desired[0]:
-            message = f"The workers of {job.name} did not start."
+            message = f'The workers of "{job.name}" did not start.'
             message = await asyncio.to_thread(self._lab_cluster.with_log, message, run)
             self._failures += 1
             if run.exit_status == UNUSABLE_PYTHON or self._failures >= _MAX_FAILURES:
@@ -116,7 +116,7 @@ class Pool:
         if job in self.jobs:
             self.jobs.remove(job)
             self._released.add(job.run)
-            self._log.info(f"{job.name} is released.")
+            self._log.info(f'Job "{job.name}" is released.')
 
     async def _scale_down(self, scheduler: Any) -> None:
         wanted = self.desired[1]
@@ -132,7 +132,7 @@ class Pool:
             # The new jobs may be waiting for the resources of the old ones.
             going = spare_job(held)
             if not going:
-                message = f"{held[0].name} stays until other workers can take its results."
+                message = f'Job "{held[0].name}" stays until other workers can take its results.'
         self._log.warn_once("results", message)
         for job in going:
             if not job.workers:
@@ -180,7 +180,9 @@ class Pool:
         kept = [job for job in jobs if job in self.jobs]
         for job in kept:
             job.is_retiring = False
-        message = f"{kept[0].name} stays: no other worker has taken its results." if kept else ""
+        message = (
+            f'Job "{kept[0].name}" stays: no other worker has taken its results.' if kept else ""
+        )
         self._log.warn_once("hand-over", message)
         await asyncio.sleep(_SECONDS_AFTER_A_FAILED_HAND_OVER if kept else 0)
 
@@ -215,7 +217,9 @@ class Pool:
             [member] = [added for added in grown.members if added.name in grown.added]
             self.jobs.append(Job(str(member.run), shape, member))
             self.fault = ""
-            self._log.info(f"{member.name} is requested, with {member.size}, as run {member.run}.")
+            self._log.info(
+                f'Job "{member.name}" is requested, with {member.size}, as run {member.run}.'
+            )
 
     def _wants_another(self) -> bool:
         return (

@@ -75,7 +75,7 @@ def test_jobs_in_an_environments_own_folder_end_with_it(ada, inside):
     ada.restart("login")
 
     for run in map(ada.client.show_run, (job, later)):
-        assert (run.state, "its folder is on the disk of login" in run.detail) == (
+        assert (run.state, 'its folder is on the disk of "login"' in run.detail) == (
             "cancelled",
             True,
         )

@@ -201,7 +201,10 @@ def test_a_member_that_fails_to_start_cancels_only_those_started_with_it(stage, 
     machines[1].saw(machines[1].start_of("sim-2"), "failed", "No such image.")
     stage.settle()
     assert of_members(cluster(ada), "state") == ["running", "stopped", "failed"]
-    assert "sim-2 did not start. No such image." in get_environment(ada, "sim-1")["detail"]
+    assert (
+        'Environment "sim-2" did not start. No such image.'
+        in get_environment(ada, "sim-1")["detail"]
+    )
     ok(do(ada, "start"))
     stage.settle()
     # Once all have run, the loss of one leaves the rest alone.
@@ -239,7 +242,7 @@ def test_sharing_a_member_warns_of_all_and_one_that_is_handed_over_leaves(
     warning = refused(
         ada.post("/environments/sim-0/shares", json={"person": "bob"}), "needs_consent"
     )
-    assert "every member of the cluster sim" in warning["detail"]
+    assert 'every member of the cluster "sim"' in warning["detail"]
     stage.settle()
     ok(ada.post("/environments/sim-1/stop"))
     stage.settle()

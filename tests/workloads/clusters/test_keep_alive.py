@@ -30,7 +30,7 @@ def test_a_cluster_runs_while_it_is_kept_alive_and_is_stopped_with_its_disks_aft
     passes(stage, minutes=4, seconds=59)
     agent.obey()
     assert of_members(cluster(ada), "state") == ["running", "running", "waiting"]
-    assert (keys(ada), notifications(ada)) == (["while the cluster sim runs"], [])
+    assert (keys(ada), notifications(ada)) == (['while the cluster "sim" runs'], [])
 
     stage.reach("0:09")
     after = cluster(ada)
@@ -40,7 +40,7 @@ def test_a_cluster_runs_while_it_is_kept_alive_and_is_stopped_with_its_disks_aft
     assert [
         notification
         for notification in notifications(ada, "stopped")
-        if "The cluster sim is stopped" in notification
+        if 'The cluster "sim" is stopped' in notification
     ]
     assert ("cluster.stop", "ada/sim") in [(x["action"], x["subject"]) for x in stage.audit()]
     assert "has stopped" in refused(do(ada, "keep-alive"), "no_keep_alive")["detail"]

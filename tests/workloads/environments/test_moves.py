@@ -47,7 +47,7 @@ def test_an_environment_stays_while_it_fits_and_moves_when_its_machine_is_full(
     ok(ada.post("/environments/x/stop"))
     stage.settle()
     fill(bob, "old")
-    assert ok(start(ada))["placement"].startswith("It was moved from old. ")
+    assert ok(start(ada))["placement"].startswith('It was moved from "old". ')
 
     [shipment], [copy], order = old.orders()["shipments"], new.orders()["copies"], new.start_of("x")
     assert (shipment["secret"], copy["disk_id"]) == (copy["secret"], order["disk_id"])
@@ -71,7 +71,7 @@ def test_a_move_whose_start_never_ran_leaves_the_disk_where_it_was(stage, old, n
         [order["disk_id"]],
         [],
     )
-    assert ok(start(ada, cpus=1))["placement"] == "Its disk is on old."
+    assert ok(start(ada, cpus=1))["placement"] == 'Its disk is on "old".'
 
 
 def test_a_drained_machine_is_left_and_a_silent_one_is_waited_for(stage, old, new, ada):
@@ -164,7 +164,7 @@ def test_a_reservation_without_a_copy_is_in_danger_while_the_disk_is_away(stage,
     old.is_silent = True
     stage.reach("9:00")
     assert (
-        "old, which has its environment's disk, is offline"
+        'machine "old", which has its environment\'s disk, is offline'
         in notifications(ada, "reservation-endangered")[0]
     )
 

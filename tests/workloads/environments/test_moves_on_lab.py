@@ -97,5 +97,7 @@ def test_a_container_is_resized_as_it_runs(lab, ada):
         assert lab.free()[machine.name] == (1, (2048 - 128) << 20)
         assert shell.answers()
     moved = ada.labyard("resize", "x", "--gpus", "1", "--restart")
-    assert (moved.returncode, "It was moved from small" in moved.stderr) == (0, True), moved.stderr
+    assert (moved.returncode, 'It was moved from "small"' in moved.stderr) == (0, True), (
+        moved.stderr
+    )
     assert ada.output("x", "echo $NVIDIA_VISIBLE_DEVICES") == "GPU-b"

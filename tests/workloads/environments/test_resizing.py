@@ -99,7 +99,7 @@ def test_a_resize_that_needs_a_restart_says_so_and_keeps_the_remaining_time(stag
 def test_an_environment_that_needs_a_larger_machine_moves(stage, m1, ada):
     refused(resize(ada, cpus=8, restart=True), "never_fits")
     stage.machine("large", cpus=8)
-    assert "with a move to large" in refused(resize(ada, cpus=8), "needs_restart")["detail"]
+    assert 'with a move to "large"' in refused(resize(ada, cpus=8), "needs_restart")["detail"]
     ok(resize(ada, cpus=8, restart=True))
     stage.settle()
     assert [get_environment(ada, "x")[key] for key in ("state", "machine", "cpus")] == [

@@ -32,7 +32,7 @@ def seen_by(caller):
 def test_the_owner_is_told_first_what_sharing_allows(stage, ada, bob):
     refused = ada.post(SHARES, json={"person": "Bob"}).json()
     assert refused["code"] == "needs_consent"
-    assert "bob will act as you" in refused["detail"]
+    assert '"bob" will act as you' in refused["detail"]
     assert "your home included" in refused["detail"]
     browser = stage.browser("ada")
     assert "your home included" in browser.get(SHARES).text

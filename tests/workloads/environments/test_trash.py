@@ -145,7 +145,7 @@ def test_the_owner_is_told_once_when_an_admin_empties_their_trash(stage, agent, 
     assert ok(bob.post("/trash/empty?everyone=true")) == {"purged": 1}
     assert ok(stage.admin.post("/trash/empty?owner=ada&reason=Agreed")) == {"purged": 2}
     [text] = notifications(ada, "stepped-in")
-    assert text.startswith("admin has permanently deleted from your trash")
+    assert text.startswith('User "admin" has permanently deleted from your trash')
     assert (notifications(bob), len(agent.orders()["disks_to_delete"])) == ([], 3)
 
 
@@ -247,4 +247,7 @@ def test_an_early_purge_takes_the_disk_and_tells_its_owner(stage, agent, ada):
         environment, _ = session.exec(purge.in_purge_order(agent.enrolled["machine_id"])).first()
         purge.purge_early(stage.lab, session, environment)
     assert (names_in_trash(ada), agent.orders()["disks_to_delete"]) == (["new"], [start["disk_id"]])
-    assert "m1 needed the disk space, so old was removed" in notifications(ada, "purged")[0]
+    assert (
+        'machine "m1" needed the disk space, so "old" was removed'
+        in notifications(ada, "purged")[0]
+    )

@@ -365,7 +365,7 @@ def test_an_admins_cancellation_notifies_the_owner_and_stops_nothing(stage, agen
     ok(stage.admin.delete("/reservations/mine?owner=ada"))
     stage.settle()
     assert notifications(ada, "reservation-cancelled") == [
-        "admin has cancelled your reservation mine."
+        'User "admin" has cancelled your reservation "mine".'
     ]
     work = get_environment(ada, "job")
     assert (work["state"], work["borrowed"], work["reservation"]) == ("running", False, None)

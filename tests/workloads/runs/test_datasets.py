@@ -23,9 +23,9 @@ def source(lab, shared):
 def test_a_run_that_names_its_path_waits_until_a_machine_has_it(ada, source):
     run = ada.client.run(["sh", "-c", "ls /datasets/scans | wc -l"])
     assert ada.client.show_run(run).state == "waiting"
-    with pytest.raises(Refused, match="cannot reach the dataset scans"):
+    with pytest.raises(Refused, match='cannot reach the dataset "scans"'):
         ada.client.run(["ls", "/datasets/scans/"], queue=False)
-    with pytest.raises(Refused, match="uses the dataset scans, which is not in datasets"):
+    with pytest.raises(Refused, match='uses the dataset "scans", which is not in datasets'):
         ada.client.run(["ls", "/datasets/scans"], datasets=[])
     (source.with_name("new") / "a").mkdir(parents=True)
     source.with_name("new").rename(source)
@@ -37,7 +37,7 @@ def test_a_run_that_names_its_path_waits_until_a_machine_has_it(ada, source):
 def test_a_run_whose_code_looks_for_it_fails_and_names_it_and_others_succeed(ada, source):
     done = ada.labyard("run", "--", "python3", "-c", COUNT, "datasets")
     assert (done.returncode, done.stdout) == (125, "0\n")
-    assert "failed. It looked for the dataset scans, which was not available" in done.stderr
+    assert 'failed. It looked for the dataset "scans", which was not available' in done.stderr
     for line, status in {
         "find $top/scans -name '*.png' | wc -l": 125,
         "cat $top/scans/labels | wc -l": 125,
@@ -58,4 +58,4 @@ def test_a_run_that_loses_its_dataset_as_it_runs_fails(lab, ada, shared):
     run = ada.client.run(["sh", "-c", "cd /datasets; echo; while ls scans; do sleep 0.1; done"])
     until(lambda: ada.client.run_log(run))
     lab.admin.remove_dataset("scans")
-    assert "looked for the dataset scans" in ada.client.wait_for_run(run).detail
+    assert 'looked for the dataset "scans"' in ada.client.wait_for_run(run).detail

@@ -50,7 +50,7 @@ def test_a_call_waits_for_its_snapshot_and_raises_if_it_fails(stage, agent, ada)
     with at_work(stage):
         assert ada.create_snapshot("train", "Second").state == "ready"
         agent.problems["snapshots"] = "The snapshot store is full."
-        with pytest.raises(LabyardError, match=r"third has failed\. The snapshot store is full"):
+        with pytest.raises(LabyardError, match='"third" has failed\\. The snapshot store is full'):
             ada.create_snapshot("train", "third")
         agent.problems.clear()
         assert ada.create_snapshot("train", "third").state == "ready"
@@ -63,7 +63,7 @@ def test_a_call_waits_for_its_snapshot_and_raises_if_it_fails(stage, agent, ada)
 
 
 def test_mistakes_are_refused_with_their_cause(stage, agent, ada):
-    with pytest.raises(Refused, match="has a snapshot named good"):
+    with pytest.raises(Refused, match='has a snapshot named "good"'):
         ada.create_snapshot("train", "good")
     with pytest.raises(Refused, match="Did you mean good"):
         ada.restore_snapshot("train", "god")
@@ -78,7 +78,7 @@ def test_mistakes_are_refused_with_their_cause(stage, agent, ada):
     with pytest.raises(Refused, match="disk must be at least 1G"):
         ada.create("copy", from_="train@good", disk="512M")
     stage.advance(minutes=10)
-    with pytest.raises(Refused, match="m1, which is not reporting"):
+    with pytest.raises(Refused, match='"m1", which is not reporting'):
         ada.restore_snapshot("train", "good")
 
 
@@ -118,7 +118,7 @@ def test_a_restore_holds_back_starts_and_deletions_until_it_is_cancelled(stage, 
     stage.settle()
     with pytest.raises(Refused, match="labyard snapshots cancel train"):
         ada.start("train")
-    with pytest.raises(Refused, match="which needs good"):
+    with pytest.raises(Refused, match='which needs "good"'):
         ada.delete_snapshot("train", "good")
     ada.cancel_snapshot_restore("train")
     agent.on_hold.clear()
@@ -239,7 +239,7 @@ def test_an_environments_credential_reaches_only_its_own_disk(stage, agent, ada)
     inside = stage.client(stage.caller(agent.start_of("train")["credential"]))
     assert inside.create_snapshot("train", "checkpoint", wait=False).state == "taking"
     for source in ("private", "private@last", "train@good"):
-        with pytest.raises(Refused, match="can copy only train as it is now"):
+        with pytest.raises(Refused, match='can copy only "train" as it is now'):
             inside.run(["true"], from_=source)
     for call in (inside.restore_snapshot, inside.delete_snapshot):
         with pytest.raises(Refused, match="cannot do this"):

@@ -219,11 +219,14 @@ def _for_each(lab: Lab, people: Sequence[Person], step: Callable[[Person], None]
         try:
             step(person)
         except IncompleteAnswer as error:
-            unclear.append(f"{person.name} is left as before. {error}")
+            unclear.append(f'User "{person.name}" was not updated. {error}')
             log.warning("%s", unclear[-1])
         except NoAnswer:
             raise
         except Exception:
-            unclear.append(f"{person.name} is left as before, by a fault. See the portal's log.")
+            unclear.append(
+                f'User "{person.name}" was not updated, because of an internal error. See the '
+                "portal's log."
+            )
             log.exception("%s", unclear[-1])
     return unclear

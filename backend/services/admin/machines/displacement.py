@@ -111,8 +111,8 @@ def restore(
         if guarantee.until > lab.now()
     ]
     for owner, outcome in outcomes:
-        subject = f"The maintenance on {machine} is cancelled"
-        text = f"{subject}. It affected your {outcome.what} {outcome.name}. {outcome.effect}"
+        subject = f'The maintenance on "{machine}" is cancelled'
+        text = f'{subject}. It affected your {outcome.what} "{outcome.name}". {outcome.effect}'
         notify(lab, session, owner, "maintenance-cancelled", subject, text)
     return [outcome for _, outcome in outcomes]
 
@@ -144,9 +144,11 @@ def _restore_reservation(
         with suppress(Problem), session.begin_nested():
             _move_back(lab, session, _seat(session, reservation_id, seat), moved)
         if _are_back(_seat(session, reservation_id, seat), moved):
-            yield outcome(True, f"It is back on {machine}.")
+            yield outcome(True, f'It is back on "{machine}".')
         else:
-            yield outcome(False, f"It keeps its time, and stays where it is, away from {machine}.")
+            yield outcome(
+                False, f'It keeps its time, and stays where it is, away from "{machine}".'
+            )
 
 
 def _book_again(
@@ -154,7 +156,7 @@ def _book_again(
 ) -> None:
     reservation = session.get_one(Reservation, occurrence.reservation_id)
     if not account_status.is_active(lab, owner):
-        raise Conflict(f"{owner.name} may no longer use this lab.")
+        raise Conflict(f'User "{owner.name}" may no longer use this lab.')
     if reservation.ended_at:
         _reopen(lab, session, reservation, occurrence)
     booking, (start, end) = _seat(session, reservation.id, seat), occurrence.span
@@ -164,7 +166,7 @@ def _book_again(
     asked = occurrences_of(reservation.starts_at, reservation.ends_at, reservation.weeks, zone)
     is_still_asked = any(span[0] <= start and end <= span[1] for span in asked)
     if not is_still_asked or any(span[0] < end and start < span[1] for span in others):
-        raise Conflict("Its times have been changed since.")
+        raise Conflict("Its start or end has been changed since then.")
     if occurrence.left and occurrence.left[1] > lab.now() and occurrence.left not in spans:
         raise Conflict("That week has been skipped since.")
     if seat >= (reservation.seats or 1):
@@ -203,10 +205,10 @@ def _move_back(
 ) -> None:
     """Raise a Problem if it should stay where it is."""
     if booking.reservation.batch or _are_back(booking, moved):
-        raise Conflict("It is not moved by itself.")
+        raise Conflict("It is not moved back automatically.")
     spans = [(lease.starts_at, lease.guaranteed_until) for lease in booking.leases]
     if not _are_back(_book(lab, session, booking, spans, moved), moved):
-        raise Conflict("Its former machine is taken.")
+        raise Conflict("Its former machine is no longer free.")
 
 
 def _are_back(booking: Booking, moved: list[DisplacedOccurrence]) -> bool:
@@ -233,7 +235,10 @@ def _restore_guarantee(
     owner = session.get_one(Person, lease.person_id)
     names_query = select(Environment.name).join(Start, col(Start.environment_id) == Environment.id)
     name = session.exec(names_query.where(Start.lease_id == lease.id)).one()
-    is_restored, effect = False, "It has stopped since, and is not started again by itself."
+    is_restored, effect = (
+        False,
+        "It has stopped since then, and is not started again automatically.",
+    )
     for allocation in allocations.present(session, Lease.id == lease.id, *allocations.AT_WORK):
         extension.undo_shortening(lab, session, allocation, guarantee.until, guarantee.own_until)
         is_restored = lease.guaranteed_until >= guarantee.until

@@ -86,7 +86,7 @@ def preview(lab: Lab, actor: Actor, request: NewMaintenance) -> Preview:
         for allocation in allocations.present(session, *on_it, Lease.starts_at < window.ends_at):
             is_cut = allocation.start.id in guaranteed
             why = "Its guarantee is cut short" if is_cut else "It has no guarantee at that time"
-            effect = f"{why}. If it still runs, it is stopped with notice."
+            effect = f"{why}. If it is still running then, it is stopped after a warning."
             affected.append(impact.Affected.of(allocation, effect, is_cut))
         shown = _view(actor, window, request.machine).model_dump(exclude={"id", "reason"})
         return Preview(**shown, affected=affected)
@@ -99,16 +99,16 @@ def plan(lab: Lab, actor: Actor, request: NewMaintenance) -> MaintenanceView:
         shown = _view(actor, window, request.machine)
         before = displacement.record(session, window.machine_id)
         booked, running = _make_way(lab, session, window)
-        affected = [f"the reservation {booking.full_name}" for booking, _ in booked]
-        affected += [f"the environment {allocation.full_name}" for allocation in running]
+        affected = [("reservation", booking.full_name) for booking, _ in booked]
+        affected += [("environment", allocation.full_name) for allocation in running]
         if affected and not request.force:
             affected = list(dict.fromkeys(affected))
-            names = first_few(affected)
+            names = first_few([f'the {kind} "{name}"' for kind, name in affected])
             raise Conflict(
-                f"That time on {request.machine} is guaranteed to {names}. Choose another time, or "
-                "force the maintenance.",
+                f'That time on "{request.machine}" is guaranteed to {names}. Choose another time, '
+                "or force the maintenance.",
                 "promised",
-                affected=affected,
+                affected=[f"the {kind} {name}" for kind, name in affected],
             )
         for allocation in running:
             _cut_guarantee(lab, session, allocation, window)
@@ -116,7 +116,7 @@ def plan(lab: Lab, actor: Actor, request: NewMaintenance) -> MaintenanceView:
             _cut_reservation(lab, session, booking, lease, window)
         window.displaced = displacement.changed_since(session, before)
         preemption.on(lab, session, window.machine_id)
-        cuts = [f"Cut: {what}." for what in affected]
+        cuts = [f'Shortened: the {kind} "{name}".' for kind, name in affected]
         detail = " ".join([f"{shown.when}.", window.reason, *cuts])
         audit.record(lab, session, actor, "maintenance.plan", request.machine, detail)
         topics.announce(session, topics.CAPACITY)
@@ -149,10 +149,12 @@ def _add(lab: Lab, session: Session, actor: Actor, request: NewMaintenance) -> M
     except NotFound as error:
         raise Invalid(error.detail, field="machine") from None
     if not machine.inventory:
-        raise Invalid(f"{machine.name} has not joined the lab yet.", field="machine")
+        raise Invalid(f'Machine "{machine.name}" has not joined the lab yet.', field="machine")
     there = select(Maintenance).where(Maintenance.machine_id == machine.id)
     if session.exec(there.where(Maintenance.starts_at < end, Maintenance.ends_at > start)).first():
-        raise Conflict(f"{machine.name} has maintenance at that time already.", "promised")
+        raise Conflict(
+            f'Machine "{machine.name}" has maintenance at that time already.', "promised"
+        )
     window = Maintenance(
         machine_id=machine.id,
         starts_at=start,
@@ -183,10 +185,13 @@ def _cut_guarantee(lab: Lab, session: Session, allocation: Allocation, window: M
     name, start = allocation.name, window.starts_at
     why = f"its machine has maintenance from {when(lab, allocation.owner, start)}{_for(window)}"
     extension.shorten(session, allocation, start, "its resources are needed for maintenance")
-    text = f"The guarantee of {name} is cut short, since {why}. It gets notice before a stop."
+    text = (
+        f'The guarantee of "{name}" is cut short, since {why}. You get a warning before it is '
+        "stopped."
+    )
     if allocation.start.is_held_back:
         stops.stop(lab, session, allocation.environment, f"It did not start, since {why}.")
-        text = f"{name} will not start, since {why}."
+        text = f'Environment "{name}" will not start, since {why}.'
     allocation.notify(lab, session, "maintenance", "must make way for maintenance", text)
 
 
@@ -198,7 +203,7 @@ def _cut_reservation(
     release.make_way(lab, session, booking, lease, window)
     left = f"is now booked for {show_span(lease.starts_at, lease.guaranteed_until, zone)}"
     outcome = "is cancelled" if lease.released_at else left
-    text = f"Your reservation {booking.name} for {was} {outcome}, since {why}. It could not move."
+    text = f'Your reservation "{booking.name}" for {was} {outcome}, since {why}. It could not move.'
     text += " This concerns only its seats on that machine." if booking.reservation.seats else ""
     subject, once = "must make way for maintenance", f"{window.id}:{was}"
     booking.notify(lab, session, "maintenance", subject, text, once)

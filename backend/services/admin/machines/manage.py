@@ -73,7 +73,7 @@ def _held_back(machine: Machine, request: MachineChange) -> ReservedResources:
         for typed in request.held_cards:
             if folded(typed) not in uuids:
                 raise Invalid(
-                    f"held_cards names {quoted(typed)}, and {machine.name} has "
+                    f'held_cards names {quoted(typed)}, and "{machine.name}" has '
                     f"{', '.join(uuids.values()) or 'no GPU'}.",
                     field="held_cards",
                 )

@@ -99,8 +99,8 @@ def _dead_machine(lab: Lab, session: Session, name: str) -> Machine:
     machine = named(session, name)
     if machine_states.is_reporting(lab, session, machine.id):
         raise Conflict(
-            f"{machine.name} is reporting, so its disks can move with all their files. To empty "
-            f"it: labyard admin retire {machine.name}",
+            f'Machine "{machine.name}" is online, so its disks can move with all their files. To '
+            f"empty it: labyard admin retire {machine.name}",
             "still_there",
         )
     return machine
@@ -159,13 +159,14 @@ def _age(lab: Lab, snapshot: Snapshot) -> str:
 
 
 def _bring_back(lab: Lab, session: Session, machine: Machine, case: _Case) -> None:
-    environment, why = case.environment, f"{machine.name} has failed"
+    environment, why = case.environment, f'machine "{machine.name}" has failed'
+    problem = f'Its machine, "{machine.name}", has failed.'
     for order in snapshot_records.unfinished(session, environment.id):
-        snapshot_records.finish(session, order, lab.now(), f"Its machine, {why}.")
+        snapshot_records.finish(session, order, lab.now(), problem)
     if (restore := restores.under_way(session, environment)) and environment.snapshot_id:
-        restores.end(lab, session, restore, f"Its machine, {why}.")
+        restores.end(lab, session, restore, problem)
     elif restore:
-        restores.fail(lab, session, restore, f"Its machine, {why}.")
+        restores.fail(lab, session, restore, problem)
     if case.copy:
         moves.complete_move(lab, session, environment, case.copy, why)
         return
@@ -194,7 +195,7 @@ def _end_start(
     """Return the start if it should be made again. A command is never run a second time."""
     if not (allocation := allocations.of(session, environment)):
         return None
-    start, reason = allocation.start, f"Its machine, {machine.name}, has failed."
+    start, reason = allocation.start, f'Its machine, "{machine.name}", has failed.'
     is_wanted = not (allocation.is_stopping or attached_commands.of(session, environment.id))
     if start.machine_id == machine.id and not start.is_held_back:
         stops.record_loss(lab, session, start)
@@ -249,7 +250,7 @@ def _tell_owner(lab: Lab, session: Session, machine: Machine, case: _Case, outco
     assert case.snapshot
     name, snapshot = case.environment.name, case.snapshot
     taken = when(lab, case.owner, snapshot.confirmed_at or snapshot.created_at)
-    detail = f"{machine.name} has failed. The snapshot is {snapshot.name}."
+    detail = f'Machine "{machine.name}" has failed. The snapshot is "{snapshot.name}".'
     audit.record(
         lab, session, THE_PORTAL, "environment.recover", f"{case.owner.name}/{name}", detail
     )
@@ -258,14 +259,22 @@ def _tell_owner(lab: Lab, session: Session, machine: Machine, case: _Case, outco
     loss = "It had not run since then, so no files are lost."
     if not case.is_current:
         loss = (
-            f"Changes to its disk after that time are missing. If {machine.name} comes back, you "
-            "get them in a second environment."
+            f'Changes to its disk after that time are missing. If "{machine.name}" comes back, '
+            "you get them in a second environment."
         )
     text = (
-        f"{machine.name} has failed, so {name} is recovered from its snapshot {snapshot.name}. "
-        f"That has its files as of {taken}, which is {_age(lab, snapshot)} ago. {loss} {outcome}"
+        f'Machine "{machine.name}" has failed, so "{name}" is recovered from its snapshot '
+        f'"{snapshot.name}". That has its files as of {taken}, which is {_age(lab, snapshot)} '
+        f"ago. {loss} {outcome}"
     )
-    notify(lab, session, case.owner, "recovered", f"{name} is recovered from a snapshot", text)
+    notify(
+        lab,
+        session,
+        case.owner,
+        "recovered",
+        f'Environment "{name}" is recovered from a snapshot',
+        text,
+    )
 
 
 def _tell_of_no_snapshot(lab: Lab, session: Session, machine: Machine, case: _Case) -> None:
@@ -273,8 +282,9 @@ def _tell_of_no_snapshot(lab: Lab, session: Session, machine: Machine, case: _Ca
         return
     name = case.environment.name
     text = (
-        f"{machine.name} has failed, and {name} has no snapshot, so it cannot be recovered. Its "
-        f"files are only on {machine.name}. Ask an admin whether that machine can be repaired."
+        f'Machine "{machine.name}" has failed, and "{name}" has no snapshot, so it cannot be '
+        f'recovered. Its files are only on "{machine.name}". Ask an admin whether that machine '
+        "can be repaired."
     )
-    subject, once = f"{name} cannot be recovered", f"{case.disk.id}:{machine.seen_at}"
+    subject, once = f'Environment "{name}" cannot be recovered', f"{case.disk.id}:{machine.seen_at}"
     notify(lab, session, case.owner, "not-recovered", subject, text, once=once)

@@ -75,7 +75,7 @@ def retire(lab: Lab, actor: Actor, name: str, request: Retirement) -> Retirement
         lost = _give_up(lab, session, machine) if request.give_up_disks else []
         if not was_retiring:
             _notify_owners(lab, session, machine)
-        detail = " ".join([request.reason, *(f"Given up: {name}." for name in lost)])
+        detail = " ".join([request.reason, *(f'Given up: "{name}".' for name in lost)])
         audit.record(lab, session, actor, "machine.retire", machine.name, detail)
         return _finish_if_empty(lab, session, machine)
 
@@ -100,7 +100,8 @@ def preview(lab: Lab, actor: Actor, name: str, request: Retirement) -> Impact:
 def _must_be_silent(lab: Lab, session: Session, machine: Machine) -> None:
     if machine_states.is_reporting(lab, session, machine.id):
         raise Conflict(
-            f"{machine.name} is reporting, so its disks can move and need not be given up.",
+            f'Machine "{machine.name}" is online, so its disks can move and do not need to be '
+            "given up.",
             "still_there",
         )
 
@@ -179,8 +180,8 @@ def _notify_owners(lab: Lab, session: Session, machine: Machine) -> None:
     on_it = Start.machine_id == machine.id
     for allocation in allocations.present(session, on_it, *allocations.AT_WORK):
         text = (
-            f"{machine.name}, where {allocation.name} runs, is being retired. Stop "
-            f"{allocation.name} when you can. Its disk then moves to another machine, and you "
+            f'Machine "{machine.name}", where "{allocation.name}" runs, is being retired. Stop '
+            f'"{allocation.name}" when you can. Its disk then moves to another machine, and you '
             "can start it again."
         )
         allocation.notify(lab, session, "retiring", "is on a machine that is being retired", text)
@@ -188,7 +189,7 @@ def _notify_owners(lab: Lab, session: Session, machine: Machine) -> None:
 
 def _give_up(lab: Lab, session: Session, machine: Machine) -> list[str]:
     """Return the environments that are lost. One with a snapshot or a copy is not."""
-    now, why, lost = lab.now(), f"its machine, {machine.name}, is gone", []
+    now, why, lost = lab.now(), f'its machine, "{machine.name}", is gone', []
     session.exec(delete(ReportedDisk).where(col(ReportedDisk.machine_id) == machine.id))
     recovery.recover_all(lab, session, machine)
     for allocation in allocations.present(session, Start.machine_id == machine.id):
@@ -196,9 +197,9 @@ def _give_up(lab: Lab, session: Session, machine: Machine) -> list[str]:
         stops.record_end(lab, session, allocation.start)
     for booking, lease in reservation_records.having(session, Lease.machine_id == machine.id):
         release.release(lab, session, booking, lease, why)
-        text = f"Your reservation {booking.name} was cancelled, because {why}."
+        text = f'Your reservation "{booking.name}" was cancelled, because {why}.'
         if booking.reservation.seats:
-            text = f"Your reservation {booking.name} has lost seats, because {why}."
+            text = f'Your reservation "{booking.name}" has lost seats, because {why}.'
         booking.notify(lab, session, "reservation-cancelled", "was cancelled", text, machine.id)
     in_trash: Counter[str] = Counter()
     for disk, environment, owner in _disks(session, machine):
@@ -208,8 +209,18 @@ def _give_up(lab: Lab, session: Session, machine: Machine) -> list[str]:
                 purge_disks(session, [environment], now)
             else:
                 begin_deletion(lab, session, environment, purge=True)
-                text = f"{environment.name} is deleted with the files on its disk, since {why}."
-                notify(lab, session, owner, "deleted", f"{environment.name} is lost", text)
+                text = (
+                    f'Environment "{environment.name}" is deleted with the files on its disk, '
+                    f"since {why}."
+                )
+                notify(
+                    lab,
+                    session,
+                    owner,
+                    "deleted",
+                    f'Environment "{environment.name}" is lost',
+                    text,
+                )
                 lost.append(f"{owner.name}/{environment.name}")
         disk.delete_asked_at, disk.deleted_at = disk.delete_asked_at or now, now
         finish_deletion(session, environment, now)

@@ -39,18 +39,26 @@ def give_back(lab: Lab, session: Session) -> None:
             created_at=lab.now(),
         )
         _take_in(lab, session, reported, disk, environment)
-        detail = f"It is the disk that {recovered.name} had on {machine.name}."
+        detail = f'It is the disk that "{recovered.name}" had on "{machine.name}".'
         audit.record(lab, session, THE_PORTAL, "environment.adopt", f"{owner.name}/{name}", detail)
         if not is_newer or recovered.delete_asked_at:
             begin_deletion(lab, session, environment)
             continue
         text = (
-            f"{machine.name} is back, with the disk that {recovered.name} had there. That disk may "
-            f"have newer files than the snapshot from which {recovered.name} was recovered. It is "
-            f"now a second environment, {name}, which is stopped. Start it, or copy what you need: "
-            f"labyard cp {name}:PATH . Then delete the environment that you no longer need."
+            f'Machine "{machine.name}" is back, with the disk that "{recovered.name}" had there. '
+            f'That disk may have newer files than the snapshot from which "{recovered.name}" was '
+            f'recovered. It is now a second environment, "{name}", which is stopped. Start it, or '
+            f"copy what you need: labyard cp {name}:PATH . Then delete the environment that you "
+            "no longer need."
         )
-        notify(lab, session, owner, "disk-returned", f"{recovered.name}'s newer disk is back", text)
+        notify(
+            lab,
+            session,
+            owner,
+            "disk-returned",
+            f'The newer disk of "{recovered.name}" is back',
+            text,
+        )
 
 
 def _free_name(session: Session, recovered: Environment, word: str) -> str:

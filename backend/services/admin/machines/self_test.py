@@ -34,7 +34,9 @@ def request(lab: Lab, actor: Actor, name: str) -> SelfTestView:
     with write_transaction(lab, actor) as session:
         machine = named(session, name)
         if obstacle := _obstacle(lab, machine):
-            raise Conflict(f"{machine.name} cannot run a self-test. {obstacle}", "cannot_self_test")
+            raise Conflict(
+                f'Machine "{machine.name}" cannot run a self-test. {obstacle}', "cannot_self_test"
+            )
         machine.self_test_requests += 1
         topics.announce(session, topics.machine(machine.id))
         audit.record(lab, session, actor, "machine.self-test", machine.name)

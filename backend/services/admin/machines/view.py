@@ -90,7 +90,10 @@ class MachineView(BaseModel):
     @property
     def on_vms(self) -> str:
         how = {"kvm": "runs VMs with KVM", "tcg": "emulates VMs, slowly", None: "runs no VMs"}
-        return f"{self.name} {how[self.vms]}{self.vms_reason and ', since '}{self.vms_reason}."
+        return (
+            f'Machine "{self.name}" '
+            f"{how[self.vms]}{self.vms_reason and ', since '}{self.vms_reason}."
+        )
 
 
 class Trouble(BaseModel):

@@ -12,6 +12,7 @@ from cryptography.fernet import Fernet
 from pydantic import BaseModel, Field
 from sqlmodel import Session, col, delete, or_, select
 
+from backend.protocol.quantities import quoted
 from backend.services.accounts import account_status, browser_sessions, person_records
 from backend.services.accounts.notifications import notify
 from backend.services.accounts.transactions import write_transaction
@@ -245,7 +246,8 @@ def _what_ends(session: Session) -> dict[str, list[str]]:
     for snapshot, name in session.exec(snapshots.where(col(Snapshot.shared_with).is_not(None))):
         shared[snapshot.owner_id].add(f"{name}@{snapshot.name}")
     for person_id, shared_names in shared.items():
-        ended[person_id].append(f"The shares of {', '.join(sorted(shared_names))} have ended.")
+        listed = ", ".join(map(quoted, sorted(shared_names)))
+        ended[person_id].append(f"The shares of {listed} have ended.")
     return ended
 
 

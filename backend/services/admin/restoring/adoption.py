@@ -94,12 +94,19 @@ def fall_back(lab: Lab, session: Session, disk: Disk, snapshot: Snapshot) -> Non
         end(lab, session, allocation)
     owner, name = session.get_one(Person, environment.owner_id), environment.name
     text = (
-        f"The lab was restored from a backup, and the disk of {name} is no longer on its machine. "
-        f"Its next start makes a new disk from its snapshot of "
+        f'The lab was restored from a backup, and the disk of "{name}" is no longer on its '
+        "machine. Its next start makes a new disk from its snapshot of "
         f"{when(lab, owner, snapshot.confirmed_at or snapshot.created_at)}. If you no longer need "
         f"it: labyard delete {name}"
     )
-    notify(lab, session, owner, "disk-restored", f"{name} will start from a snapshot", text)
+    notify(
+        lab,
+        session,
+        owner,
+        "disk-restored",
+        f'Environment "{name}" will start from a snapshot',
+        text,
+    )
 
 
 def keep_trash_anew(lab: Lab, session: Session, machine_id: str) -> None:
@@ -115,11 +122,10 @@ def keep_trash_anew(lab: Lab, session: Session, machine_id: str) -> None:
         owner, machine = entries[0].owner, entries[0].machine
         names = first_few([entry.environment.name for entry in entries], 20)
         text = (
-            f"The lab was restored from a backup, in which these disks on {machine.name} are in "
-            f"your trash: {names}. If you undeleted "
-            "one after the backup and did not start it, it is in the trash again. They will be "
-            f"purged on {when(lab, owner, purge_at)}, or sooner if the machine needs the space. "
-            "To keep one: labyard undelete NAME"
+            f'The lab was restored from a backup, in which these disks on "{machine.name}" are in '
+            f"your trash: {names}. If you undeleted one after the backup and did not start it, it "
+            f"is in the trash again. They will be purged on {when(lab, owner, purge_at)}, or "
+            "sooner if the machine needs the space. To keep one: labyard undelete NAME"
         )
         notify(lab, session, owner, "trash-restored", "Check your trash after a restore", text)
 
@@ -130,10 +136,11 @@ def _revive(lab: Lab, session: Session, environment: Environment, metadata: Disk
         is_taken = records.is_name_taken(session, environment.owner_id, metadata.name)
         suffix = environment.id[: trash.ID_LENGTH]
         environment.name = f"{metadata.name[:20]}-{suffix}" if is_taken else metadata.name
-        subject = f"{environment.name} is out of the trash"
+        subject = f'Environment "{environment.name}" is out of the trash'
         text = (
-            f"The lab was restored from a backup, in which {environment.name} is in your trash. It "
-            "was started after the backup, so it is among your environments again, with its files."
+            f'The lab was restored from a backup, in which "{environment.name}" is in your trash. '
+            "It was started after the backup, so it is among your environments again, with its "
+            "files."
         )
         owner = session.get_one(Person, environment.owner_id)
         notify(lab, session, owner, "trash-undeleted", subject, text)

@@ -36,7 +36,10 @@ def restore(folder: Path, file: Path, replace: bool, sign_out: bool) -> Restored
     `sign_out` also discards the Kerberos tickets that are held for people's running work.
     """
     if data_folder.has_sqlite_file(folder) and not replace:
-        raise SettingsError(f"{folder} holds a lab. With --replace, that one is put aside.")
+        raise SettingsError(
+            f"{folder} already contains a lab. Add --replace to move that lab to another folder "
+            "first."
+        )
     with tempfile.TemporaryDirectory(dir=folder, prefix=".unfinished-") as name:
         draft = Path(name)
         contents = backups.unpack(file, draft)

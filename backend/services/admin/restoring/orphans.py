@@ -70,25 +70,27 @@ def adopt(lab: Lab, actor: Actor, disk: str, request: Adoption) -> EnvironmentVi
         if (owner.name, owner.uid) != (metadata.owner_name, metadata.owner_uid):
             if found.alive and owner.uid != metadata.owner_uid:
                 raise Conflict(
-                    f"It runs as {metadata.owner_name} with the UID {metadata.owner_uid}, and "
-                    f"{owner.name} has {owner.uid}. Make an account with that UID, or wait until "
-                    "it has stopped.",
+                    f'It runs as "{metadata.owner_name}" with the UID {metadata.owner_uid}, and '
+                    f'"{owner.name}" has {owner.uid}. Make an account with that UID, or wait '
+                    "until it has stopped.",
                     "still_running",
                 )
             if not request.person:
-                detail = f"It belonged to a {owner.name} with the UID {metadata.owner_uid}."
-                raise Invalid(f"{detail} Name the person who is to have it.", field="person")
+                detail = f'It belonged to a "{owner.name}" with the UID {metadata.owner_uid}.'
+                raise Invalid(f"{detail} Name the person who should own it.", field="person")
             if not found.alive:  # The old owner was root inside, and may have copied it.
                 metadata = metadata.model_copy(update={"host_key": new_private_key()})
         name = request.name or metadata.name
         same_name = (Environment.owner_id == owner.id, Environment.name == name)
         if records.visible(lab, session, actor, *same_name):
-            detail = f"{owner.name} has an environment named {name}. Give this one a new name."
+            detail = (
+                f'User "{owner.name}" has an environment named "{name}". Give this one a new name.'
+            )
             raise Conflict(detail, "name_taken", field="name")
         environment = _take_in(lab, session, row, metadata, owner, name)
         if (run := allocations.of(session, environment)) and found.alive:
             guarantee_again(lab, session, run)
-        detail = f"From {machine.name}, where it was {metadata.owner_name}/{metadata.name}."
+        detail = f'From "{machine.name}", where it was "{metadata.owner_name}/{metadata.name}".'
         audit.record(lab, session, actor, "environment.adopt", f"{owner.name}/{name}", detail)
         return view_of(lab, actor, records.reload(lab, session, actor, environment))
 
@@ -103,7 +105,7 @@ def discard(lab: Lab, actor: Actor, disk: str, purge: bool = False) -> None:
         row, machine = _find(session, disk)
         if (view := _view(row, machine)).running:
             raise Conflict("It is running. Adopt it, and then delete it.", "still_running")
-        was = f"It was {view.owner}/{view.name}." if view.name else ""
+        was = f'It was "{view.owner}/{view.name}".' if view.name else ""
         audit.record(lab, session, actor, "disk.discard", f"{row.disk_id} on {machine.name}", was)
         topics.announce(session, topics.machine(machine.id))
         if purge or not (row.found and (metadata := row.found.papers)) or metadata.is_lent:
@@ -126,7 +128,7 @@ def present(session: Session, *conditions: Any) -> list[tuple[ReportedDisk, Mach
 def _find(session: Session, disk: str) -> tuple[ReportedDisk, Machine]:
     if found := present(session, ReportedDisk.disk_id == disk.strip().lower()):
         return found[0]
-    raise NotFound(f"No stray has the disk {quoted(disk)}.")
+    raise NotFound(f"There is no stray disk with the ID {quoted(disk)}.")
 
 
 def _described(row: ReportedDisk) -> tuple[ListedDisk, DiskMetadata]:
@@ -157,7 +159,7 @@ def _row_for(lab: Lab, session: Session, found: ListedDisk, metadata: DiskMetada
         return known or adoption.new_environment(lab, metadata, metadata.environment_id)
     if found.alive:
         raise Conflict(
-            f"It runs, and {known.name} is another copy of it. Delete that one first, or shut "
+            f'It runs, and "{known.name}" is another copy of it. Delete that one first, or shut '
             "this one down on its machine.",
             "still_running",
         )

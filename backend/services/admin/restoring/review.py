@@ -111,7 +111,7 @@ class Comparison:
         latest = snapshot_records.latest(session, environment.id)
         # A purge removes the snapshots too. So if one is left, the machine has lost the disk.
         if is_only_disk and latest and not environment.delete_asked_at:
-            text = f"Its disk is gone. Its next start makes one from the snapshot {latest.name}."
+            text = f'Its disk is gone. Its next start makes one from the snapshot "{latest.name}".'
             take = partial(adoption.fall_back, self._lab, session, disk, latest)
             return step("gone", text=text, take=take)
         take = partial(self._forget, disk, is_only_disk)

@@ -28,7 +28,7 @@ class Period(Zoned):
     def read(self, otherwise: ZoneInfo, now: datetime) -> tuple[datetime, datetime]:
         zone = self.zone(otherwise)
         if self.start is not None and self.end is not None and self.duration:
-            raise Invalid("Give two of start, end and duration, and not all.", field="duration")
+            raise Invalid("Give at most two of start, end and duration.", field="duration")
         start = None if self.start is None else _read("start", self.start, zone, now)
         if self.end is not None:
             end = _read("end", self.end, zone, now, start)

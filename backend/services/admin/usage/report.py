@@ -163,13 +163,16 @@ def _scope_of(
     lab: Lab, session: Session, actor: Actor, by: By, name: str | None, group: str | None
 ) -> Scope:
     if group and by != "person":
-        raise Invalid("group narrows a report by person. Here, give a name.", field="group")
+        raise Invalid(
+            "group can be used only in a report by person. For this report, give a name instead.",
+            field="group",
+        )
     if by == "person":
         scope = _people(lab, session, actor, name, group)
     else:
         scope = (_groups if by == "group" else _machines)(actor, name)
     if name and not paging.count(session, select(scope.rows.c.name)):
-        raise NotFound(f"You can see the usage of no {by} named {quoted(name)}.")
+        raise NotFound(f"There is no {by} named {quoted(name)} whose usage you can see.")
     return scope
 
 

@@ -152,8 +152,9 @@ def _must_have_free_names(session: Session, owner: Person, members: Sequence[Env
     same = col(Reservation.name).in_([member.name for member in members])
     for other in reservation_records.present(session, Reservation.owner_id == owner.id, same):
         raise Conflict(
-            f"Each cluster member needs a reservation with its own name, and {other.name} already "
-            f"exists. Rename the cluster, or cancel it: labyard reservations cancel {other.name}",
+            f'Each cluster member needs a reservation with its own name, and "{other.name}" '
+            "already exists. Rename the cluster, or cancel it: labyard reservations cancel "
+            f"{other.name}",
             "name_taken",
             field="name",
         )
@@ -258,7 +259,8 @@ def _keep_inside(lab: Lab, session: Session, booked: Lease, inside: Sequence[All
         machine = capacity.machine(lab, session, booked.machine_id)
         if not reservation_use.can_hold(lab, machine, booked, allocation.lease):
             raise Conflict(
-                "What runs in the reservation would not fit in it any more. Stop that first.",
+                "The environments that are running in the reservation would no longer fit in it. "
+                "Stop them first.",
                 "still_running",
             )
 
@@ -269,11 +271,12 @@ def must_not_be_too_many(session: Session, owner: Person, more_seats: int = 0) -
     occurrences, seats = session.exec(booked.where(Lease.person_id == owner.id)).one()
     if occurrences > MOST_OCCURRENCES_OF_ONE_PERSON:
         raise Conflict(
-            f"You may have {MOST_OCCURRENCES_OF_ONE_PERSON} occurrences booked.", "over_quota"
+            f"You can have at most {MOST_OCCURRENCES_OF_ONE_PERSON} occurrences booked.",
+            "over_quota",
         )
     if seats + more_seats > MOST_SEATS_OF_ONE_PERSON:
         raise Conflict(
-            f"You can have {MOST_SEATS_OF_ONE_PERSON:,} seats booked, counting each week. Book "
-            "fewer weeks now, and the rest later.",
+            f"You can have at most {MOST_SEATS_OF_ONE_PERSON:,} seats booked, counting each week. "
+            "Book fewer weeks now, and the rest later.",
             "over_quota",
         )

@@ -59,7 +59,7 @@ def open_due(lab: Lab, session: Session) -> None:
                 else "Create or start an environment"
             )
             text = (
-                f"Your reservation {booking.name} is open until "
+                f'Your reservation "{booking.name}" is open until '
                 f"{when(lab, booking.owner, booked.guaranteed_until)}. {use} within "
                 f"{show_duration(lab.settings.leases.unused_grace)} of its start, or it is "
                 "released."
@@ -94,11 +94,16 @@ def _start(
     )
     if not _start_inside(lab, session, request, [booked]):
         subject = f"{booking.owner.name}/{environment.name}"
-        audit.record(lab, session, THE_PORTAL, "environment.start", subject, f"For {booking.name}.")
+        audit.record(
+            lab, session, THE_PORTAL, "environment.start", subject, f'For "{booking.name}".'
+        )
         return
     inside = reservation_use.as_a_machine(capacity.machine(lab, session, booked.machine_id), booked)
     why = why_not(Fleet([inside], lab.now()), request.gang.first).sentence
-    text = f"{booking.name} could not start {environment.name}, and keeps trying. {why}"
+    text = (
+        f'Reservation "{booking.name}" could not start "{environment.name}", and keeps trying. '
+        f"{why}"
+    )
     booking.notify(lab, session, "failed", "has not started yet", text, once=booked.id)
 
 
@@ -136,7 +141,7 @@ def _take_in(
         if spec == booking.reservation.spec.with_startup_of(spec):
             return
     text = (
-        f"Your reservation {booking.name} has begun, and {allocation.name} runs on other "
+        f'Your reservation "{booking.name}" has begun, and "{allocation.name}" runs on other '
         "resources. To use all of the reservation, stop it, and start it at that size."
     )
     booking.notify(lab, session, "reservation-open", "is open", text, once=booked.id)
@@ -186,7 +191,7 @@ def _start_cluster(lab: Lab, session: Session, bookings: Sequence[Booking]) -> N
         return
     request = request_for(lab, session, members, None, as_cluster=True)
     if stuck := _start_inside(lab, session, request, [b.leases[0] for b in by_member.values()]):
-        news = f"could not start {stuck.name}, so none has. It keeps trying."
+        news = f'could not start "{stuck.name}", so none has. It keeps trying.'
         _notify(lab, session, bookings, news)
     else:
         subject = f"{request.owner.name}/{cluster_name_of(members[0])}"
@@ -195,6 +200,6 @@ def _start_cluster(lab: Lab, session: Session, bookings: Sequence[Booking]) -> N
 
 def _notify(lab: Lab, session: Session, bookings: Sequence[Booking], news: str) -> None:
     first, name = bookings[0], bookings[0].name.rpartition("-")[0]
-    subject = f"The cluster {name} has not started"
-    text, once = f"The booking of the cluster {name} {news}", f"{first.reservation.batch}:{news}"
+    subject = f'The cluster "{name}" has not started'
+    text, once = f'The booking of the cluster "{name}" {news}', f"{first.reservation.batch}:{news}"
     notify(lab, session, first.owner, "failed", subject, text, once=once)

@@ -134,7 +134,7 @@ def release_unused(lab: Lab, session: Session) -> None:
                 seat.used_at = seat.used_at or now
             booking.announce(session)
         elif is_overdue:
-            text = f"Your reservation {booking.name} is released: nobody used it for {grace}."
+            text = f'Your reservation "{booking.name}" is released: nobody used it for {grace}.'
             text += " Its later weeks stay booked." if len(booking.leases) > len(seats) else ""
             booking.notify(lab, session, "reservation-released", "is released", text)
             for seat in seats:

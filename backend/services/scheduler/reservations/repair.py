@@ -11,6 +11,7 @@ from sqlmodel import Session, col, select
 from backend.allocator import guarantees, model
 from backend.allocator.fleet import Fleet
 from backend.allocator.place import place, place_all
+from backend.protocol.quantities import quoted
 from backend.protocol.times import show_span
 from backend.services.core import THE_PORTAL, Lab, audit
 from backend.services.fleet import (
@@ -75,8 +76,10 @@ def _reasons(lab: Lab, session: Session) -> tuple[dict[str, str], set[str]]:
     }
     if not is_early:
         found |= {
-            lease.id: f"{session.get_one(Machine, disk.machine_id).name}, which has its "
-            "environment's disk, is offline"
+            lease.id: (
+                f'machine "{session.get_one(Machine, disk.machine_id).name}", which has its '
+                "environment's disk, is offline"
+            )
             for lease, disk, copy in _away_from_their_disks(session)
             if not (copy and copy.made_at)
             and not machine_states.is_reporting(lab, session, disk.machine_id)
@@ -136,11 +139,11 @@ def _move(
         booking.reservation.revision += 1
         booking.announce(session)
         first, zone = moved[0].lease, ZoneInfo(booking.reservation.time_zone)
-        where = " and ".join(dict.fromkeys(placed.machine.name for placed in moved))
+        where = " and ".join(dict.fromkeys(quoted(placed.machine.name) for placed in moved))
         span = show_span(first.starts_at, first.guaranteed_until, zone)
         what = "Some seats of your" if booking.reservation.seats else "Your"
         verb = "have" if booking.reservation.seats else "has"
-        text = f"{what} reservation {booking.name} {verb} moved to {where}, since {why}. "
+        text = f'{what} reservation "{booking.name}" {verb} moved to {where}, since {why}. '
         text += f"It is booked for {span}"
         later = len({placed.lease.guaranteed_until for placed in moved}) - 1
         text += f", and {later} more of its weeks." if later else "."
@@ -212,9 +215,9 @@ def _endanger(
         lease.note = reasons[lease.id]
     first, zone = leases[0], ZoneInfo(booking.reservation.time_zone)
     text = (
-        f"Your reservation {booking.name} cannot be kept for "
-        f"{show_span(first.starts_at, first.guaranteed_until, zone)}: "
-        f"{first.note}, and it cannot move. It stays booked, and moves as soon as it can."
+        f'Your reservation "{booking.name}" cannot be kept for '
+        f"{show_span(first.starts_at, first.guaranteed_until, zone)}: {first.note}, and it cannot "
+        "move. It stays booked, and moves as soon as it can."
     )
     booking.notify(lab, session, "reservation-endangered", "is at risk", text)
     booking.announce(session)
@@ -224,6 +227,6 @@ def _is_well_again(lab: Lab, session: Session, lease: Lease) -> None:
     booking = reservation_records.with_id(session, lease.reservation_id)
     lease.note, lease.booked_at = "", lab.now()
     if not any(lease.note for lease in booking.leases):
-        text = f"Your reservation {booking.name} can be kept again."
+        text = f'Your reservation "{booking.name}" can be kept again.'
         booking.notify(lab, session, "reservation-safe", "is no longer at risk", text)
     booking.announce(session)

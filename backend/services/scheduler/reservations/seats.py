@@ -142,15 +142,15 @@ def _refusal(fleet: Fleet, booking: Booking, weeks: Sequence[model.Request], kep
     ever = _most(alternatives.emptied(fleet), worst, Preemption.AT_ONCE)
     advice = rejections.SeatAdvice(
         detail=f"{count} seats do not fit on {show_span(worst.starts_at, worst.ends_at, zone)}. "
-        f"The free resources hold {fitting} then, each with {size}.",
+        f"The free resources at that time are enough for {fitting}, each with {size}.",
         most_seats=fitting,
         field="seats",
     )
     if ever < count and not kept:
         advice.never = True
         advice.detail = (
-            f"{count} seats are more than the lab holds. Even with every machine empty it holds "
-            f"{ever}, each with {size}. Ask for fewer or smaller seats."
+            f"{count} seats are too many for this lab. Even with every machine empty, it has "
+            f"space for {ever}, each with {size}. Ask for fewer or smaller seats."
         )
     elif len(weeks) == 1 and (start := rejections.earliest(fleet, _gang(worst, count), Quota())):
         advice.earliest_start = start

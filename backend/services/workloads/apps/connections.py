@@ -102,12 +102,13 @@ async def start_jupyter(lab: Lab, actor: Actor, name: str, owner: str | None = N
         server = await jupyter.ensure(connection, target.name)
     except jupyter.NoJupyter:
         raise Conflict(
-            f"{target.name} has no JupyterLab. Choose an image that has it, or install it in a "
-            "terminal there, so that jupyter-lab is on the PATH or in ~/.local/bin.",
+            f'Environment "{target.name}" has no JupyterLab. Choose an image that has it, or '
+            "install it in a terminal there, so that jupyter-lab is on the PATH or in "
+            "~/.local/bin.",
             "no_jupyter",
         ) from None
     except jupyter.JupyterFailed as error:
-        detail = f"JupyterLab did not start in {target.name}: {error}"
+        detail = f'JupyterLab did not start in "{target.name}": {error}'
         raise Conflict(detail, "jupyter_failed") from None
     except Unreachable as error:
         raise Unavailable(str(error), "unreachable") from None

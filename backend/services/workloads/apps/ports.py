@@ -61,12 +61,14 @@ def share(
         record = records.find(lab, session, actor, name, owner).must_allow("share")
         environment, port, now = record.environment, request.port, lab.now()
         if environment.delete_asked_at:
-            raise Conflict(f"{record.name} is being deleted.", "being_deleted")
+            raise Conflict(f'Environment "{record.name}" is being deleted.', "being_deleted")
         its = col(PortShare.environment_id) == environment.id
         session.exec(delete(PortShare).where(its, col(PortShare.until) <= now))
         if not (row := session.get(PortShare, (environment.id, port))):
             if session.exec(select(func.count()).where(its)).one() >= _MOST_PORTS:
-                detail = f"An environment can share {_MOST_PORTS} ports. Stop sharing one first."
+                detail = (
+                    f"An environment can share at most {_MOST_PORTS} ports. Stop sharing one first."
+                )
                 raise Conflict(detail, "too_many_ports")
             row = PortShare(
                 environment_id=environment.id, port=port, audience=Audience(), until=now
@@ -79,7 +81,7 @@ def share(
         )
         [view] = _views(lab, session, actor, [(row, environment, record.owner)])
         for person in newcomers:
-            subject = f"{actor.name} has shared an app with you"
+            subject = f'User "{actor.name}" has shared an app with you'
             notify(lab, session, person, "port-shared", subject, f"{subject}. Open it: {view.url}")
         topics.announce(session, *map(topics.access, row.audience.people))
         detail = f"{port}, with {', '.join(words)}, for {show_duration(row.until - now)}."
@@ -99,10 +101,12 @@ def unshare(
     with write_transaction(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner)
         if "stop" not in record.rights:
-            raise Forbidden(f"Only {record.owner.name} may stop sharing a port of {record.name}.")
+            raise Forbidden(
+                f'Only "{record.owner.name}" may stop sharing a port of "{record.name}".'
+            )
         row = session.get(PortShare, (record.environment.id, port))
         if not row or row.until <= lab.now():
-            raise NotFound(f"Port {port} of {record.name} is not shared.")
+            raise NotFound(f'Port {port} of "{record.name}" is not shared.')
         words = audiences.words_in(people)
         topics.announce(session, *map(topics.access, row.audience.people))
         if rest := audiences.without(lab, session, row.audience, words, f"Port {port}"):

@@ -42,7 +42,7 @@ def attach_command(
     if not starts_now and isinstance(request, NewCluster):
         raise Invalid("command cannot be combined with a start or an end.", field="command")
     if not starts_now:
-        detail = f"{cluster.name} is not running, so a new member cannot run a command."
+        detail = f'Cluster "{cluster.name}" is not running, so a new member cannot run a command.'
         raise Conflict(detail, "not_running")
     order = attached_commands.order_of(
         lab,
@@ -137,7 +137,7 @@ def _must_be_a_free_name(session: Session, actor: Actor, name: str) -> None:
     same = select(Cluster.id).where(Cluster.owner_id == actor.id, Cluster.name == name, _PRESENT)
     if session.exec(same).first():
         step = "Choose another name, or delete that one first."
-        detail = f"The name {name} is taken by one of your clusters. {step}"
+        detail = f'The name "{name}" is taken by one of your clusters. {step}'
         raise Conflict(detail, "name_taken", field="name")
 
 

@@ -39,17 +39,20 @@ def begin(
     elif request.ssh_key is not None:
         key, is_new = ssh_keys.put(lab, session, actor, ssh_keys.parsed(request.ssh_key, "ssh_key"))
         if is_new:  # A key that the owner already had is not removed later.
-            key.comment, cluster.ssh_key_id = f"while the cluster {cluster.name} runs", key.id
+            key.comment, cluster.ssh_key_id = f'while the cluster "{cluster.name}" runs', key.id
 
 
 def renew(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> ClusterView:
     with write_transaction(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner)
         if record.owner.id != actor.id:
-            raise Forbidden(f"Only {record.owner.name} may keep {record.name} alive.")
+            raise Forbidden(f'Only "{record.owner.name}" may keep "{record.name}" alive.')
         if not record.cluster.kept_alive_at:
             why = "has stopped" if record.cluster.keep_alive_seconds else "was made without one"
-            raise Conflict(f"{record.name} takes no keep-alive, since it {why}.", "no_keep_alive")
+            raise Conflict(
+                f'Cluster "{record.name}" does not accept a keep-alive, since it {why}.',
+                "no_keep_alive",
+            )
         record.cluster.kept_alive_at = lab.now()
         return view.view_of(lab, session, actor, record)
 
@@ -93,6 +96,6 @@ def _stop(
             stops.stop(lab, session, member, reason)
     owner = session.get_one(Person, cluster.owner_id)
     audit.record(lab, session, THE_PORTAL, "cluster.stop", f"{owner.name}/{cluster.name}", reason)
-    subject = f"The cluster {cluster.name} is stopped"
+    subject = f'The cluster "{cluster.name}" is stopped'
     text = f"{subject}. {reason} Files that its members wrote outside /tmp are kept."
     notify(lab, session, owner, "stopped", subject, text)

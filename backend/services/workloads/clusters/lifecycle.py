@@ -48,13 +48,13 @@ def start(
             )
         if span := request.booked(zone, lab.now(), default):
             if record.owner.id != actor.id:
-                raise Forbidden(f"Only {record.owner.name} may book {record.name}.")
+                raise Forbidden(f'Only "{record.owner.name}" may book "{record.name}".')
             if len(members) < len(record.remaining):
-                raise Conflict(f"To book {record.name}, stop it first.", "still_running")
+                raise Conflict(f'To book "{record.name}", stop it first.', "still_running")
             booking.book_cluster(lab, session, members, span, zone, are_new=False)
             return view.after_change(lab, session, actor, record.cluster, "book")
         if any(member.allocation and member.allocation.is_stopping for member in record.remaining):
-            detail = f"{record.name} is still stopping. Start it once it has stopped."
+            detail = f'Cluster "{record.name}" is still stopping. Start it once it has stopped.'
             raise Conflict(detail, "still_stopping")
         if not members:
             return view.view_of(lab, session, actor, record)
@@ -71,7 +71,7 @@ def extend(
     with write_transaction(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner).must_allow("extend")
         if not (running := _running(record.must_be_in_use(lab))):
-            raise Conflict(f"{record.name} is not running.", "not_running")
+            raise Conflict(f'Cluster "{record.name}" is not running.', "not_running")
         detail = request.grant(lab, session, actor, record.name, running)
         return view.after_change(lab, session, actor, record.cluster, "extend", detail)
 
@@ -134,7 +134,7 @@ def grow(
     with write_transaction(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner)
         if record.owner.id != actor.id:
-            raise Forbidden(f"Only {record.owner.name} may grow {record.name}.")
+            raise Forbidden(f'Only "{record.owner.name}" may grow "{record.name}".')
         if earlier := attempt.earlier(session, ClusterView):
             return earlier
         cluster, running = record.must_be_in_use(lab).cluster, _running(record)
@@ -165,7 +165,7 @@ def shrink(
     with write_transaction(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner).must_allow("delete")
         if unknown := request.names - {member.name for member in record.members}:
-            detail = f"{quoted(min(unknown))} is not a member of {record.name}."
+            detail = f'{quoted(min(unknown))} is not a member of "{record.name}".'
             raise Invalid(detail, field="members")
         affected = [member for member in record.remaining if member.name in request.names]
         if request.count:
@@ -174,7 +174,9 @@ def shrink(
             affected = in_order[: request.count]
         if len(affected) == len(record.remaining):
             step = f"To delete it: labyard cluster delete {record.name}"
-            raise Conflict(f"That would leave {record.name} without members. {step}", "last_member")
+            raise Conflict(
+                f'That would leave "{record.name}" without members. {step}', "last_member"
+            )
         names = ", ".join(member.name for member in affected)
         if affected:
             fate = _fate_of_disks(request.purge)
@@ -193,7 +195,9 @@ def _must_not_be_waiting(session: Session, record: ClusterRecord) -> None:
     is_waiting = any(member.needs_stopping for member in record.remaining)
     is_booked = booking.of_cluster(session, [member.environment for member in record.remaining])
     if is_waiting or is_booked:
-        raise Conflict(f"{record.name} has not started yet. Grow it once it runs.", "busy")
+        raise Conflict(
+            f'Cluster "{record.name}" has not started yet. Add members when it is running.', "busy"
+        )
 
 
 def _spec(lab: Lab, session: Session, record: ClusterRecord, request: Growth) -> Spec:
@@ -202,7 +206,9 @@ def _spec(lab: Lab, session: Session, record: ClusterRecord, request: Growth) ->
     if request.datasets is not None and (
         base.datasets is None or {*request.datasets} != {*base.datasets}
     ):
-        raise Invalid(f"datasets are those of {record.name}, for all members.", field="datasets")
+        raise Invalid(
+            f'datasets must be the same for all members of "{record.name}".', field="datasets"
+        )
     spec = specs.spec_of(lab, session, request, base)
     if request.preset:  # A preset sets the members' size, but not their image.
         spec = spec.model_copy(update={"image": request.image or base.image})
@@ -213,7 +219,7 @@ def _numbers(session: Session, record: ClusterRecord, wanted: int) -> list[int]:
     """Return the lowest member numbers whose names are free."""
     if len(record.remaining) + wanted > MOST_MEMBERS:
         limit = f"A cluster has at most {MOST_MEMBERS} members"
-        raise Invalid(f"{limit}, and {record.name} has {len(record.remaining)}.", field="count")
+        raise Invalid(f'{limit}, and "{record.name}" has {len(record.remaining)}.', field="count")
     names = select(Environment.name).where(Environment.owner_id == record.owner.id)
     taken = set(session.exec(names.where(col(Environment.deleted_at).is_(None))))
     free = (n for n in count() if cluster_members.name_of(record.name, n) not in taken)

@@ -45,14 +45,16 @@ class ClusterRecord:
 
     def must_allow(self, right: Right) -> "ClusterRecord":
         if right not in self.rights:
-            raise Forbidden(f"You may not {right} {self.name}. {self.owner.name} may.")
+            raise Forbidden(
+                f'You may not {right} "{self.name}". Its owner, "{self.owner.name}", may.'
+            )
         return self
 
     def must_be_in_use(self, lab: Lab) -> "ClusterRecord":
         if not account_status.is_active(lab, self.owner):
-            raise Conflict(f"{self.owner.name} may not use this lab.", "owner_gone")
+            raise Conflict(f'User "{self.owner.name}" may not use this lab.', "owner_gone")
         if not self.remaining:
-            raise Conflict(f"{self.name} is being deleted.", "being_deleted")
+            raise Conflict(f'Cluster "{self.name}" is being deleted.', "being_deleted")
         return self
 
     def log_change(

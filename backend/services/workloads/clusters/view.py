@@ -168,7 +168,7 @@ def _describe_unreachable(record: ClusterRecord) -> str:
     machines = {member.machine.name: member.machine for member in started if member.machine}
     for name, machine in machines.items():
         if len(machines) > 1 and not (machine.surroundings and machine.surroundings.underlay):
-            return f"Its members on {name} are cut off: that machine reports no IPv4 address."
+            return f'Its members on "{name}" are cut off: that machine reports no IPv4 address.'
     return ""
 
 
@@ -183,10 +183,15 @@ def _state(members: Sequence[MemberView]) -> tuple[State, str]:
         return "running", ""
     if "running" in states:
         first = next(member for member in members if member.state != "running")
-        detail = f"{states['running']} of {len(members)} run. {first.name} is {first.state}."
+        detail = (
+            f'{states["running"]} of {len(members)} run. Environment "{first.name}" is '
+            f"{first.state}."
+        )
         return "partial", f"{detail} {first.detail}".strip()
     order = ("unknown", "stopping", "waiting", "failed", "stopped")
     # Waiting members start together, so the one that gets its resources last gives the time.
     latest_first = sorted(members, key=lambda m: m.expected_start or m.created_at, reverse=True)
     first = min(latest_first, key=lambda member: order.index(member.state))
-    return first.state, first.detail if len(states) == 1 else f"{first.name}: {first.detail}"
+    return first.state, first.detail if len(
+        states
+    ) == 1 else f'Member "{first.name}": {first.detail}'

@@ -38,7 +38,7 @@ def source_named(lab: Lab, session: Session, actor: Actor, typed: str) -> Source
     is_own = records.is_oneself(lab, actor, owner)
     scope = actor.environment
     if scope and (has_snapshot or not is_own or folded(name) != scope.name):
-        raise scope.refusal(f"can copy only {scope.name} as it is now")
+        raise scope.refusal(f'can copy only "{scope.name}" as it is now')
     try:
         if is_own:
             source = _own(lab, session, actor, name, snapshot_name)
@@ -70,7 +70,7 @@ def spec_of_clone(
     fresh |= {} if is_own else {"datasets": None, "move_scratch": True}
     spec = _spec_on(lab, session, fields, source, base.model_copy(update=fresh))
     if fields.disk and spec.disk_bytes < least:
-        detail = f"disk must be at least {exact_size(least)}, the size of {source.label}."
+        detail = f'disk must be at least {exact_size(least)}, the size of "{source.label}".'
         raise Invalid(detail, field="disk")
     entrypoint = base.entrypoint if fields.entrypoint is None else spec.entrypoint
     disk = {"disk_bytes": max(spec.disk_bytes, least), "disk_is_exact": True}
@@ -86,7 +86,7 @@ def start_from(environment: Environment, source: Source) -> None:
 def spec_of_run(lab: Lab, session: Session, fields: SpecFields, source: Source) -> Spec:
     """The snapshot is the run's image, so the run's own disk and sizes are as for any other."""
     if source.spec.kind == "vm":
-        detail = f"{source.label} is a VM's snapshot, and a run needs a container."
+        detail = f'Snapshot "{source.label}" is a VM\'s snapshot, and a run needs a container.'
         raise Invalid(f"{detail} Use labyard create --from instead.", field="from")
     spec = _spec_on(lab, session, fields, source, None)
     spec = variables.merged(spec.with_startup_of(source.spec), dict(spec.variables))
@@ -108,7 +108,7 @@ def _spec_on(
     fixed = {"kind": source.spec.kind, "architecture": source.snapshot.architecture}
     for field, value in fixed.items():
         if getattr(fields, field) not in (None, value):
-            raise Invalid(f"{field} must be {value}, as in {source.label}.", field=field)
+            raise Invalid(f'{field} must be {value}, as in "{source.label}".', field=field)
     spec = specs.spec_of(lab, session, fields.model_copy(update=fixed), base)
     return spec.model_copy(update={"image": None})
 
@@ -155,7 +155,7 @@ def _shared(
         )
     names = first_few([f"{rows[0][2].name}/{label}" for label in labels], 8)
     raise NotFound(
-        f"Name one of the snapshots that {rows[0][2].name} has shared with you: {names}."
+        f'Name one of the snapshots that "{rows[0][2].name}" has shared with you: {names}.'
     )
 
 

@@ -40,16 +40,20 @@ def configure(
         record = records.find(lab, session, actor, name, owner).must_allow("configure")
         environment, old = record.environment, record.environment.spec
         if environment.delete_asked_at:
-            raise Conflict(f"{record.name} is being deleted.", "being_deleted")
+            raise Conflict(f'Environment "{record.name}" is being deleted.', "being_deleted")
         if unknown := {*request.unset} - {*dict(old.variables), *old.secrets}:
-            detail = f"{record.name} has no variable or secret named {quoted(min(unknown))}."
+            detail = (
+                f'Environment "{record.name}" has no variable or secret named '
+                f"{quoted(min(unknown))}."
+            )
             raise Invalid(detail, field="unset")
         added = old.model_copy(update={"secrets": tuple(request.secrets)})
         secret_records.must_exist(session, actor, added)
         if record.shares and (new := {*request.secrets} - record.secrets):
+            guests = ", ".join(map(quoted, record.shares))
             raise Conflict(
-                f"{record.name} is shared with {', '.join(record.shares)}, who could read "
-                f"{min(new)}. End the share first. You can share it again afterwards.",
+                f'Environment "{record.name}" is shared with {guests}, who could read the secret '
+                f"{quoted(min(new))}. End the share first. You can share it again afterwards.",
                 "is_shared",
                 field="secrets",
             )

@@ -137,12 +137,14 @@ def hand_over(
         environment = record.environment
         _must_be_abandoned(lab, record)
         if not account_status.is_active(lab, new_owner):
-            raise Invalid(f"{new_owner.name} may not use this lab.", field="person")
+            raise Invalid(f'User "{new_owner.name}" may not use this lab.', field="person")
         new_name = request.name or environment.name
         if records.is_name_taken(session, new_owner.id, new_name):
-            detail = f"{new_owner.name} has an environment named {new_name}. Choose a new name."
+            detail = (
+                f'User "{new_owner.name}" has an environment named "{new_name}". Choose a new name.'
+            )
             raise Conflict(detail, "name_taken", field="name")
-        detail = f"It is now {new_owner.name}/{new_name}."
+        detail = f'It is now "{new_owner.name}/{new_name}".'
         audit.record(lab, session, actor, "environment.hand-over", record.full_name, detail)
         cluster_members.leave(session, environment, lab.now())
         # The old owner was root inside, and may have copied its host key.
@@ -161,9 +163,13 @@ def hand_over(
 def _must_be_abandoned(lab: Lab, record: records.Record) -> None:
     name = record.environment.name
     if account_status.is_active(lab, record.owner):
-        detail = f"{record.owner.name} still uses this lab, so {name} cannot be handed over."
+        detail = (
+            f'User "{record.owner.name}" still uses this lab, so "{name}" cannot be handed over.'
+        )
         raise Conflict(detail, "owner_present")
     if record.environment.delete_asked_at:
-        raise Conflict(f"{name} is being deleted.", "being_deleted")
+        raise Conflict(f'Environment "{name}" is being deleted.', "being_deleted")
     if record.allocation:
-        raise Conflict(f"{name} runs as {record.owner.name}. Stop it first.", "still_running")
+        raise Conflict(
+            f'Environment "{name}" runs as "{record.owner.name}". Stop it first.', "still_running"
+        )

@@ -23,7 +23,7 @@ from backend.store.tables import Environment, PortShare, Share, Start
 
 log = logging.getLogger(__name__)
 
-ONLY_ITS_CLUSTER = "This key enters only the cluster that it was made for."
+ONLY_ITS_CLUSTER = "This key works only for the cluster that it was made for."
 
 _IS_NOT_DELETED = col(Environment.delete_asked_at).is_(None)
 
@@ -57,10 +57,14 @@ def enter(
     if actor.only_cluster_id and environment.cluster_id != actor.only_cluster_id:
         raise Forbidden(ONLY_ITS_CLUSTER)
     if (is_for_a_port := "enter" not in record.rights) and not port:
-        raise Forbidden(f"Only {record.owner.name} may enter {record.name}, unless they share it.")
+        raise Forbidden(
+            f'Only "{record.owner.name}" may enter "{record.name}", unless they share it.'
+        )
     # Try an offline machine too: its agent may be down while its environments run.
     if not (start and start.ran_at and start.endpoint):
-        detail = f"{record.name} is not running. {record.owner.name} can start it."
+        detail = (
+            f'Environment "{record.name}" is not running. User "{record.owner.name}" can start it.'
+        )
         detail = detail if is_for_a_port else _refusal_reason(lab, actor, record)
         raise Conflict(detail, "not_running")
     target = target_of(lab, actor, record)
@@ -117,7 +121,7 @@ def access_expiry(lab: Lab, actor: Actor, target: SshTarget) -> datetime | None:
             shares = select(Share.until).where(Share.environment_id == target.environment_id)
             until = session.exec(shares.where(Share.person_id == actor.id)).first()
     if until is None or until <= lab.now():
-        raise Forbidden(f"{target.name} is no longer shared with you.")
+        raise Forbidden(f'Environment "{target.name}" is no longer shared with you.')
     return until
 
 
@@ -138,23 +142,31 @@ def _refusal_reason(lab: Lab, actor: Actor, record: Record) -> str:
     name = record.environment.name
     match view.state_of(lab, record):
         case "stopped" if "start" not in record.rights:
-            return f"{name} is stopped. {record.owner.name} can start it."
+            return f'Environment "{name}" is stopped. User "{record.owner.name}" can start it.'
         case "stopped":
-            return f"{name} is stopped. Start it in the portal, or with: labyard start {name}"
+            return (
+                f'Environment "{name}" is stopped. Start it in the portal, or with: labyard start '
+                f"{name}"
+            )
         case "failed":
-            return f"{name} failed to start. {view.detail_of(lab, actor, record)}"
+            return f'Environment "{name}" failed to start. {view.detail_of(lab, actor, record)}'
         case "waiting":
-            return f"{name} is waiting for resources. {view.detail_of(lab, actor, record)}"
+            return (
+                f'Environment "{name}" is waiting for resources. '
+                f"{view.detail_of(lab, actor, record)}"
+            )
         case "starting":
-            return f"{name} is still starting. Try again in a moment."
+            return f'Environment "{name}" is still starting. Try again in a moment.'
         case "running":
-            return f"The machine of {name} has not reported its address yet. Try again in a moment."
+            return (
+                f'The machine of "{name}" has not reported its address yet. Try again in a moment.'
+            )
         case "unknown":
-            return f"The machine of {name} is not reporting. Try again later."
+            return f'The machine of "{name}" is not reporting. Try again later.'
         case "deleting":
-            return f"{name} is being deleted."
+            return f'Environment "{name}" is being deleted.'
         case _:
-            return f"{name} is stopping."
+            return f'Environment "{name}" is stopping.'
 
 
 async def watch_access(lab: Lab, watch: Watch, check: AccessCheck, delay: float = 0) -> None:
@@ -194,8 +206,10 @@ def _stop_reason(lab: Lab, target: SshTarget, check: AccessCheck) -> str:
     check()
     with lab.database.read() as session:
         if session.get_one(Environment, target.environment_id).delete_asked_at:
-            return f"{target.name} was deleted."
+            return f'Environment "{target.name}" was deleted.'
         start = session.get_one(Start, target.start_id)
     if start.wanted is Wanted.STOPPED:
-        return f"{target.name} was stopped. {start.stopped_for}".strip()
-    return f"{target.name} has stopped. {start.detail}".strip() if start.ended_at else ""
+        return f'Environment "{target.name}" was stopped. {start.stopped_for}'.strip()
+    return (
+        f'Environment "{target.name}" has stopped. {start.detail}'.strip() if start.ended_at else ""
+    )

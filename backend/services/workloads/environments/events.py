@@ -91,7 +91,7 @@ def _actions(session: Session, record: records.Record) -> list[EventView]:
 
 
 def _of_start(start: Start, machine: str) -> Iterator[EventView]:
-    text = f"It was placed on {machine}."
+    text = f'It was placed on "{machine}".'
     yield EventView(at=start.created_at, what="placed", text=text, why=start.placement)
     if start.ran_at:
         yield EventView(at=start.ran_at, what="running", text="It began to run.", why=start.warning)

@@ -31,14 +31,16 @@ class Extension(Zoned):
 
     def must_name_one_end(self) -> None:
         if self.duration and self.until is not None:
-            raise Invalid("until and duration say the same thing. Give one of them.", field="until")
+            raise Invalid(
+                "until and duration cannot both be given. Give one of them.", field="until"
+            )
 
     def end(self, lab: Lab, since: datetime, zone: ZoneInfo) -> datetime:
         end = since + (self.duration or lab.settings.environments.default_duration)
         if self.until is not None:
             end = read_time("until", self.until, zone, lab.now())
         if end > lab.now() + LONGEST:
-            raise Invalid(f"A guarantee reaches at most {show_duration(LONGEST)} from now.")
+            raise Invalid(f"A guarantee can end at most {show_duration(LONGEST)} from now.")
         return end
 
     def grant(
@@ -88,7 +90,9 @@ def override(
         if end > now + LONGEST:
             raise Invalid(f"until may be at most {show_duration(LONGEST)} away.", field="until")
         if record.reservation and end < allocation.lease.guaranteed_until:
-            uses = f"{allocation.name} runs in the reservation {record.reservation}."
+            uses = (
+                f'Environment "{allocation.name}" runs in the reservation "{record.reservation}".'
+            )
             raise Conflict(f"{uses} Change or cancel the reservation.", "in_reservation")
         if (bound := extension.override(lab, session, allocation, end)).until < end:
             latest = max(now, allocation.lease.guaranteed_until, bound.until)
@@ -96,7 +100,7 @@ def override(
         outcome = f"It is guaranteed until {when(lab, allocation.owner, end)}."
         if end <= now:
             outcome = "It is borrowed: if its resources are needed, it is stopped after a warning."
-        text = f"{actor.name} has changed the guarantee of {allocation.name}. {outcome}"
+        text = f'User "{actor.name}" has changed the guarantee of "{allocation.name}". {outcome}'
         text = with_reason(text, request.reason)
         allocation.notify(lab, session, "stepped-in", "has another guarantee", text)
         detail = with_reason(f"Until {end:%Y-%m-%d %H:%M} UTC.", request.reason)
@@ -108,5 +112,5 @@ def _cannot_extend(
     lab: Lab, name: str, latest: datetime, reason: str, zone: ZoneInfo, **more: Any
 ) -> Conflict:
     how_far = f"past {show_time(latest, zone)}" if latest > lab.now() else "now"
-    detail = f"{name} cannot be guaranteed {how_far}: {reason}."
+    detail = f'Environment "{name}" cannot be guaranteed {how_far}: {reason}.'
     return Conflict(detail, "cannot_extend", latest_end=rfc3339(latest), **more)

@@ -63,7 +63,7 @@ def _of_mounts(allocation: Allocation, inside: GuestStatus, host: HostStatus) ->
     mounted = {mount.name for mount in inside.datasets}
     if inside.home:
         missing += [(name, "you may no longer read it") for name in named if name not in mounted]
-    texts = [f"The dataset {name} is not available: {why}." for name, why in missing]
+    texts = [f'The dataset "{name}" is not available: {why}.' for name, why in missing]
     problems = {check.location: check.problem for check in host.checks if check.problem}
     if inside.home == "lab" and allocation.start.owner.home in problems:
         texts.append(f"Your home is not responding: {problems[allocation.start.owner.home]}.")

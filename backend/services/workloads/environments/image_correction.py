@@ -26,7 +26,7 @@ def correct(lab: Lab, session: Session, actor: Actor, record: Record, image: str
         return
     record.must_allow("configure")
     if obstacle := _obstacle(session, record):
-        detail = f"The image of {record.name} cannot be changed, because {obstacle}."
+        detail = f'The image of "{record.name}" cannot be changed, because {obstacle}.'
         raise Conflict(f"{detail} Create a new environment instead.", "image_in_use", field="image")
     spec = environment.spec.model_copy(update={"image": image})
     environment.spec = spec = specs.with_names_looked_up(lab, session, actor, spec)
@@ -37,7 +37,7 @@ def correct(lab: Lab, session: Session, actor: Actor, record: Record, image: str
     if setup := session.get(ProjectSetup, environment.id):
         setup.requested = with_image_of(spec, setup.requested)
         setup.chosen = list(dict.fromkeys([*setup.chosen, "image"]))
-    record.log_change(lab, session, actor, "configure", f"Its image is now {image}.")
+    record.log_change(lab, session, actor, "configure", f'Its image is now "{image}".')
 
 
 def with_image_of(source: Spec, spec: Spec) -> Spec:

@@ -87,7 +87,7 @@ def add(
         step = "Choose another name, or delete that one first"
         if other.delete_asked_at:
             step = "It is being deleted: wait a moment, or choose another name"
-        detail = f"The name {name} is taken by one of your environments. {step}."
+        detail = f'The name "{name}" is taken by one of your environments. {step}.'
         raise Conflict(detail, "name_taken", field=field)
     environment = Environment(
         owner_id=actor.id,
@@ -116,7 +116,7 @@ def start(
         if spec != environment.spec:
             record.must_allow_spec(spec)
             if record.allocation or record.entry:
-                detail = f"To change its size, resize {environment.name}, or stop it first."
+                detail = f'To change its size, resize "{environment.name}", or stop it first.'
                 raise Conflict(detail, "still_running")
         if not record.allocation and not record.entry:
             environment.spec = spec
@@ -132,19 +132,22 @@ def must_be_startable(lab: Lab, session: Session, record: records.Record) -> Non
     environment = record.environment
     if not account_status.is_active(lab, record.owner):
         raise Conflict(
-            f"{environment.name} would run as {record.owner.name}, who may not use this lab. "
-            "Hand it over first.",
+            f'Environment "{environment.name}" would run as "{record.owner.name}", who may not '
+            "use this lab. Hand it over first.",
             "owner_gone",
         )
     if environment.delete_asked_at:
-        raise Conflict(f"{environment.name} is being deleted.", "being_deleted")
+        raise Conflict(f'Environment "{environment.name}" is being deleted.', "being_deleted")
     if record.allocation and record.allocation.is_stopping:
-        detail = f"{environment.name} is still stopping. Start it once it has stopped."
+        detail = (
+            f'Environment "{environment.name}" is still stopping. Start it once it has stopped.'
+        )
         raise Conflict(detail, "still_stopping")
     if (restore := restores.under_way(session, environment)) and not environment.snapshot_id:
         raise Conflict(
-            f"{environment.name} is being restored to {restore.snapshot_name}. Start it "
-            f"afterwards, or cancel the restore: labyard snapshots cancel {environment.name}",
+            f'Environment "{environment.name}" is being restored to "{restore.snapshot_name}". '
+            "Start it afterwards, or cancel the restore: labyard snapshots cancel "
+            f"{environment.name}",
             "restoring",
         )
 
@@ -173,7 +176,9 @@ def prioritise(
     with write_transaction(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner).must_allow("start")
         if not record.entry:
-            raise Conflict(f"{record.environment.name} is not in the queue.", "not_queued")
+            raise Conflict(
+                f'Environment "{record.environment.name}" is not in the queue.', "not_queued"
+            )
         if not actor.is_admin:
             Quotas(lab, session).must_allow_priority(record.owner, request.priority)
         queue.set_priority(session, record.entry, request.priority)
@@ -190,7 +195,7 @@ def _describe_placement(record: records.Record, request: NewEnvironment) -> str:
         least = f"at least {show_size(spec.gpu_memory_bytes)} each" if spec.gpu_memory_bytes else ""
         kind = ", ".join(filter(None, (" or ".join(spec.hardware.gpu_models), least)))
         size = f"{show_gpus(spec.gpu_millis)}{kind and f' ({kind})'}, {size} of memory"
-    where = f"on {record.machine.name}" if record.machine else "in the queue"
+    where = f'on "{record.machine.name}"' if record.machine else "in the queue"
     if record.allocation and (given := record.allocation.lease.cards):
         where += f" ({', '.join(given)})"
     return f"{size} {where}, from {request.from_ or spec.image or 'the default image'}."
@@ -210,7 +215,10 @@ def resize(
         record = records.find(lab, session, actor, name, owner).must_allow("resize")
         environment, state = record.environment, state_of(lab, record)
         if state not in ("running", "stopped", "failed"):
-            detail = f"{environment.name} is {state}. Resize it once it runs or has stopped."
+            detail = (
+                f'Environment "{environment.name}" is {state}. Resize it once it runs or has '
+                "stopped."
+            )
             raise Conflict(detail, "busy")
         if (spec := request.over(environment.spec)) != environment.spec:
             record.must_allow_spec(spec)
@@ -246,14 +254,14 @@ def _restart(
 ) -> None:
     """Restart it with the new size, but only if the resources are free right now."""
     if attached_commands.of(session, allocation.environment.id):
-        detail = f"That needs a restart, since {why}, and {allocation.name} runs a command."
+        detail = f'That needs a restart, since {why}, and "{allocation.name}" runs a command.'
         raise Conflict(detail, "busy")
     request = restarts.request_after(lab, session, allocation, spec)
     state = planning.state(lab, session, without={allocation.lease.id})
     if not (plan := planning.plan(state, request)).starts_at_once:
         refusal: Problem = Conflict(
             "Those resources are in use by a borrowed environment. To wait for them, stop "
-            f"{allocation.name} and start it with the new size.",
+            f'"{allocation.name}" and start it with the new size.',
             "no_room",
         )
         if not plan.must_wait:
@@ -262,10 +270,10 @@ def _restart(
     if not may_restart:
         machine = plan.placements[0].machine
         stays = machine.id == allocation.start.machine_id
-        move = "" if stays else f", with a move to {machine.name}"
+        move = "" if stays else f', with a move to "{machine.name}"'
         raise Conflict(
-            f"{allocation.name} cannot be resized while it runs, since {why}. It needs a restart"
-            f"{move}. That ends its programs, and keeps its files.",
+            f'Environment "{allocation.name}" cannot be resized while it runs, since {why}. It '
+            f"needs a restart{move}. That ends its programs, and keeps its files.",
             "needs_restart",
         )
     reason = f"It restarts with {size_of(spec)}."

@@ -109,10 +109,12 @@ class Record:
 
     def must_allow(self, right: Right) -> "Record":
         if right not in self.rights:
-            raise Forbidden(f"You may not {right} {self.name}. {self.owner.name} may.")
+            raise Forbidden(
+                f'You may not {right} "{self.name}". Its owner, "{self.owner.name}", may.'
+            )
         if self.machine and self.machine.is_on_hold and right not in ("enter", "share"):
             raise Conflict(
-                f"The lab was restored from a backup. Nothing can change on {self.machine.name} "
+                f'The lab was restored from a backup. Nothing can change on "{self.machine.name}" '
                 "until an admin has accepted the restore. Running environments keep running.",
                 "on_hold",
             )
@@ -120,16 +122,18 @@ class Record:
 
     def must_be_running(self, lab: Lab) -> Allocation:
         if not (allocation := self.running):
-            raise Conflict(f"{self.name} is not running.", "not_running")
+            raise Conflict(f'Environment "{self.name}" is not running.', "not_running")
         if not account_status.is_active(lab, self.owner):
-            raise Conflict(f"{self.owner.name} may not use this lab.", "owner_gone")
+            raise Conflict(f'User "{self.owner.name}" may not use this lab.', "owner_gone")
         return allocation
 
     def must_allow_spec(self, spec: Spec) -> None:
         self.must_allow("resize")
         drops_scratch = self.environment.spec.move_scratch and not spec.move_scratch
         if drops_scratch and "save" not in self.rights:
-            raise Forbidden(f"Only {self.owner.name} may give up what is in its /scratch.")
+            raise Forbidden(
+                f'Only "{self.owner.name}" may agree to lose the files in its /scratch.'
+            )
 
     def announce(self, session: Session) -> None:
         topics.announce(session, topics.CAPACITY, topics.environments(self.owner.id))
@@ -149,11 +153,19 @@ class Record:
         """Tell the owner if someone else has "stopped" (`verb`) the environment or its cluster."""
         if actor.id != self.owner.id:
             name, on = cluster or self.name, self.allocation.start if self.allocation else None
-            text = f"{actor.name} has {verb} {name}. {more}".strip()
-            notify(lab, session, self.owner, "stepped-in", f"{name} was {verb}", text, on=on)
+            text = f'User "{actor.name}" has {verb} "{name}". {more}'.strip()
+            notify(
+                lab,
+                session,
+                self.owner,
+                "stepped-in",
+                f'Environment "{name}" was {verb}',
+                text,
+                on=on,
+            )
 
     def stop_reason(self, actor: Actor, reason: str) -> str:
-        by = "" if actor.id == self.owner.id else f"{actor.name} has stopped it."
+        by = "" if actor.id == self.owner.id else f'User "{actor.name}" has stopped it.'
         return with_reason(by, reason).strip()
 
 
@@ -197,7 +209,7 @@ def find_for_port(
 def not_found(lab: Lab, actor: Actor, kind: str, name: str, owner: str | None) -> NotFound:
     if is_oneself(lab, actor, owner):
         return NotFound(f"You have no {kind} named {quoted(name)}.")
-    return NotFound(f"You can see no {kind} of {quoted(owner)} named {quoted(name)}.")
+    return NotFound(f"User {quoted(owner)} has no {kind} named {quoted(name)} that you can see.")
 
 
 def reload(lab: Lab, session: Session, actor: Actor, environment: Environment) -> Record:

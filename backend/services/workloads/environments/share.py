@@ -44,11 +44,13 @@ class NewShare(Request):
 
 
 def warning(guest: str, name: str, cluster: str | None, secrets: Collection[str]) -> str:
-    others = f" From there they can enter every member of the cluster {cluster}." if cluster else ""
+    others = (
+        f' From there they can enter every member of the cluster "{cluster}".' if cluster else ""
+    )
     if secrets:
         others += f" They can read, and keep, these secrets of yours: {', '.join(sorted(secrets))}."
     return (
-        f"In {name}, {guest} will act as you: they can read, change and delete all that you "
+        f'In "{name}", "{guest}" will act as you: they can read, change and delete all that you '
         "can there, your home included, and use any key or password that is kept in it. When the "
         f"share ends, their programs are ended, but their changes to files stay.{others}"
     )
@@ -74,11 +76,12 @@ def share(
         record = records.find(lab, session, actor, name, owner).must_allow("share")
         environment, guest = record.environment, session.get_one(Person, guest_id)
         if not account_status.is_active(lab, guest):
-            raise Invalid(f"{guest.name} may not use this lab.", field="person")
+            raise Invalid(f'User "{guest.name}" may not use this lab.', field="person")
         if missing := dataset_access.missing_right(lab, session, guest, environment):
             raise Conflict(
-                f"{guest.name} may not {missing}, and would in {environment.name}. Ask an admin "
-                "to give them that right, or share an environment without that dataset.",
+                f'User "{guest.name}" may not {missing}, but could do so in "{environment.name}". '
+                "Ask an admin to give them that right, or share an environment without that "
+                "dataset.",
                 "lacks_dataset",
             )
         if not request.understood:
@@ -94,7 +97,7 @@ def share(
         session.exec(earlier.where(col(Share.person_id) == guest.id))
         session.add(Share(environment_id=environment.id, person_id=guest.id, until=until))
         environment_credential.note_share(lab, session, environment)
-        detail = f"With {guest.name}, for {show_duration(until - now)}."
+        detail = f'With "{guest.name}", for {show_duration(until - now)}.'
         topics.announce(session, topics.access(guest.id))
         record.log_change(lab, session, actor, "share", detail)
         return view_of(lab, actor, records.find(lab, session, actor, name, owner))
@@ -106,10 +109,12 @@ def _notify_guest(
     owner = record.owner.name
     link = f"{lab.settings.portal.url}/environments/{record.name}?{urlencode({'owner': owner})}"
     text = (
-        f'{owner} has shared the environment "{record.name}" with you until '
-        f"{when(lab, guest, until)}. In it, you work in the account of {owner}. Open it: {link}"
+        f'User "{owner}" has shared the environment "{record.name}" with you until '
+        f'{when(lab, guest, until)}. In it, you work in the account of "{owner}". Open it: {link}'
     )
-    notify(lab, session, guest, "shared", f"{owner} has shared an environment with you", text)
+    notify(
+        lab, session, guest, "shared", f'User "{owner}" has shared an environment with you', text
+    )
 
 
 def unshare(lab: Lab, actor: Actor, name: str, person: str, owner: str | None = None) -> None:
@@ -118,12 +123,14 @@ def unshare(lab: Lab, actor: Actor, name: str, person: str, owner: str | None = 
     with write_transaction(lab, actor) as session:
         record = records.find(lab, session, actor, name, owner)
         if guest != actor.name and "stop" not in record.rights:
-            raise Forbidden(f"Only {record.owner.name} may end another guest's share.")
+            raise Forbidden(f'Only "{record.owner.name}" may end another guest\'s share.')
         if guest not in record.shares:
-            raise NotFound(f"{record.environment.name} is not shared with {quoted(person)}.")
+            raise NotFound(
+                f'Environment "{record.environment.name}" is not shared with {quoted(person)}.'
+            )
         session.delete(ended := record.shares[guest])
         topics.announce(session, topics.access(ended.person_id))
-        record.log_change(lab, session, actor, "unshare", f"With {guest}.")
+        record.log_change(lab, session, actor, "unshare", f'With "{guest}".')
 
 
 async def connect_through(lab: Lab, target: SshTarget) -> asyncssh.SSHClientConnection:
@@ -196,7 +203,7 @@ def _record_login(
     assert target.guest_id
     with lab.database.write() as session:
         if not (present := allocations.present(session, Environment.id == target.environment_id)):
-            raise Unreachable(f"{target.name} has just stopped.")
+            raise Unreachable(f'Environment "{target.name}" has just stopped.')
         start = present[0].start
         login = GuestLogin(id=login_id, start_id=start.id, person_id=target.guest_id, boot=boot)
         login.audit_session = audit_session

@@ -84,7 +84,7 @@ def _describe_guarantee(lab: Lab, actor: Actor, allocation: Allocation, record: 
     if lease.note:
         return f"It is guaranteed until {until}. It cannot be longer, since {lease.note}."
     if record.reservation:
-        return f"It is guaranteed until {until}, with the reservation {record.reservation}."
+        return f'It is guaranteed until {until}, with the reservation "{record.reservation}".'
     renewal = "" if lease.duration_seconds else ", and is renewed while it is busy"
     return f"It is guaranteed until {until}{renewal}."
 
@@ -233,7 +233,7 @@ def detail_of(lab: Lab, actor: Actor, record: Record) -> str:
         return _describe_wait(lab, actor, record)
     if state in ("unknown", "deleting") and record.machine and _is_offline(lab, record):
         outcome = "It may still be running" if state == "unknown" else "The deletion waits for it"
-        return f"Its machine, {record.machine.name}, is not reporting. {outcome}."
+        return f'Its machine, "{record.machine.name}", is not reporting. {outcome}.'
     if state == "deleting":
         return ""
     last = record.last.start if record.last else None
@@ -255,7 +255,7 @@ def _placement_of(record: Record) -> str:
     if not (record.last and record.machine):
         return ""
     is_there = record.last.start.machine_id == record.machine.id
-    return record.last.start.placement if is_there else f"Its disk is on {record.machine.name}."
+    return record.last.start.placement if is_there else f'Its disk is on "{record.machine.name}".'
 
 
 def _is_offline(lab: Lab, record: Record) -> bool:

@@ -63,7 +63,7 @@ class Access:
                 record = records.find(lab, session, actor, place.name, place.owner)
             _must_be_allowed(lab, record)
             if record.environment.id != self.environment_id:
-                raise NotFound(f"{record.name} was deleted.")
+                raise NotFound(f'Environment "{record.name}" was deleted.')
             is_due = time.monotonic() > self._renewed_at + _SECONDS_BETWEEN_RENEWALS
             if is_due and isinstance(self.source, ReadableDisk):
                 stopped_disks.renew(lab, self.source)
@@ -84,13 +84,15 @@ def begin(lab: Lab, actor: Actor, place: Place, action: str | None) -> Access:
                 state = "stopping" if not record.running else "starting"
                 if view.state_of(lab, record) == "unknown":
                     raise Conflict(view.detail_of(lab, actor, record), "machine_away")
-                raise Conflict(f"{name} is {state}. Try again in a moment.", "busy")
+                raise Conflict(f'Environment "{name}" is {state}. Try again in a moment.', "busy")
             source, home = enter.target_of(lab, actor, record), start.owner.home_path
         elif action == "upload":
             step = f"Start it first: labyard start {name}"
             if "start" not in record.rights:
-                step = f"{record.owner.name} can start it."
-            raise Conflict(f"{name} must be running to take files. {step}", "not_running")
+                step = f'User "{record.owner.name}" can start it.'
+            raise Conflict(
+                f'Environment "{name}" must be running to receive files. {step}', "not_running"
+            )
         else:
             # A guest cannot start it, so a stop is also how the owner closes their home to them.
             is_owner = record.owner.id == actor.id
@@ -114,7 +116,7 @@ async def sftp_of(lab: Lab, target: SshTarget) -> AsyncIterator[asyncssh.SFTPCli
             sftp = await connection.start_sftp_client(path_encoding=None)
         yield sftp
     except (asyncssh.Error, OSError):
-        text = f"The connection to {target.name} was lost. Try again."
+        text = f'The connection to "{target.name}" was lost. Try again.'
         raise Unavailable(text, "unreachable") from None
     finally:
         connection.abort()
@@ -132,12 +134,13 @@ def problem_of(name: str, error: FileError) -> Problem:
 def _must_be_allowed(lab: Lab, record: records.Record) -> None:
     if "enter" not in record.rights:
         raise Forbidden(
-            f"Only {record.owner.name} may open the files of {record.name}, unless they share it."
+            f'Only "{record.owner.name}" may open the files of "{record.name}", unless they share '
+            "it."
         )
     if not account_status.is_active(lab, record.owner):
-        raise Conflict(f"{record.owner.name} may not use this lab.", "owner_gone")
+        raise Conflict(f'User "{record.owner.name}" may not use this lab.', "owner_gone")
     if record.environment.delete_asked_at:
-        raise Conflict(f"{record.name} is being deleted.", "being_deleted")
+        raise Conflict(f'Environment "{record.name}" is being deleted.', "being_deleted")
 
 
 def _absolute(path: str, home: str) -> str:

@@ -109,7 +109,10 @@ async def in_large_pieces(name: str, answer: Parts) -> Parts:
     except FileError as error:
         raise access.problem_of(name, error) from None
     except TimeoutError:
-        text = f"{name} has not answered for {_SECONDS_STALLED} s. A file server may be down."
+        text = (
+            f'Environment "{name}" has not answered for {_SECONDS_STALLED} s. A file server may '
+            "be down."
+        )
         raise Unavailable(text, "unreachable") from None
 
 

@@ -111,7 +111,9 @@ def put(lab: Lab, actor: Actor, request: NewTemplate) -> TemplateView:
         if old := others.pop(request.name, None):
             _delete(session, old, "Its template was replaced.")
         if len(others) >= MOST_TEMPLATES:
-            raise Conflict(f"A lab may have {MOST_TEMPLATES} templates. Remove one.", "too_many")
+            raise Conflict(
+                f"A lab can have at most {MOST_TEMPLATES} templates. Remove one.", "too_many"
+            )
         variables = request.variables | request.secrets
         template = Template(
             name=request.name,

@@ -162,7 +162,10 @@ def _status(
     if count:
         return "lending", ""
     if any(_could_hold(machine, template) for machine in machines):
-        return "waiting", "None runs yet. It starts where enough resources are idle."
+        return (
+            "waiting",
+            "No environment is running yet. One starts when a machine has enough idle resources.",
+        )
     return "waiting", "No machine could hold one, even if it were empty."
 
 
@@ -214,7 +217,7 @@ def read_log(lab: Lab, actor: Actor, name: str, environment: str | None = None) 
                 text = _text(session, task, _secrets(template)) if task else ""
                 return LogView(environment=lent.environment.name, text=text)
     which = f"named {quoted(environment)}" if environment else "yet"
-    raise NotFound(f"{template.name} has no environment {which}.")
+    raise NotFound(f'Template "{template.name}" has no environment {which}.')
 
 
 def _secrets(template: Template) -> list[str]:

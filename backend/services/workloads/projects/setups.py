@@ -86,15 +86,15 @@ def again(lab: Lab, actor: Actor, name: str, request: Again, owner: str | None =
         record, setup = view.find(lab, session, actor, name, owner)
         environment, running = record.must_allow("configure").environment, record.running
         if environment.delete_asked_at:
-            raise Conflict(f"{record.name} is being deleted.", "being_deleted")
+            raise Conflict(f'Environment "{record.name}" is being deleted.', "being_deleted")
         if not setup.ended_at and not setup.waits_for_client:
-            raise Conflict(f"The set-up of {record.name} is still running.", "busy")
+            raise Conflict(f'The set-up of "{record.name}" is still running.', "busy")
         # After a failure the program waits for this request.
         is_waiting = bool(setup.problem or setup.waits_for_client)
         if running and (not is_waiting or stages.has_program_ended(running.start)):
             if not request.restart:
                 detail = (
-                    f"That restarts {record.name}, which ends its programs and keeps its files."
+                    f'That restarts "{record.name}", which ends its programs and keeps its files.'
                 )
                 raise Conflict(detail, "needs_restart")
             stages.restart(lab, session, environment, environment.spec, "It restarts for a set-up.")

@@ -47,8 +47,8 @@ def end(
     topics.announce(session, topics.environments(environment.owner_id))
     if problem:
         owner, name = session.get_one(Person, environment.owner_id), environment.name
-        text = f"The set-up of {name} has failed. To see why: labyard setup {name}"
-        notify(lab, session, owner, "failed", f"The set-up of {name} has failed", text)
+        text = f'The set-up of "{name}" has failed. To see why: labyard setup {name}'
+        notify(lab, session, owner, "failed", f'The set-up of "{name}" has failed', text)
 
 
 def after_files(
@@ -131,7 +131,7 @@ def restart(lab: Lab, session: Session, environment: Environment, spec: Spec, re
         why = rejections.for_now(state, request, zone).as_problem().detail
         raise Conflict(
             f"The project needs a restart with {specs.view_of(spec).size}. {why} Your own --cpus, "
-            "--memory, --disk and --gpus win over the project's.",
+            "--memory, --disk and --gpus replace the project's values.",
             "no_room",
         )
     environment.spec = environment.spec.with_startup_of(spec)
@@ -155,7 +155,7 @@ def _continue_with(
         what = specs.view_of(spec).size
     if not targets.has_same_image(spec, former):
         spec = targets.with_project(spec, changes_image=True)
-        what = f"the image {spec.image}" if spec.image else "the default image"
+        what = f'the image "{spec.image}"' if spec.image else "the default image"
         what = "the project's build" if setup.is_built else what
     restart(lab, session, environment, spec, "It restarts for the set-up of its project.")
     disk = {"disk_bytes": spec.disk_bytes, "disk_is_exact": spec.disk_is_exact}

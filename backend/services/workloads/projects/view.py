@@ -55,7 +55,7 @@ def find(
     """The output is as private as the inside of the environment."""
     record = records.find(lab, session, actor, name, owner).must_allow("enter")
     if not (setup := _setup_of(session, record)):
-        raise NotFound(f"{record.name} was not created with --project.", "no_project")
+        raise NotFound(f'Environment "{record.name}" was not created with --project.', "no_project")
     return record, setup
 
 
@@ -114,16 +114,20 @@ def view_of(record: Record, setup: ProjectSetup, since: int | None = None) -> Se
 
 def _reason_to_pause(record: Record, setup: ProjectSetup) -> str:
     if record.shares:
-        return f"{record.name} is shared. The set-up goes on when the share has ended."
+        return (
+            f'Environment "{record.name}" is shared. The set-up continues when the share has ended.'
+        )
     if record.allocation or record.entry or not record.last:
         return ""
     start = record.last.start
     if not start.ran_at and start.wanted is Wanted.RUNNING:
         # The control loop is about to start the environment as it was before.
         return (
-            "" if setup.stage is Stage.RESTART else f"{record.name} did not start. {start.detail}"
+            ""
+            if setup.stage is Stage.RESTART
+            else f'Environment "{record.name}" did not start. {start.detail}'
         )
-    return f"{record.name} is stopped. The set-up goes on at its next start."
+    return f'Environment "{record.name}" is stopped. The set-up continues at its next start.'
 
 
 def _setup_of(session: Session, record: Record) -> ProjectSetup | None:

@@ -156,13 +156,16 @@ def _change(
     reservation = booking.reservation
     if reservation.batch:
         raise Conflict(
-            f"{booking.name} was booked with the rest of its cluster. Cancel it, which cancels "
-            "all, and book the cluster again.",
+            f'Reservation "{booking.name}" was booked with the rest of its cluster. Cancel it, '
+            "which cancels all, and book the cluster again.",
             "of_a_cluster",
         )
     spans = series.reschedule(booking, request, request.weeks, lab.now())
     if request.seats and not reservation.seats:
-        detail = f"{booking.name} was booked without seats. Cancel it, and reserve it with seats."
+        detail = (
+            f'Reservation "{booking.name}" was booked without seats. Cancel it, and reserve it '
+            "with seats."
+        )
         raise Invalid(detail, field="seats")
     reservation.seats = request.seats or reservation.seats
     reservation.spec = _spec(lab, session, actor, request, reservation.spec)
@@ -177,7 +180,9 @@ def _change(
     booking = _book(lab, session, booking, spans)
     if actor.id != booking.owner.id:
         when = show_span(*span_of(booking.occurrences[0]), ZoneInfo(reservation.time_zone))
-        text = f"{actor.name} has changed your reservation {booking.name}. It is for {when}."
+        text = (
+            f'User "{actor.name}" has changed your reservation "{booking.name}". It is for {when}.'
+        )
         booking.notify(lab, session, "reservation-changed", "was changed", text)
     return _log_change(lab, session, actor, booking, "change")
 
@@ -210,7 +215,8 @@ def skip(
         if actor.id != booking.owner.id:
             when = show_span(shown.start, shown.end, ZoneInfo(booking.reservation.time_zone))
             text = (
-                f"{actor.name} has given back one week of your reservation {booking.name}: {when}."
+                f'User "{actor.name}" has given back one week of your reservation '
+                f'"{booking.name}": {when}.'
             )
             booking.notify(lab, session, "reservation-changed", "skips a week", text)
         return shown
@@ -234,7 +240,9 @@ def cancel_booking(lab: Lab, session: Session, actor: Actor, booking: Booking, r
         preemption.on(lab, session, machine_id)
     audit.record(lab, session, actor, "reservation.cancel", booking.full_name, reason)
     if actor.id != booking.owner.id:
-        text = with_reason(f"{actor.name} has cancelled your reservation {booking.name}.", reason)
+        text = with_reason(
+            f'User "{actor.name}" has cancelled your reservation "{booking.name}".', reason
+        )
         booking.notify(lab, session, "reservation-cancelled", "was cancelled", text)
 
 
@@ -242,7 +250,7 @@ def _must_have_free_name(session: Session, owner: Person, name: str) -> None:
     if reservation_records.present(
         session, Reservation.owner_id == owner.id, Reservation.name == name
     ):
-        detail = f"The name {name} is taken by one of your reservations."
+        detail = f'The name "{name}" is taken by one of your reservations.'
         raise Conflict(detail, "name_taken", field="name")
 
 
@@ -266,7 +274,7 @@ def _existing_environment(
     except NotFound as error:
         raise Invalid(error.detail, field="environment") from None
     if environment.delete_asked_at:
-        raise Conflict(f"{environment.name} is being deleted.", "being_deleted")
+        raise Conflict(f'Environment "{environment.name}" is being deleted.', "being_deleted")
     return environment
 
 
@@ -288,7 +296,7 @@ def _must_match(spec: Spec, environment: Environment) -> None:
     for name in DISK_FIELDS:
         if getattr(spec, name) != getattr(environment.spec, name):
             field = name.removesuffix("_bytes")
-            raise Invalid(f"{field} is that of {environment.name}, and cannot change.", field=field)
+            raise Invalid(f'{field} must stay the same as in "{environment.name}".', field=field)
 
 
 def _log_change(

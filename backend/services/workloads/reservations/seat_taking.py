@@ -6,6 +6,7 @@ from datetime import timedelta
 from sqlmodel import Session, col, select
 
 from backend.protocol.names import LONGEST_LABEL
+from backend.protocol.quantities import quoted
 from backend.protocol.spec import Spec
 from backend.protocol.times import show_time
 from backend.services.accounts.transactions import write_transaction
@@ -31,10 +32,12 @@ def take(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> Environ
     with write_transaction(lab, actor) as session:
         booking = reservation_records.find_usable(lab, session, actor, name, owner)
         if not booking.reservation.seats:
-            detail = f"The reservation {booking.name} has no seats."
+            detail = f'The reservation "{booking.name}" has no seats.'
             raise Conflict(f"{detail} To use it, create or start an environment.", "no_seats")
         if not booking.is_used_by(actor):
-            raise Forbidden(f"Only {booking.owner.name} and the group's members can take a seat.")
+            raise Forbidden(
+                f'Only "{booking.owner.name}" and the group\'s members can take a seat.'
+            )
         environment = _own(session, actor, booking)
         record = environment and records.find(lab, session, actor, environment.name)
         seats = _open_seats(lab, actor, booking)
@@ -54,7 +57,7 @@ def take(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> Environ
             raise _refusal(lab, session, actor, booking, seats)
         apply(lab, session, Plan(request, [placed]))
         record = records.reload(lab, session, actor, environment)
-        record.log_change(lab, session, actor, action, f"In a seat of {booking.full_name}.")
+        record.log_change(lab, session, actor, action, f'In a seat of "{booking.full_name}".')
         return view_of(lab, actor, record)
 
 
@@ -70,9 +73,11 @@ def _own(session: Session, actor: Actor, booking: Booking) -> Environment | None
 def _open_seats(lab: Lab, actor: Actor, booking: Booking) -> list[Lease]:
     coming = [seats for seats in booking.occurrences if span_of(seats)[1] > lab.now()]
     if not coming:
-        raise Conflict(f"{booking.name} is over.", "over")
+        raise Conflict(f'Reservation "{booking.name}" is over.', "over")
     if (opens_at := coming[0][0].starts_at - lab.settings.leases.handover) > lab.now():
-        detail = f"You can take your seat in {booking.name} from {show_time(opens_at, actor.zone)}."
+        detail = (
+            f'You can take your seat in "{booking.name}" from {show_time(opens_at, actor.zone)}.'
+        )
         raise Conflict(detail, "not_open_yet")
     return coming[0]
 
@@ -105,14 +110,14 @@ def _refusal(
     is_in_own_seat = col(Lease.draws_on).in_([x.id for x, user_id in users if user_id == actor.id])
     own = allocations.present(session, is_in_own_seat)
     if own and booking.reservation.group:
-        names = ", ".join(allocation.name for allocation in own)
+        names = ", ".join(quoted(allocation.name) for allocation in own)
         detail = f"Your seat is used by {names}. Stop that first, and then take your seat."
         return Conflict(detail, "seat_in_use")
-    step = f"Ask {booking.owner.name} to add a seat, or create an environment outside the class."
+    step = f'Ask "{booking.owner.name}" to add a seat, or create an environment outside the class.'
     if all(any(seat is taken for taken, _ in users) for seat in seats):
-        return Conflict(f"All seats of {booking.name} are taken. {step}", "no_free_seat")
+        return Conflict(f'All seats of "{booking.name}" are taken. {step}', "no_free_seat")
     return Conflict(
-        f"No free seat of {booking.name} can run your environment now. Its machine may be offline, "
-        f"or may not reach your disk or your home folder. {step}",
+        f'No free seat of "{booking.name}" can run your environment now. Its machine may be '
+        f"offline, or may not reach your disk or your home folder. {step}",
         "no_room",
     )

@@ -28,7 +28,7 @@ def reschedule(booking: Booking, request: Span, weeks: int | None, now: datetime
     }
     first = next((span for span in left if left[span]), None)
     if first is None:
-        raise Conflict(f"{booking.name} is over.", "over")
+        raise Conflict(f'Reservation "{booking.name}" is over.', "over")
     weeks = weeks or len(asked) - asked.index(first)
 
     zone = request.zone(zone)

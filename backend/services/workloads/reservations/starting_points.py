@@ -78,8 +78,8 @@ def source_for(
     except (KeyError, Invalid):
         owner = session.get_one(Person, reservation.owner_id).name
         raise Conflict(
-            f"The starting point of {reservation.name} was deleted, or is no longer shared with "
-            f"you. Ask {owner} to set it again.",
+            f'The starting point of "{reservation.name}" was deleted, or is no longer shared with '
+            f'you. Ask "{owner}" to set it again.',
             "no_starting_point",
         ) from None
 
@@ -94,7 +94,7 @@ def _share(lab: Lab, session: Session, actor: Actor, snapshot: Snapshot, group: 
     if snapshot.spec.kind == "vm":
         raise Invalid("A VM's snapshot cannot be shared with a group.", field="from")
     if snapshot.owner_id != actor.id:
-        detail = f"{label} is not shared with @{group}, and only its owner can share it."
+        detail = f'Snapshot "{label}" is not shared with @{group}, and only its owner can share it.'
         raise Invalid(detail, field="from")
     snapshot.shared_with = audiences.joined(before, Audience(groups=(group,)))
     environment, _, name = label.partition("@")

@@ -60,8 +60,8 @@ class Submitter:
             return spec
         if spec.hardware.machine not in (None, self.machine):
             raise Invalid(
-                f"The job's folder is on this environment's own disk, so it can run only on "
-                f"{self.machine}. Submit it from your lab home or a dataset.",
+                "The job's folder is on this environment's own disk, so it can run only on "
+                f'"{self.machine}". Submit it from your lab home or a dataset.',
                 field="machine",
             )
         hardware = spec.hardware.model_copy(update={"machine": self.machine})
@@ -121,7 +121,7 @@ def end_without_their_folders(lab: Lab, session: Session) -> None:
     for run, name in rows.all():
         run.is_watched = False
         detail = (
-            f"It was cancelled, because its folder is on the disk of {name}, which was stopped. "
+            f'It was cancelled, because its folder is on the disk of "{name}", which was stopped. '
             "A job that is submitted from a lab home or a dataset does not depend on that."
         )
         endings.stop_all(lab, session, records.of(session, run), Ending.CANCELLED, detail)

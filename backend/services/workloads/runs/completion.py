@@ -92,7 +92,7 @@ def _notify_owner(lab: Lab, session: Session, record: RunRecord) -> None:
     has_files = kept or any(task.archive_bytes for task in record.tasks)
     if record.run.is_watched and not has_files:
         return
-    name = "" if record.run.name == "run" else f" ({record.run.name})"
+    name = "" if record.run.name == "run" else f' ("{record.run.name}")'
     subject = f"Run {record.id}{name} {_describe(summary.ending_of(record.tasks))}"
     step = f"Its log: labyard runs logs {record.id}" if record.tasks[0].log_bytes else ""
     if record.is_an_array:
@@ -127,9 +127,9 @@ def warn_of_offline_machines(lab: Lab, session: Session) -> None:
     for run_id, owner_id, machine, seen_at in rows.all():
         owner = session.get_one(Person, owner_id)
         text = (
-            f"The machine of run {run_id}, {machine}, has not reported since "
-            f"{when(lab, owner, seen_at or since)}. The run may still be running, or be lost. "
-            "It is not restarted elsewhere. You will be notified when it has ended."
+            f'The machine of run {run_id}, "{machine}", has not reported since '
+            f"{when(lab, owner, seen_at or since)}. The run may still be running, or be lost. It "
+            "is not restarted elsewhere. You will be notified when it has ended."
         )
         subject = f"The machine of run {run_id} is not reporting"
         once = f"{run_id}:{machine}:{seen_at}"

@@ -54,9 +54,9 @@ def _exit_reason(
             if ending is Ending.SUCCEEDED:
                 ending, detail = Ending.FAILED, ""
             detail = (
-                f"It looked for the dataset {name}, which was not available on {task.machine}, "
-                f"so its results may be wrong. Run it again with --datasets {name} to wait for a "
-                f"machine that has it. {detail}"
+                f'It looked for the dataset "{name}", which was not available on '
+                f'"{task.machine}", so its results may be wrong. Run it again with --datasets '
+                f"{name} to wait for a machine that has it. {detail}"
             )
         if outcome.left_programs:
             detail = f"{detail.strip()} {_LEFT_PROGRAMS}"
@@ -69,7 +69,7 @@ def _exit_reason(
         return Ending.CANCELLED, start.stopped_for or _STOPPED
     if start.observed is Observed.FAILED:
         return Ending.FAILED, f"It did not start. {start.detail}"
-    return Ending.LOST, f"It was lost with its environment on {task.machine}. {start.detail}"
+    return Ending.LOST, f'It was lost with its environment on "{task.machine}". {start.detail}'
 
 
 def _reason_before_start(task: Task, start: Start | None) -> tuple[Ending, str]:

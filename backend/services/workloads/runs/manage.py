@@ -31,7 +31,9 @@ def cancel(lab: Lab, actor: Actor, run_id: str) -> RunView:
     """The run's programs get SIGTERM, and then SIGKILL. A run that has ended does not change."""
     with write_transaction(lab, actor) as session:
         record = records.find(session, actor, run_id)
-        detail = "It was cancelled" + ("." if record.owner.id == actor.id else f" by {actor.name}.")
+        detail = "It was cancelled" + (
+            "." if record.owner.id == actor.id else f' by "{actor.name}".'
+        )
         endings.stop_all(lab, session, record, Ending.CANCELLED, detail)
         audit.record(lab, session, actor, "run.cancel", record.full_name)
         return view_of(lab, session, actor, record)
@@ -60,7 +62,9 @@ def prioritise(lab: Lab, actor: Actor, run_id: str, request: NewPriority) -> Run
     with write_transaction(lab, actor) as session:
         record = records.find(session, actor, run_id)
         if record.is_a_task:
-            raise Invalid(f"A priority applies to a whole array. Name {record.run.id}.")
+            raise Invalid(
+                f"A priority applies to a whole array. Give the array's ID, {record.run.id}."
+            )
         environments = select(Task.environment_id).where(Task.submission_id == record.run.id)
         entries = select(QueueEntry).where(col(QueueEntry.environment_id).in_(environments))
         queued = session.exec(entries).all()
@@ -85,7 +89,10 @@ def forget(lab: Lab, actor: Actor, run_id: str, with_files: bool = False) -> Non
         if not actor.is_admin:
             record.must_be_owned_by(actor, "forget")
         if record.is_a_task:
-            raise Invalid(f"An array is forgotten as a whole. Name {record.run.id}.")
+            raise Invalid(
+                "One task of an array cannot be deleted by itself. Give the array's ID, "
+                f"{record.run.id}."
+            )
         if not record.run.ended_at:
             raise Conflict(f"Run {record.id} has not ended. Cancel it first.", "still_running")
         if not with_files and any(task.archive_bytes for task in record.tasks):

@@ -222,7 +222,7 @@ class _RunPins:
             elif pin.is_pending and pin.source_id:
                 sender = self.session.get_one(Machine, pin.source_id)
                 if machine_states.state_of(self.lab, sender) == "offline":
-                    pin.problem = f"It could not be copied from {sender.name}, which is offline."
+                    pin.problem = f'It could not be copied from "{sender.name}", which is offline.'
                     _announce(self.session, pin)
 
     def _source(self, machine: Machine, ready: Sequence[ImagePin]) -> ImagePin | None:
@@ -247,8 +247,8 @@ class _RunPins:
         where = holder.name if is_alike else f"{architecture} machines"
         subject = f"Run {run.id} uses only {where}"
         text = (
-            f"{subject} from now on, so that it uses only one version of its image. "
-            f"{machine.name} cannot get that version. {problem}"
+            f"{subject} from now on, so that it uses only one version of its image. Machine "
+            f'"{machine.name}" cannot get that version. {problem}'
         )
         owner = self.session.get_one(Person, run.owner_id)
         notify(self.lab, self.session, owner, "run-image", subject, text, once=run.id)

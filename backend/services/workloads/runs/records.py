@@ -52,7 +52,7 @@ class RunRecord:
     def must_be_owned_by(self, actor: Actor, doing: str) -> "RunRecord":
         """A command and its output are as private as the inside of its environment."""
         if self.owner.id != actor.id:
-            raise Forbidden(f"Only {self.owner.name} may {doing} run {self.id}.")
+            raise Forbidden(f'Only "{self.owner.name}" may {doing} run {self.id}.')
         return self
 
 
@@ -82,7 +82,9 @@ def find_run(session: Session, actor: Actor, typed: str) -> tuple[Run, Person, i
     else:
         query = query.where(Run.owner_id == actor.id, Run.name == typed)
     if not (row := typed.isprintable() and session.exec(query).first()):
-        raise NotFound(f"You can see no run {quoted(typed)}. It may have been forgotten.")
+        raise NotFound(
+            f"There is no run {quoted(typed)} that you can see. It may have been deleted."
+        )
     return row[0], row[1], index
 
 

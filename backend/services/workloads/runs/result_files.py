@@ -139,13 +139,13 @@ def _source_of(lab: Lab, task_id: str) -> tuple[str, bytes | ReadableDisk]:
         environment = session.get_one(Environment, task.environment_id)
         name = environment.name
         if environment.delete_asked_at or environment.owner_id != task.owner_id:
-            raise NotFound(f"The files were in {name}, which was deleted.")
+            raise NotFound(f'The files were in "{name}", which was deleted.')
         if not (task.files and task.files.is_listed):
             step = f"To look: labyard files {name}:/"
-            raise NotFound(f"The files in {name} could not be listed. {step}")
+            raise NotFound(f'The files in "{name}" could not be listed. {step}')
         if allocations.of(session, environment):
             step = f"Stop it, or copy them with labyard cp -r {name}:PATH"
-            raise Conflict(f"The files are in {name}, which is running. {step}.", "still_running")
+            raise Conflict(f'The files are in "{name}", which is running. {step}.', "still_running")
         return uploaded_to, stopped_disks.open_disk(lab, session, environment, False)
 
 

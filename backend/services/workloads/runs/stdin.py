@@ -103,7 +103,9 @@ def fetch(lab: Lab, agent: Agent, start_id: str, offset: int) -> Input:
 def _with_input(session: Session, actor: Actor, run_id: str) -> RunRecord:
     record = records.find(session, actor, run_id).must_be_owned_by(actor, "send input to")
     if record.is_a_task:
-        raise Invalid(f"All tasks of an array get the same input. Name {record.run.id}.")
+        raise Invalid(
+            f"All tasks of an array get the same input. Give the array's ID, {record.run.id}."
+        )
     if record.run.order.stdin != "sent":
         detail = f'Run {record.id} takes no input. Submit it with "stdin": "sent" for that.'
         raise Conflict(detail, "takes_no_input")

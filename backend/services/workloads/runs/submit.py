@@ -54,7 +54,7 @@ def _with_mentioned_datasets(
     mentioned = tuple(sorted(names & readable.keys()))
     for name in mentioned if spec.datasets is not None else ():
         if name not in (spec.datasets or ()):
-            detail = f"The run uses the dataset {name}, which is not in datasets. Add it there."
+            detail = f'The run uses the dataset "{name}", which is not in datasets. Add it there.'
             raise Invalid(detail, field="datasets")
     return spec.model_copy(update={"mentioned_datasets": mentioned})
 
@@ -169,7 +169,7 @@ def _must_be_allowed(lab: Lab, session: Session, actor: Actor, run: Run, tasks: 
     count = select(func.count()).where(Task.owner_id == actor.id, IS_OPEN)
     unended = session.exec(count).one()
     if unended + tasks > MOST_OF_ONE_PERSON:
-        detail = f"You may have {MOST_OF_ONE_PERSON} runs and tasks that have not ended."
+        detail = f"You can have at most {MOST_OF_ONE_PERSON} runs and tasks that have not ended."
         raise Conflict(detail, "queue_full")
     if run.priority > 0 and not actor.is_admin:
         Quotas(lab, session).must_allow_priority(owner, run.priority)

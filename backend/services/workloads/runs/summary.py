@@ -95,13 +95,15 @@ def describe_missing_output(record: RunRecord) -> str:
         return reasons[record.tasks[0].index]
     if not (indices := [str(index) for index, reason in reasons.items() if reason]):
         return ""
-    return f"The output of these tasks is not whole in their logs: {first_few(indices)}."
+    return f"The logs of these tasks do not have all their output: {first_few(indices)}."
 
 
 def _missing_output(task: Task, limit: int | None) -> str:
     sentences, expected = [], min(task.log_bytes, limit or task.log_bytes)
     if task.log_bytes and not task.kept_log_bytes:
-        sentences.append("Its log is no longer kept: old logs are removed to make space for new.")
+        sentences.append(
+            "Its log is no longer kept: old logs are removed to make space for new ones."
+        )
     elif task.kept_log_bytes < expected:
         lost = show_size(expected - task.kept_log_bytes)
         sentences.append(f"{lost} of its output was not kept.")

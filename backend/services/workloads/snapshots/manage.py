@@ -36,7 +36,9 @@ def managed(
     """Whoever may delete the environment may do this. None of it shows them its files."""
     record = records.find(lab, session, actor, name, owner)
     if "delete" not in record.rights:
-        raise Forbidden(f"You may not {doing} of {record.name}. {record.owner.name} may.")
+        raise Forbidden(
+            f'You may not {doing} of "{record.name}". Its owner, "{record.owner.name}", may.'
+        )
     return record.must_allow("delete")
 
 
@@ -59,14 +61,14 @@ def create(
         others = snapshot_records.of_environment(session, environment.id)
         others = [other for other in others if not other.problem]
         if any(other.name == request.name for other in others):
-            detail = f"{record.name} has a snapshot named {request.name}."
+            detail = f'Environment "{record.name}" has a snapshot named "{request.name}".'
             step = "Choose another name, or delete that one first."
             raise Conflict(f"{detail} {step}", "name_taken", field="name")
         most = lab.settings.snapshots.most_manual
         if sum(other.kind is SnapshotKind.MANUAL for other in others) >= most:
             raise Conflict(
-                f"An environment may keep {most} snapshots beside the automatic ones. Delete one "
-                f"first: labyard snapshots list {record.name}",
+                f"An environment can keep at most {most} snapshots, not counting the automatic "
+                f"ones. Delete one first: labyard snapshots list {record.name}",
                 "too_many_snapshots",
             )
         kind = SnapshotKind.MANUAL
@@ -82,15 +84,19 @@ def delete(lab: Lab, actor: Actor, name: str, snapshot: str, owner: str | None =
         found = view.find(session, record, snapshot)
         restore = restores.under_way(session, record.environment)
         if restore and found.id in (restore.snapshot_id, restore.backup_id):
-            detail = f"{record.name} is being restored, which needs {found.name}."
+            detail = f'Environment "{record.name}" is being restored, which needs "{found.name}".'
             raise Conflict(f"{detail} Delete it afterwards.", "restoring")
         if found.id == record.environment.snapshot_id:
-            detail = f"{record.name} has no disk now, and {found.name} holds its files."
+            detail = (
+                f'Environment "{record.name}" has no disk now, and "{found.name}" holds its files.'
+            )
             raise Conflict(f"{detail} Start it first.", "in_use")
         snapshot_records.delete(session, found, lab.now())
         if actor.id != record.owner.id:
-            subject = f"A snapshot of {record.name} was deleted"
-            text = f"{actor.name} has deleted the snapshot {found.name} of {record.name}."
+            subject = f'A snapshot of "{record.name}" was deleted'
+            text = (
+                f'User "{actor.name}" has deleted the snapshot "{found.name}" of "{record.name}".'
+            )
             notify(lab, session, record.owner, "stepped-in", subject, text)
         record.log_change(lab, session, actor, "snapshot-delete", found.name)
 
@@ -115,7 +121,7 @@ def share(
         found.shared_with = audiences.joined(before, added)
         reference = f"{record.full_name}@{found.name}"
         for person in audiences.newcomers(lab, session, before, added):
-            subject = f"{actor.name} has shared a snapshot with you"
+            subject = f'User "{actor.name}" has shared a snapshot with you'
             text = f"{subject}. To start from it: labyard create NAME --from {reference}"
             notify(lab, session, person, "snapshot-shared", subject, text, once=found.id)
         detail = f"{found.name}, with {', '.join(words)}."
@@ -145,7 +151,7 @@ def unshare(
 def _shareable(lab: Lab, session: Session, actor: Actor, name: str, owner: str | None) -> Record:
     record = records.find(lab, session, actor, name, owner)
     if "share" not in record.rights:
-        raise Forbidden(f"Only {record.owner.name} may share snapshots of {record.name}.")
+        raise Forbidden(f'Only "{record.owner.name}" may share snapshots of "{record.name}".')
     if record.environment.delete_asked_at:
-        raise Conflict(f"{record.name} is being deleted.", "being_deleted")
+        raise Conflict(f'Environment "{record.name}" is being deleted.', "being_deleted")
     return record

@@ -152,11 +152,11 @@ def tell_of_failure(lab: Lab, session: Session, environment: Environment, failed
     since = latest.confirmed_at if latest else None
     risk = f"Its changes since {when(lab, owner, since)} exist" if since else "Its files exist"
     text = (
-        f"The nightly snapshots of {name} keep failing. {failed.problem} {risk} only on its "
+        f'The nightly snapshots of "{name}" keep failing. {failed.problem} {risk} only on its '
         "machine. Labyard tries again every hour. Tell an admin, and keep important files in "
         "another place too."
     )
-    subject, once = f"{name} has no recent snapshot", f"{environment.id}:{since}"
+    subject, once = f'Environment "{name}" has no recent snapshot', f"{environment.id}:{since}"
     notify(lab, session, owner, "snapshots-failing", subject, text, once=once)
 
 

@@ -33,16 +33,16 @@ def restore(
             if current.snapshot_id == wanted.id:
                 return view.restore_view_of(session, record, current)
             raise Conflict(
-                f"{record.name} is being restored to {current.snapshot_name}. Wait for that, or "
-                f"cancel it: labyard snapshots cancel {record.name}",
+                f'Environment "{record.name}" is being restored to "{current.snapshot_name}". '
+                f"Wait for that, or cancel it: labyard snapshots cancel {record.name}",
                 "restoring",
             )
         if environment.snapshot_id:
             _must_be_at_rest(record)
         else:
             snapshot_records.machine_for_a_job(lab, session, environment)
-        record.notify_owner(lab, session, actor, "restored", f"The snapshot is {wanted.name}.")
-        stops.stop(lab, session, environment, f"It was stopped to restore {wanted.name}.")
+        record.notify_owner(lab, session, actor, "restored", f'The snapshot is "{wanted.name}".')
+        stops.stop(lab, session, environment, f'It was stopped to restore "{wanted.name}".')
         begun = begin(lab, session, environment, wanted)
         if environment.snapshot_id:  # It has no disk, so its next start simply uses this one.
             environment.snapshot_id, wanted.confirmed_at = wanted.id, lab.now()
@@ -57,7 +57,7 @@ def cancel(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> Resto
     with write_transaction(lab, actor) as session:
         record = manage.managed(lab, session, actor, name, owner, "cancel restores")
         if not (current := restores.under_way(session, record.environment)):
-            raise Conflict(f"{record.name} is not being restored.", "not_restoring")
+            raise Conflict(f'Environment "{record.name}" is not being restored.', "not_restoring")
         restores.end(lab, session, current, "It was cancelled.")
         record.log_change(lab, session, actor, "restore-cancel", current.snapshot_name)
         return view.restore_view_of(session, record, current)
@@ -91,7 +91,7 @@ def order_disk(lab: Lab, session: Session, current: Restore, old: Disk, machine_
     session.add(disk)
     disk_copies.announce_both(session, disk)
     current.disk_id = disk.id
-    _show(session, current, environment, f"Making a disk from {current.snapshot_name}")
+    _show(session, current, environment, f'Making a disk from "{current.snapshot_name}"')
 
 
 def advance_all(lab: Lab, session: Session) -> None:
@@ -150,8 +150,8 @@ def _is_backed_up(lab: Lab, session: Session, current: Restore, environment: Env
     if not backup or backup.problem:
         why = backup.problem if backup else "Their snapshot was deleted."
         problem = (
-            f"Its present files could not be kept first. {why} To use the snapshot without them: "
-            f"labyard create NEW --from {environment.name}@{current.snapshot_name}."
+            f"Its current files could not be saved first. {why} To use the snapshot without "
+            f"saving them: labyard create NEW --from {environment.name}@{current.snapshot_name}."
         )
         restores.fail(lab, session, current, problem)
     return bool(backup and backup.contents)
@@ -176,10 +176,11 @@ def _finish(
 
 def _must_be_at_rest(record: Record) -> None:
     if record.environment.delete_asked_at:
-        raise Conflict(f"{record.name} is being deleted.", "being_deleted")
+        raise Conflict(f'Environment "{record.name}" is being deleted.', "being_deleted")
     if record.allocation:
         raise Conflict(
-            f"{record.name} is starting. Restore it once it runs or has stopped.", "busy"
+            f'Environment "{record.name}" is starting. Restore it once it runs or has stopped.',
+            "busy",
         )
 
 

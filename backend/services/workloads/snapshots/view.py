@@ -104,7 +104,7 @@ def show_restore(lab: Lab, actor: Actor, name: str, owner: str | None = None) ->
     with lab.database.read() as session:
         record = records.find(lab, session, actor, name, owner)
         if not (restore := session.get(Restore, record.environment.id)):
-            raise NotFound(f"{record.name} has never been restored from a snapshot.")
+            raise NotFound(f'Environment "{record.name}" has never been restored from a snapshot.')
         return restore_view_of(session, record, restore)
 
 
@@ -153,7 +153,7 @@ def views_of(
     if unfinished and (disk := disk_copies.disk_of(session, record.environment)):
         machine = session.get_one(Machine, disk.machine_id)
         for view in unfinished if machine_states.state_of(lab, machine) == "offline" else ():
-            view.detail = f"It waits for {machine.name}, which is not reporting."
+            view.detail = f'It waits for "{machine.name}", which is not reporting.'
     return views
 
 

@@ -96,13 +96,13 @@ def undelete(lab: Lab, actor: Actor, selection: Selection, request: Undeletion) 
         environment, old_name = entry.environment, entry.environment.name
         if not environment.deleted_at:
             raise Conflict(
-                f"{old_name} is still stopping on {entry.machine.name}. Its files are safe. "
-                "Undelete it once it has stopped.",
+                f'Environment "{old_name}" is still stopping on "{entry.machine.name}". Its files '
+                "are safe. Undelete it once it has stopped.",
                 "still_stopping",
             )
         name = request.name or old_name
         if environments.is_name_taken(session, entry.owner.id, name):
-            detail = f"The name {name} is taken by another environment. Give this one a new name."
+            detail = f'The name "{name}" is taken by another environment. Give this one a new name.'
             raise Conflict(detail, "name_taken", field="name")
         environment.name, environment.wanted_at = name, lab.now()
         environment.delete_asked_at = environment.deleted_at = environment.purge_at = None
@@ -111,7 +111,7 @@ def undelete(lab: Lab, actor: Actor, selection: Selection, request: Undeletion) 
         Quotas(lab, session).must_allow_disks(entry.owner)
         reservations = _rejoin_reservations(session, environment)
         record = environments.reload(lab, session, actor, environment)
-        detail = f"Its name was {old_name}." if name != old_name else ""
+        detail = f'Its name was "{old_name}".' if name != old_name else ""
         record.notify_owner(lab, session, actor, "undeleted", detail)
         record.log_change(lab, session, actor, "undelete", detail)
         return UndeletedView(**dict(view_of(lab, actor, record)), reservations=reservations)
@@ -164,11 +164,11 @@ def _warn_or_delete(
         if not (warning := earlier(session, owner, "disk-expiring", once)):
             if now >= due - ahead:
                 text = (
-                    f"{name} has been stopped for a long time. It will be deleted with all its "
-                    f"files on {when(lab, owner, max(due, now + ahead))}. To keep it, start it "
-                    f"once: labyard start {name}"
+                    f'Environment "{name}" has been stopped for a long time. It will be deleted '
+                    f"with all its files on {when(lab, owner, max(due, now + ahead))}. To keep "
+                    f"it, start it once: labyard start {name}"
                 )
-                subject = f"{name} will be deleted"
+                subject = f'Environment "{name}" will be deleted'
                 notify(lab, session, owner, "disk-expiring", subject, text, once=once)
             return
         deliveries = select(Delivery.sent_at).where(Delivery.notice_id == warning.id)
@@ -179,8 +179,11 @@ def _warn_or_delete(
         due = max(due, reached + ahead)
     if now >= due:
         begin_deletion(lab, session, environment)
-        text = f"{name} was deleted, as you were warned. {_fate_of_disk(lab, owner, environment)}"
-        notify(lab, session, owner, "disk-expired", f"{name} is deleted", text)
+        text = (
+            f'Environment "{name}" was deleted, as you were warned. '
+            f"{_fate_of_disk(lab, owner, environment)}"
+        )
+        notify(lab, session, owner, "disk-expired", f'Environment "{name}" is deleted', text)
         audit.record(lab, session, THE_PORTAL, "environment.expire", f"{owner.name}/{name}")
 
 

@@ -95,14 +95,15 @@ def purge_early(lab: Lab, session: Session, environment: Environment) -> None:
     An owner gets one notification a day for all their runs' disks on one machine.
     """
     [entry] = records.entries(session, Environment.id == environment.id, *IN_TRASH)
-    name, why = environment.name, f"{entry.machine.name} needed the disk space"
+    name, why = environment.name, f'Machine "{entry.machine.name}" needed the disk space'
     _purge(lab, session, THE_PORTAL, [entry], f"{why}.")
     if _owner_is_inactive(lab, entry):
-        subject = f"The trash of {entry.owner.name} is being purged early"
+        subject = f'The trash of "{entry.owner.name}" is being purged early'
         text = (
-            f"{why}, and its trash holds nothing else. So disks that {entry.owner.name} had in the "
-            f"trash there are being removed, beginning with {name}. {entry.owner.name} may not use "
-            "this lab, and gets no mail about it. To see what is left: labyard trash --everyone"
+            f'{why}, and its trash holds nothing else. So disks that "{entry.owner.name}" had in '
+            f'the trash there are being removed, beginning with "{name}". User '
+            f'"{entry.owner.name}" may not use this lab, and gets no mail about it. To see what '
+            "is left: labyard trash --everyone"
         )
         occasion = f"{entry.owner.id}:{entry.machine.id}:{lab.now().date()}"
         notify_admins(lab, session, "purged", subject, text, once=occasion)
@@ -110,15 +111,15 @@ def purge_early(lab: Lab, session: Session, environment: Environment) -> None:
         subject, once = "Disks of finished runs were purged early", lab.now().date()
         text = (
             f"{why}, so disks of your finished runs there were removed from the trash early, "
-            f"beginning with {name}. Their logs, and the files that labyard runs files fetches, "
+            f'beginning with "{name}". Their logs, and the files that labyard runs files fetches, '
             "are kept. To see what is left: labyard trash"
         )
         notify(
             lab, session, entry.owner, "purged", subject, text, once=f"{entry.machine.id}:{once}"
         )
     else:
-        text = f"{why}, so {name} was removed from the trash early. It cannot be undeleted."
-        notify(lab, session, entry.owner, "purged", f"{name} was purged early", text)
+        text = f'{why}, so "{name}" was removed from the trash early. It cannot be undeleted.'
+        notify(lab, session, entry.owner, "purged", f'Environment "{name}" was purged early', text)
 
 
 def _owner_is_inactive(lab: Lab, entry: Entry) -> bool:
@@ -136,7 +137,7 @@ def _purge_on_request(
             of_others[entry.owner.id].append(entry)
     _purge(lab, session, actor, entries, reason)
     for owned in of_others.values():
-        text = f"{actor.name} has permanently deleted from your trash: {_names(owned)}."
+        text = f'User "{actor.name}" has permanently deleted from your trash: {_names(owned)}.'
         subject = "Disks in your trash were purged"
         notify(lab, session, owned[0].owner, "stepped-in", subject, with_reason(text, reason))
     return PurgedView(purged=len(entries))

@@ -93,7 +93,7 @@ class Entry:
     def must_not_be_on_hold(self) -> None:
         if self.machine.is_on_hold:
             raise Conflict(
-                f"The lab was restored from a backup. The trash on {self.machine.name} cannot "
+                f'The lab was restored from a backup. The trash on "{self.machine.name}" cannot '
                 "change until an admin has accepted the restore.",
                 "on_hold",
             )
@@ -112,13 +112,17 @@ def named(lab: Lab, session: Session, actor: Actor, selection: Selection) -> lis
     what = f"named {quoted(selection.name)}"
     what += f" with the id {quoted(selection.id)}" if selection.id else ""
     if not environments.is_oneself(lab, actor, selection.owner):
-        raise NotFound(f"You can see nothing {what} in the trash of {quoted(selection.owner)}.")
+        raise NotFound(
+            f"The trash of {quoted(selection.owner)} has nothing {what} that you can see."
+        )
     name = folded(one_line(selection.name or ""))
     is_live = (Environment.name == name, col(Environment.delete_asked_at).is_(None))
     if not selection.id and environments.visible(
         lab, session, actor, Person.id == actor.id, *is_live
     ):
-        raise NotFound(f"{name} is not in the trash: it has not been deleted. See: labyard list")
+        raise NotFound(
+            f'Environment "{name}" is not in the trash: it has not been deleted. See: labyard list'
+        )
     retention = show_duration(lab.settings.environments.trash_retention)
     raise NotFound(
         f"Your trash has nothing {what}. It keeps disks for up to {retention}. See: labyard trash"
