@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlmodel import Session, col, select, update
@@ -10,7 +10,7 @@ from sqlmodel import Session, col, select, update
 from backend.allocator import filters, model
 from backend.allocator.preemption import can_begin
 from backend.protocol.messages import Owner
-from backend.protocol.quantities import from_seconds, seconds_of, show_size
+from backend.protocol.quantities import from_seconds, show_size
 from backend.protocol.spec import Spec
 from backend.services.catalog.dataset_access import owner_for
 from backend.services.catalog.quota_rules import Quotas
@@ -182,7 +182,7 @@ def _allocate(
     start, lease = add_start(session, environment, disk, placed.lease, owner, reason, now)
     start.warning, start.space_bytes = warning, placed.disk_bytes
     start.is_held_back, start.expected_at = True, max(now, lease.starts_at)
-    lease.duration_seconds = seconds_of(request.duration)
+    lease.duration_seconds = request.duration_seconds
     return Allocation(environment, request.owner, start, lease)
 
 
@@ -220,8 +220,8 @@ def _order(lab: Lab, session: Session, allocation: Allocation, now: datetime) ->
     lease = allocation.lease
     allocation.start.is_held_back, allocation.start.began_at = False, now
     allocation.announce(session)
-    length = from_seconds(lease.duration_seconds) or lab.settings.environments.default_duration
-    if lease.duration_seconds:
-        lease.asked_until = max(now, lease.starts_at) + length
+    if lease.duration_seconds is not None:
+        lease.asked_until = max(now, lease.starts_at) + timedelta(seconds=lease.duration_seconds)
     if lease.duration_seconds or not lease.draws_on:
-        extension.towards(lab, session, allocation, lease.asked_until or now + length)
+        by_default = now + lab.settings.environments.default_duration
+        extension.towards(lab, session, allocation, lease.asked_until or by_default)

@@ -7,7 +7,7 @@ from sqlmodel import Session, col, or_
 
 from backend.allocator import guarantees
 from backend.allocator.quota import Bound, Quota
-from backend.protocol.quantities import from_seconds, show_duration
+from backend.protocol.quantities import show_duration
 from backend.services.accounts import account_status
 from backend.services.accounts.notifications import when
 from backend.services.catalog.quota_rules import Quotas
@@ -145,13 +145,13 @@ def renew_or_warn(lab: Lab, session: Session) -> None:
         session, *allocations.AT_WORK, is_due, col(Lease.stop_at).is_(None)
     ):
         lease, day = allocation.lease, lab.settings.environments.default_duration
-        length = from_seconds(lease.duration_seconds) or day
-        if lease.draws_on and lease.own_until and not lease.duration_seconds:
+        length = day if lease.renews else timedelta(seconds=lease.duration_seconds or 0)
+        if lease.draws_on and lease.own_until and lease.renews:
             length = lease.guaranteed_until - lease.starts_at
         # Otherwise a short lease would be warned, or renewed, as it starts.
         lead = min(settings.warning, length / 2)
         end = lease.asked_until or now
-        if not lease.duration_seconds and (lease.note or lease.guaranteed_until <= now + lead):
+        if lease.renews and (lease.note or lease.guaranteed_until <= now + lead):
             end = max(end, now + day)
         is_idle = machine_states.is_idle(lab, allocation.start.quiet_seconds)
         if not is_idle and account_status.is_active(lab, allocation.owner):

@@ -5,6 +5,7 @@ Until all members of a cluster have run, the failure of one also cancels the res
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from sqlmodel import Session, col, func, select
@@ -83,6 +84,7 @@ def _plan_elsewhere(
     first, environments = pending[0], [allocation.environment for allocation in pending]
     duration = from_seconds(first.lease.duration_seconds)
     request = request_for(lab, session, environments, duration, as_cluster=bool(first.start.batch))
+    request = replace(request, may_renew=first.lease.renews)
     state = planning.state(lab, session, without={allocation.lease.id for allocation in pending})
     plan, asked = planning.plan(state, request, can_wait=True), request.gang.first
     least = min(offer.needs(asked), offer.length_of(asked, state.quotas.of(request.owner)))

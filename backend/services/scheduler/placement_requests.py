@@ -10,6 +10,7 @@ from sqlmodel import Session, col, select
 
 from backend.allocator.gangs import Gang, Layout
 from backend.allocator.model import Request
+from backend.protocol.quantities import seconds_of
 from backend.protocol.spec import Spec
 from backend.services.catalog import dataset_access
 from backend.services.core import Lab
@@ -43,6 +44,13 @@ class PlacementRequest:
     gang: Gang
     cluster: Cluster | None = None
     """Set if the environments are to start together, as members of this cluster."""
+    may_renew: bool = True
+    """With false, a guarantee without a duration ends with the reservation that gives it."""
+
+    @property
+    def duration_seconds(self) -> int | None:
+        """The duration as a lease stores it."""
+        return seconds_of(self.duration) or (None if self.may_renew else 0)
 
 
 def request_for(

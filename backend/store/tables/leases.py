@@ -42,7 +42,7 @@ class Lease(Table, table=True):
 
     # Only for a start.
     duration_seconds: int | None = big_int(default=None)
-    """Without a duration, the guarantee renews itself."""
+    """Without a duration, the guarantee renews itself. With 0, it does not."""
     asked_until: datetime | None = None
     """The end that was requested, to which a shortened guarantee returns when it can."""
     draws_on: str | None = Field(default=None, index=True)
@@ -64,6 +64,10 @@ class Lease(Table, table=True):
     """Space reserved for a disk that does not exist yet."""
     has_started_environment: bool = flag()
     used_at: datetime | None = None
+
+    @property
+    def renews(self) -> bool:
+        return self.duration_seconds is None
 
 
 class Reservation(Table, table=True):

@@ -115,7 +115,8 @@ def refusal(
     over_quota: Excess | None,
 ) -> Problem:
     zone, code = ZoneInfo(reservation.time_zone), "over_quota" if over_quota else "no_room"
-    failing = next((week for week in requests if not place(fleet, week)), None)
+    taken = [week for week in requests if not place(fleet, week)]
+    failing = next(iter(taken), None)
     found = rejections.on(fleet, failing or requests[0], quota, zone, cause=over_quota)
     if len(requests) > 1 and not found.never and not (over_quota and over_quota.is_timeless):
         # What would fit in one week may not fit in the others.
@@ -133,10 +134,9 @@ def refusal(
         if found.earliest_start:
             earliest = show_time(next_minute(found.earliest_start), zone)
             found.detail += f" The earliest start for all weeks is {earliest}."
-    fitting = [week for week in requests if place(fleet, week)] if failing else []
-    is_rest_free = fitting and not over_quota and placed(fleet, reservation, fitting)
-    taken = [week for week in requests if week not in fitting] if is_rest_free else []
-    problem = with_rest_offered(found, code, taken, len(fitting), zone)
+    rest = [week for week in requests if week not in taken]
+    is_rest_free = taken and rest and not over_quota and placed(fleet, reservation, rest)
+    problem = with_rest_offered(found, code, taken if is_rest_free else (), len(rest), zone)
     if failing:
         unmet_demand.mark_booking(problem, reservation.owner_id, fleet, failing)
     return problem

@@ -120,26 +120,37 @@ def release_ended(lab: Lab, session: Session) -> None:
 
 def release_unused(lab: Lab, session: Session) -> None:
     """Once one seat is used, the others stay booked, so that a late student still gets one."""
-    now, grace = lab.now(), show_duration(lab.settings.leases.unused_grace)
+    now = lab.now()
     unused = reservation_records.having(
         session, Lease.starts_at <= now, col(Lease.used_at).is_(None)
     )
     for booking in {booking.reservation.id: booking for booking, _ in unused}.values():
         seats = [lease for lease in booking.leases if lease.starts_at <= now]
-        is_overdue = _is_overdue(lab, session, seats)
-        if _is_used(lab, session, seats) or (
-            is_overdue and any(_takes_in_work(lab, session, seat) for seat in seats)
-        ):
-            for seat in seats:
-                seat.used_at = seat.used_at or now
-            booking.announce(session)
-        elif is_overdue:
-            text = f'Your reservation "{booking.name}" is released: nobody used it for {grace}.'
-            text += " Its later weeks stay booked." if len(booking.leases) > len(seats) else ""
-            booking.notify(lab, session, "reservation-released", "is released", text)
-            for seat in seats:
-                release(lab, session, booking, seat, "its reservation was not used")
-            audit.record(lab, session, THE_PORTAL, "reservation.release", booking.full_name)
+        if _is_used(lab, session, seats):
+            _mark_used(lab, session, booking, seats)
+        elif _is_overdue(lab, session, seats):
+            if any(_takes_in_work(lab, session, seat) for seat in seats):
+                _mark_used(lab, session, booking, seats)
+            else:
+                _release_as_unused(lab, session, booking, seats)
+
+
+def _mark_used(lab: Lab, session: Session, booking: Booking, seats: Sequence[Lease]) -> None:
+    for seat in seats:
+        seat.used_at = seat.used_at or lab.now()
+    booking.announce(session)
+
+
+def _release_as_unused(
+    lab: Lab, session: Session, booking: Booking, seats: Sequence[Lease]
+) -> None:
+    grace = show_duration(lab.settings.leases.unused_grace)
+    text = f'Your reservation "{booking.name}" is released: nobody used it for {grace}.'
+    text += " Its later weeks stay booked." if len(booking.leases) > len(seats) else ""
+    booking.notify(lab, session, "reservation-released", "is released", text)
+    for seat in seats:
+        release(lab, session, booking, seat, "its reservation was not used")
+    audit.record(lab, session, THE_PORTAL, "reservation.release", booking.full_name)
 
 
 def _is_used(lab: Lab, session: Session, seats: Sequence[Lease]) -> bool:

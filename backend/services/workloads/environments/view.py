@@ -53,7 +53,7 @@ def _guarantee_of(lab: Lab, actor: Actor, record: Record) -> GuaranteeView:
         if is_waiting or allocation.is_stopping
         else _describe_guarantee(lab, actor, allocation, record),
         borrowed=lease.guaranteed_until <= lab.now(),
-        renews=not lease.duration_seconds,
+        renews=lease.renews,
         idle=machine_states.is_idle(lab, allocation.start.quiet_seconds),
         stops_at=lease.stop_at,
         reservation=record.reservation,
@@ -85,7 +85,7 @@ def _describe_guarantee(lab: Lab, actor: Actor, allocation: Allocation, record: 
         return f"It is guaranteed until {until}. It cannot be longer, since {lease.note}."
     if record.reservation:
         return f'It is guaranteed until {until}, with the reservation "{record.reservation}".'
-    renewal = "" if lease.duration_seconds else ", and is renewed while it is busy"
+    renewal = ", and is renewed while it is busy" if lease.renews else ""
     return f"It is guaranteed until {until}{renewal}."
 
 

@@ -120,7 +120,8 @@ def reserve(
             created_at=lab.now(),
         )
         session.add(reservation)
-        starting_points.apply(lab, session, actor, reservation, request, request.from_)
+        if request.from_:
+            starting_points.set_first(lab, session, actor, reservation, request, request.from_)
         booking = _book(lab, session, Booking(reservation, owner, []), kept)
         return attempt.answered(session, _log_change(lab, session, actor, booking, "create"))
 
@@ -176,7 +177,7 @@ def _change(
         reservation.group = request.group or None
         booking.announce(session)
     reservation.revision += 1
-    starting_points.apply(lab, session, actor, reservation, request, request.from_)
+    starting_points.change(lab, session, actor, reservation, request, request.from_)
     booking = _book(lab, session, booking, spans)
     if actor.id != booking.owner.id:
         when = show_span(*span_of(booking.occurrences[0]), ZoneInfo(reservation.time_zone))

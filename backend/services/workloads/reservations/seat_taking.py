@@ -1,7 +1,7 @@
 """Starts a person's own environment in a seat of a reservation. The first time, it is created."""
 
 import itertools
-from datetime import timedelta
+from dataclasses import replace
 
 from sqlmodel import Session, col, select
 
@@ -21,10 +21,6 @@ from backend.services.workloads.environments import cloning, lifecycle, records
 from backend.services.workloads.environments.view import EnvironmentView, view_of
 from backend.services.workloads.reservations import starting_points
 from backend.store.tables import Environment, Lease
-
-# The guarantee comes from the seat, and follows it if the class is shortened. Without a duration
-# of its own, it would renew itself after the class.
-_OWN_GUARANTEE = timedelta(seconds=1)
 
 
 def take(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> EnvironmentView:
@@ -50,7 +46,7 @@ def take(lab: Lab, actor: Actor, name: str, owner: str | None = None) -> Environ
             _prepare_restart(lab, session, record.must_allow("start"), booking.reservation.spec)
         action = "start" if environment else "create"
         environment = environment or _create(lab, session, actor, booking)
-        request = request_for(lab, session, [environment], _OWN_GUARANTEE)
+        request = replace(request_for(lab, session, [environment], None), may_renew=False)
         machines, reservation_id = capacity.machines(lab, session), booking.reservation.id
         [placed] = reservation_use.place(lab, session, machines, request, (), reservation_id)
         if not placed:

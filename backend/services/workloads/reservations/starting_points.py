@@ -14,7 +14,19 @@ from backend.services.workloads.environments import cloning
 from backend.store.tables import Audience, Environment, Person, Reservation, Snapshot
 
 
-def apply(
+def set_first(
+    lab: Lab,
+    session: Session,
+    actor: Actor,
+    reservation: Reservation,
+    fields: SpecFields,
+    typed: str,
+) -> None:
+    """A new reservation takes the sizes that it leaves out from the snapshot."""
+    _set(lab, session, actor, reservation, fields, _source(lab, session, actor, reservation, typed))
+
+
+def change(
     lab: Lab,
     session: Session,
     actor: Actor,
@@ -22,27 +34,43 @@ def apply(
     fields: SpecFields,
     typed: str | None,
 ) -> None:
-    """Set the starting point if one is `typed`, and share it with the reservation's group."""
+    """Replace the starting point, remove it with "", or keep it with None. Seats keep their size."""
     if typed:
-        if not reservation.seats or "@" not in typed:
-            detail = "A starting point needs seats, and must name a snapshot, as in ENV@SNAPSHOT."
-            raise Invalid(detail, field="from")
-        source = cloning.source_named(lab, session, actor, typed)
-        if reservation.revision:
-            # A change keeps the size. A new reservation takes what it leaves out from the snapshot.
-            source = replace(source, spec=source.spec.with_size_of(reservation.spec))
-        copy = cloning.spec_of_clone(lab, session, actor, fields, source).with_startup_of(None)
-        # The students may lack a dataset that the teacher's environment names.
-        reservation.spec = copy.model_copy(update={"datasets": reservation.spec.datasets})
-        reservation.starting_point = source.snapshot.id
+        source = _source(lab, session, actor, reservation, typed)
+        source = replace(source, spec=source.spec.with_size_of(reservation.spec))
+        _set(lab, session, actor, reservation, fields, source)
     elif typed == "":
         reservation.starting_point = None
     elif snapshot := session.get(Snapshot, reservation.starting_point or ""):
         _must_suit(reservation.spec, snapshot.spec)
-    if reservation.group and (typed or "group" in fields.model_fields_set):
-        snapshot = session.get(Snapshot, reservation.starting_point or "")
-        if snapshot and not snapshot.deleted_at:
+        if reservation.group and "group" in fields.model_fields_set:
             _share(lab, session, actor, snapshot, reservation.group)
+
+
+def _source(
+    lab: Lab, session: Session, actor: Actor, reservation: Reservation, typed: str
+) -> cloning.Source:
+    if not reservation.seats or "@" not in typed:
+        detail = "A starting point needs seats, and must name a snapshot, as in ENV@SNAPSHOT."
+        raise Invalid(detail, field="from")
+    return cloning.source_named(lab, session, actor, typed)
+
+
+def _set(
+    lab: Lab,
+    session: Session,
+    actor: Actor,
+    reservation: Reservation,
+    fields: SpecFields,
+    source: cloning.Source,
+) -> None:
+    """This also shares the snapshot with the reservation's group."""
+    copy = cloning.spec_of_clone(lab, session, actor, fields, source).with_startup_of(None)
+    # The students may lack a dataset that the teacher's environment names.
+    reservation.spec = copy.model_copy(update={"datasets": reservation.spec.datasets})
+    reservation.starting_point = source.snapshot.id
+    if reservation.group:
+        _share(lab, session, actor, source.snapshot, reservation.group)
 
 
 def _must_suit(seat: Spec, saved: Spec) -> None:
@@ -85,10 +113,8 @@ def source_for(
 
 
 def _share(lab: Lab, session: Session, actor: Actor, snapshot: Snapshot, group: str) -> None:
-    before, label = (
-        snapshot.shared_with or Audience(),
-        labels(session, [snapshot.id]).get(snapshot.id),
-    )
+    before = snapshot.shared_with or Audience()
+    label = labels(session, [snapshot.id]).get(snapshot.id)  # A deleted snapshot has none.
     if before.is_whole_lab or group in before.groups or not label:
         return
     if snapshot.spec.kind == "vm":
