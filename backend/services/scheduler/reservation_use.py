@@ -32,7 +32,6 @@ _OPEN_TO = (
     .where(col(Lease.guaranteed_until) > bindparam("now"))
     .order_by(col(Lease.guaranteed_until), col(Lease.seat), Lease.id)
 )
-_HAS_ONE_SEAT_EACH = col(Reservation.seats).is_not(None) & col(Reservation.group).is_not(None)
 
 
 def place(
@@ -59,8 +58,6 @@ def place(
         ]
         which = [Lease.id == only[number].id if only else is_open(lab)]
         which += [Lease.reservation_id == in_reservation] if in_reservation else []
-        # A cluster's members would each take one of a class's seats.
-        which += [~_HAS_ONE_SEAT_EACH] if len(gang.requests) > 1 else []
         occurrences = _open_to(lab, session, owner, environment, *which)
         if placed := next(_places(lab, suited, asked, occurrences), None):
             found[number], machine = placed, placed.machine
@@ -190,9 +187,15 @@ def _open_to(
     if not account_status.is_active(lab, person):
         return []
     given = {"person": person.id, "now": lab.now()}
-    rows = session.exec(_OPEN_TO.where(*conditions), params=given).all()
     own = environment.id if environment else ""
-    closed = _closed_seats(session, person, [x for x, of in rows if of.seats and of.group])
+    own_class = environment.made_for_seat_in if environment else None
+    rows = [
+        (booked, reservation)
+        for booked, reservation in session.exec(_OPEN_TO.where(*conditions), params=given)
+        # A student's other work must not take the seat that they need for the class.
+        if not _is_a_class(reservation) or reservation.id == own_class
+    ]
+    closed = _closed_seats(session, person, [seat for seat, of in rows if _is_a_class(of)])
     return [
         (booked, reservation.name)
         for booked, reservation in sorted(
@@ -202,6 +205,11 @@ def _open_to(
         if reservation.environment_id in (None, own) or booked.has_started_environment
         if booked.id not in closed
     ]
+
+
+def _is_a_class(reservation: Reservation) -> bool:
+    """Each member gets one seat. Without a group, the owner can use all seats for anything."""
+    return bool(reservation.seats and reservation.group)
 
 
 def _closed_seats(session: Session, person: Person, seats: Sequence[Lease]) -> set[str]:

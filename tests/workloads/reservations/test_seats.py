@@ -53,16 +53,30 @@ def test_seats_span_machines_and_each_student_gets_one(stage, machines, ada, bob
     stage.reach("9:00")
     assert len(notifications(ada, "reservation-open")) == 1
 
-    assert create(students[0], "own", cpus=2)["reservation"] == "class"
-    refused(ask(students[0], "second", cpus=2), "no_room")
-    assert "Your seat is used by own" in refused(sit(students[0]), "seat_in_use")["detail"]
-    create(students[1], "small", cpus=1)
-    ok(sit(students[2]))
-    ok(sit(students[3]))
-    refused(ask(ada, "in-the-rest-of-a-seat", cpus=1), "no_room")
+    refused(ask(students[0], "own", cpus=2), "no_room")
+    assert [ok(sit(student))["reservation"] for student in students] == ["class"] * 4
     refused(sit(ada), "no_free_seat")
     refused(sit(bob), "not_found")
     assert get_reservation(ada, "class")["seats_taken"] == 4
+
+
+def test_a_students_other_environments_leave_their_seat_free(stage, machines, ada, students):
+    lesson(ada, seats=2)
+    create(students[0], "earlier", cpus=2, machine="m1")
+    stage.reach("8:00", "8:50", "9:00", "9:05")
+    assert create(students[1], "later", cpus=1)["reservation"] is None
+    assert get_environment(students[0], "earlier")["reservation"] is None
+    assert [ok(sit(student))["reservation"] for student in students[:2]] == ["class"] * 2
+
+
+def test_a_seat_that_was_in_use_before_it_had_a_group_says_what_to_stop(
+    stage, machines, ada, students
+):
+    lesson(ada, seats=2, group=None)
+    stage.reach("9:00")
+    create(ada, "own", cpus=2)
+    ok(ada.patch("/reservations/class", json={"group": "ml101"}))
+    assert 'Your seat is used by "own"' in refused(sit(ada), "seat_in_use")["detail"]
 
 
 def test_without_a_group_the_owner_uses_every_seat(stage, machines, ada):
@@ -89,6 +103,7 @@ def test_each_student_keeps_their_own_copy_from_week_to_week(stage, machines, ad
     }
     assert copies == dict.fromkeys(NAMES[:3], "one")
     assert [seat["guaranteed_until"] for seat in first] == [timestamp("10:00")] * 3
+    assert [seat["renews"] for seat in first] == [False] * 3
     assert ok(sit(students[0]))["created_at"] == first[0]["created_at"]
     stage.reach("9:45", "10:01")
     assert [get_environment(student, "class")["borrowed"] for student in students[:3]] == [True] * 3
@@ -157,7 +172,7 @@ def test_a_refusal_says_how_many_fit_and_books_nothing(stage, machines, ada, bob
     reserve(bob, "exam", "7 9:00", "7 12:00", cpus=4)
     before, size = stage.dump_without_demand(), {"cpus": 2, "memory": "1G"}
     no = refused(book(ada, "class", "9:00", "10:00", seats=5, **size), "never_fits")
-    assert "Even with every machine empty it holds 4" in no["detail"]
+    assert "Even with every machine empty, it has space for 4" in no["detail"]
     no = refused(book(ada, "class", "9:00", "10:00", seats=3, weeks=3, **size), "no_room")
     assert (no["most_seats"], no["skip"]) == (2, ["2030-01-08"])
     no = refused(book(ada, "class", "7 9:00", "7 10:00", seats=3, **size), "no_room")
