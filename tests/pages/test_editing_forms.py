@@ -90,7 +90,7 @@ ACTIONS = re.compile(
     r"|/admin/(machines|people|sync|sync/confirm)|/trash/empty"
     r"|.*/(start|stop|extend|grow|delete|undelete|purge|cancel|end|remove|revoke|save|jupyter)"
     r"|.*/(hand-over|password|block|unblock|drain|retire|maintenance|recover|self-test)"
-    r"|/groups|.*/(roster|members|seat|skip)"
+    r"|.*/campus-id|/groups|.*/(roster|members|seat|skip)"
     r"|/(clone|account/secrets)|.*/(snapshots|restore|ports|setup|\{snapshot\}/shares)"
 )
 

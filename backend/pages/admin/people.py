@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from backend.pages.paging import NumberedPage, first_page
 from backend.pages.rendering import address, redirect
 from backend.pages.visitors import REFUSALS, Form, SignedIn, Visitor
-from backend.services.accounts import local_accounts, people
+from backend.services.accounts import campus_ids, local_accounts, people
 from backend.services.admin.directory import departures, sync
 from backend.services.catalog import quotas
 from backend.services.core.paging import PageRequest
@@ -60,6 +60,7 @@ def show(visitor: SignedIn, person: str) -> Response:
         person=found,
         environments=visitor.call(environments.listing, found.name),
         limits=visitor.call(quotas.of_person, found.name),
+        has_campus_sign_in=bool(visitor.lab.settings.oidc),
     )
 
 
@@ -90,6 +91,17 @@ def reset_password(visitor: SignedIn, form: Form, person: str) -> Response:
     return redirect(address("admin", "people", person, saved="true"))
 
 
+@router.post("/people/{person}/campus-id")
+def set_campus_id(visitor: SignedIn, form: Form, person: str) -> Response:
+    try:
+        changed = visitor.call(campus_ids.change, person, campus_ids.NewCampusId.typed(form))
+    except REFUSALS as problem:
+        return show(visitor.refused(problem, form), person)
+    done = "campus ID is saved" if changed.campus_id else "campus account is disconnected"
+    text = f"Their {done}, and their browsers are signed out."
+    return visitor.confirm(text, address("admin", "people", person))
+
+
 def _list_page(
     visitor: Visitor, paging: PageRequest, synced: sync.SyncView | None = None
 ) -> Response:
@@ -98,5 +110,6 @@ def _list_page(
         page=visitor.call(people.everyone, paging),
         synced=synced,
         has_directory=bool(visitor.lab.directory),
+        has_campus_sign_in=bool(visitor.lab.settings.oidc),
         directory=visitor.call(sync.status),
     )

@@ -367,6 +367,7 @@ RULES = {
     "GET /admin/people/{person}": (ADMIN, None),
     "POST /admin/people/{person}/block": (ADMIN, None),
     "POST /admin/people/{person}/unblock": (ADMIN, None),
+    "POST /admin/people/{person}/campus-id": (ADMIN, {"campus_id": "ada@campus.test"}),
     "POST /admin/people/{person}/password": (ADMIN, {"password": PASSWORD}),
     "GET /admin/quotas": (ADMIN, None),
     "POST /admin/quotas": (ADMIN, {"gpus": 1}),

@@ -79,5 +79,5 @@ def text_of(page):
 
 
 def error_in(page):
-    [error] = re.findall(r'id="refusal"[^>]*>([^<]*)<', page.text)
-    return html.unescape(error)
+    [error] = re.findall(r'id="refusal"[^>]*>(.*?)</(?:p|small)>', page.text, re.DOTALL)
+    return html.unescape(re.sub(r"<[^>]*>", "", error))
