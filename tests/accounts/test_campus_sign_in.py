@@ -1,6 +1,5 @@
 """Sign-in by OpenID Connect, against a real provider and a real directory."""
 
-import html
 import itertools
 import json
 import logging
@@ -28,6 +27,7 @@ from tests.support.lab.directory import Directory
 from tests.support.lab.glewlwyd import CLIENT_ID, CLIENT_SECRET, Glewlwyd
 from tests.support.lab.ports import free_port
 from tests.support.lab.slapd import BASE, Slapd
+from tests.support.portal.html_forms import error_in
 from tests.support.portal.stage import Stage, submit
 
 pytestmark = pytest.mark.portal
@@ -131,7 +131,7 @@ def outcome(browser, response):
         return re.search(r"Account of\s+(\w+)", re.sub("<.*?>", " ", account.text))[1]
     assert account.headers["Location"].startswith("/sign-in")
     assert response.status_code in (401, 503)
-    return html.unescape(re.search(r'id="refusal".*?</form>', response.text, re.S)[0])
+    return error_in(response)
 
 
 def test_a_member_signs_in_and_gets_the_account_of_the_directory(stage, provider, member):
@@ -460,8 +460,17 @@ def test_the_doctor_names_what_is_wrong(provider, tmp_path):
     assert "Connection refused" in doctor(issuer=f"https://127.0.0.1:{free_port()}")
 
 
-@pytest.mark.slow
-def test_the_button_signs_a_real_browser_in(start, provider, member):
+def press_the_button(page):
+    with page.expect_request(re.compile("/api/oidc/auth")) as request:
+        page.get_by_role("link", name="Sign in with your campus account").click()
+    page.wait_for_url(re.compile("login.html"))
+    # This is where the Continue button of the provider's own page leads.
+    page.evaluate("url => { location.href = url }", f"{request.value.url}&g_continue")
+
+
+@pytest.fixture
+def real_browser(start, provider, member):
+    """A portal, its address, and a page whose person is signed in at the provider only."""
     with start() as stage:
         # To a browser, localhost is another site than the provider's 127.0.0.1.
         url = stage.url.replace("127.0.0.1", "localhost")
@@ -472,14 +481,29 @@ def test_the_button_signs_a_real_browser_in(start, provider, member):
             page.context.add_cookies(
                 [{"name": name, "value": value, "url": provider.url} for name, value in cookies]
             )
-            page.goto(f"{url}/keys")
-            assert serious_findings(page) == []
-            with page.expect_request(re.compile("/api/oidc/auth")) as request:
-                page.get_by_role("link", name="Sign in with your campus account").click()
-            page.wait_for_url(re.compile("login.html"))
-            # This is where the Continue button of the provider's own page leads.
-            page.evaluate("url => { location.href = url }", f"{request.value.url}&g_continue")
-            expect(page).to_have_url(f"{url}/keys")
+            yield stage, url, page
+
+
+@pytest.mark.slow
+def test_the_button_signs_a_real_browser_in(real_browser):
+    _, url, page = real_browser
+    page.goto(f"{url}/keys")
+    assert serious_findings(page) == []
+    press_the_button(page)
+    expect(page).to_have_url(f"{url}/keys")
+
+
+def test_a_typed_form_outlasts_a_campus_sign_in(real_browser):
+    stage, url, page = real_browser
+    page.goto(f"{url}/account/tokens")
+    press_the_button(page)
+    page.get_by_label("Name").fill("nightly")
+    stage.advance(days=15)
+    page.get_by_role("button", name="Make a token").click()
+    expect(page.get_by_text("Sign in again to go back to your form")).to_be_visible()
+    press_the_button(page)
+    expect(page.get_by_text("your form was not sent")).to_be_visible()
+    expect(page.get_by_label("Name")).to_have_value("nightly")
 
 
 def test_without_the_settings_there_is_no_campus_sign_in(tmp_path):

@@ -84,6 +84,14 @@ def test_chromium_signs_in_with_a_ticket_and_shows_the_form_without(stage, kdc, 
         page.get_by_role("link", name="Use my Kerberos ticket").click()
         expect(page.locator(".who")).to_contain_text("ada")
 
+        # When the sign-in has expired, the ticket leads straight back to what was typed.
+        page.goto(f"{stage.url}/account/tokens")
+        page.get_by_label("Name").fill("nightly")
+        stage.advance(days=15)
+        page.get_by_role("button", name="Make a token").click()
+        expect(page.get_by_text("your form was not sent")).to_be_visible()
+        expect(page.get_by_label("Name")).to_have_value("nightly")
+
         page = browser("without", kdc.variables).new_page()
         page.goto(f"{stage.url}/account")
         page.get_by_label("Name").fill("Ada@LAB.TEST")
