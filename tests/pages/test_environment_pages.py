@@ -16,7 +16,7 @@ from tests.support.portal.api import (
     reserve,
 )
 from tests.support.portal.html_forms import error_in, form_with, text_of
-from tests.support.portal.stage import GIB, KEY, submit
+from tests.support.portal.stage import GIB, KEY, submit, timestamp
 
 pytestmark = pytest.mark.portal
 
@@ -50,7 +50,7 @@ def test_extend_says_the_new_end_and_what_limits_it_once(stage, agent, ada, bob,
     stage.settle()
     assert "was extended" not in browser.get(path, headers={"HX-Request": "true"}).text
     said = text_of(browser.get(path))
-    end = r"“train” was extended\. It is guaranteed until [^.]*02:00 UTC\. "
+    end = r"Environment train was extended\. It is guaranteed until [^.]*02:00 UTC\. "
     assert re.search(end + "It cannot be longer, since its resources are needed for a res", said)
     assert "was extended" not in browser.get(path).text
 
@@ -60,7 +60,9 @@ def test_extending_a_cluster_says_the_new_end_and_what_limits_it(stage, run, ada
     reserve(bob, "class", "2:00", "3:00", cpus=8)
     stage.settle()
     said = text_of(press(stage.browser("ada"), "/clusters/sim", "Extend"))
-    assert re.search(r"“sim” was extended\. It is guaranteed until .* needed for a reserv", said)
+    assert re.search(
+        r"Cluster sim was extended\. It is guaranteed until .* needed for a reserv", said
+    )
     ok(bob.delete("/reservations/class"))
     reserve(bob, "later", "4:00", "5:00", cpus=8)
     assert re.search(r"until [^.]*04:00 .* needed for a reserv", run("cluster extend sim"))
@@ -108,7 +110,7 @@ def test_the_preview_does_not_vouch_for_an_unknown_image(stage, agent, ada):
     browser = stage.browser("ada")
     said = text_of(browser.get("/fit", params={"image": "pytroch"}))
     assert "Fits now on m1, if the image exists" in said
-    assert "Did you mean “pytorch”?" in said
+    assert "Did you mean pytorch?" in said
     assert "if the image exists" not in browser.get("/fit", params={"image": "PyTorch"}).text
 
 
@@ -142,6 +144,15 @@ def test_a_mistyped_image_is_corrected_with_the_command(stage, run, ada):
     assert clusters.cluster(ada)["spec"]["image"] == "pytorch:1"
 
 
+def test_the_command_suggests_another_image_only_if_the_image_could_not_be_fetched(stage, run, ada):
+    create(ada, "train", image=TYPO)
+    fail_to_fetch(agent := stage.agents[0])
+    assert "labyard start train --image IMAGE" in run("wait train", status=1)
+    create(ada, "other", image="pytorch:1")
+    agent.saw(agent.start_of("other"), "failed", "The disk could not be made.")
+    assert "--image" not in run("wait other", status=1)
+
+
 def test_a_refused_start_has_a_button_for_the_size_that_fits(stage, agent, ada, bob):
     create(ada, "train", cpus=3, memory="2G")
     stage.settle()
@@ -156,6 +167,28 @@ def test_a_refused_start_has_a_button_for_the_size_that_fits(stage, agent, ada, 
     assert form.press(browser, "Start now with 2 CPUs").status_code == 303
     started = get_environment(ada, "train")
     assert (started["state"], started["cpus"], started["memory_bytes"]) == ("starting", 2, 2 * GIB)
+
+
+def test_a_refused_start_has_a_button_for_the_time_that_fits(stage, agent, ada, bob):
+    create(ada, "train", cpus=3, duration="10h")
+    stage.settle()
+    ok(ada.post("/environments/train/stop"))
+    stage.settle()
+    reserve(bob, "class", "9:00", "12:00", cpus=3)
+    browser = stage.browser("ada")
+    form = form_with(press(browser, "/", "Start"), "Start now for 9h")
+    assert form.press(browser, "Start now for 9h").status_code == 303
+    started = get_environment(ada, "train")
+    assert (started["cpus"], started["guaranteed_until"]) == (3, timestamp("9:00"))
+
+
+def test_the_request_form_has_a_button_for_the_time_that_fits(stage, agent, ada, bob):
+    reserve(bob, "class", "9:00", "12:00", cpus=3)
+    browser = stage.browser("ada")
+    page = press(browser, "/ask", "Create", name="train", cpus="3", duration="10h")
+    assert form_with(page, "Start now for 9h").press(browser, "Start now for 9h").status_code == 303
+    created = get_environment(ada, "train")
+    assert (created["cpus"], created["guaranteed_until"]) == (3, timestamp("9:00"))
 
 
 def test_a_refused_resize_or_growth_has_a_button_for_what_fits(stage, agent, ada, bob):
@@ -188,7 +221,7 @@ def test_a_refusal_leaves_out_the_machines_that_were_not_asked_for(stage, ada):
     clusters.two_machines(stage)
     create(ada, "first", cpus=4, machine="m1")
     detail = refused(ask(ada, "second", machine="m1"), "no_room")["detail"]
-    assert ("m1 has 0 CPUs free" in detail, "m2" in detail) == (True, False)
+    assert ('"m1" has 0 CPUs free' in detail, "m2" in detail) == (True, False)
 
 
 def test_a_colleague_is_told_of_a_share_and_sees_whose_environment_it_is(stage, agent, ada, bob):
@@ -198,7 +231,7 @@ def test_a_colleague_is_told_of_a_share_and_sees_whose_environment_it_is(stage, 
     for _ in range(2):
         ok(ada.post("/environments/train/shares", json=share))
     [notice] = notifications(bob, "shared")
-    assert 'User ada has shared the environment "train" with you until' in notice
+    assert 'User "ada" has shared the environment "train" with you until' in notice
     browser = stage.browser("bob")
     page = browser.get(notice[notice.index("/environments/") :])
     assert "belongs to ada, who has shared it with you until today 08:00" in text_of(page)

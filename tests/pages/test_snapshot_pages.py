@@ -32,7 +32,9 @@ def test_a_snapshot_is_taken_restored_and_deleted(stage, agent, ada):
     press(browser, page, "Take snapshot", name="good")
     stage.settle()
     assert "The latest snapshot has the files as they were" in browser.get(page).text
-    assert "has a snapshot named good" in press(browser, page, "Take snapshot", name="good").text
+    assert "has a snapshot named good" in text_of(
+        press(browser, page, "Take snapshot", name="good")
+    )
     agent.write("train", "two")
     stage.advance(seconds=1)
     press(browser, GOOD, "Stop and restore train")
@@ -40,7 +42,7 @@ def test_a_snapshot_is_taken_restored_and_deleted(stage, agent, ada):
     stage.settle()
     press(browser, GOOD, "Stop and restore train")
     stage.settle()
-    assert "before that are in the snapshot before-restore" in text_of(browser.get(page))
+    assert 'before that are in the snapshot "before-restore' in text_of(browser.get(page))
     assert started(stage, agent, ada) == "one"
     assert "The disk was restored" not in browser.get(page).text
     press(browser, GOOD, "Delete good permanently")
@@ -62,6 +64,18 @@ def test_a_shared_snapshot_is_cloned_from_the_library(stage, agent, ada):
     assert agent.files_of("copy") == "one"
     press(hers, GOOD, "Stop sharing with bob")
     assert ada.snapshot("train", "good").shared_with == ["@vision"]
+
+
+def test_a_refused_clone_has_a_button_for_the_size_that_fits(stage, agent, ada):
+    take(stage, ada, "good")
+    browser, link = stage.browser("ada"), "/clone?from=train%40good"
+    assert link in browser.get(GOOD).text
+    [machine] = ada.machines()
+    refusal = press(browser, link, "Create", name="copy", cpus=f"{machine.cpus:g}")
+    label = f"Create with no GPU, {machine.free_cpus:g} CPUs and 1G of memory"
+    assert form_with(refusal, label).press(browser, label).status_code == 303
+    stage.settle()
+    assert (ada.environment("copy").cpus, agent.files_of("copy")) == (machine.free_cpus, "one")
 
 
 def test_an_admin_sees_what_is_lost_before_recovering_a_machine(stage, agent, ada):

@@ -34,7 +34,7 @@ from labyard.cli.output import (
     show_if_json,
     show_list,
 )
-from labyard.cli.progress import Progress, follow
+from labyard.cli.progress import Progress, follow, suggesting_another_image
 from labyard.cli.shared_flags import JSON, TIMEOUT, WAITING, flags
 from labyard.client import Client
 from labyard.errors import LabyardError, Refused
@@ -286,10 +286,13 @@ def wait(
     """Wait until an environment has started or stopped, and show its progress."""
     with Client() as client, Progress() as progress:
         environment = client.environment(name, owner=owner)
-        if until is None and environment.state != "failed":
-            now = client.wait(environment, timeout=flags.timeout, on_change=progress)
-        else:
-            goal = until or "running"
-            now = client.wait_until(environment, goal, timeout=flags.timeout, on_change=progress)
+        with suggesting_another_image(environment):
+            if until is None and environment.state != "failed":
+                now = client.wait(environment, timeout=flags.timeout, on_change=progress)
+            else:
+                goal = until or "running"
+                now = client.wait_until(
+                    environment, goal, timeout=flags.timeout, on_change=progress
+                )
     if now:
         show_if_json(now)

@@ -4,7 +4,8 @@ import os
 import re
 import sys
 import time
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TextIO
 
 from labyard.cli.output import printable, say, show_if_json
@@ -113,19 +114,26 @@ def wait_with_progress(client: Client, asked: Environment) -> Environment | None
     if asked.state == "waiting" and not flags.no_wait:
         say(f"It stays queued if you press Ctrl-C. To give up: labyard stop {named(asked)}")
     try:
-        with Progress() as progress:
+        with suggesting_another_image(asked), Progress() as progress:
             progress(asked)
             if flags.no_wait:
                 return asked
             return client.wait(asked, timeout=flags.timeout, on_change=progress)
+    except KeyboardInterrupt:
+        say(f"The lab continues with the request. To check: labyard show {named(asked)}")
+        raise
+
+
+@contextmanager
+def suggesting_another_image(asked: Environment) -> Iterator[None]:
+    """If the start fails because its image cannot be fetched, say how to correct the name."""
+    try:
+        yield
     except DidNotStart as error:
         if not (asked.image and f"{asked.image} could not be fetched" in str(error)):
             raise
         step = f"To correct the image's name: labyard start {named(asked)} --image IMAGE"
         raise DidNotStart(f"{error}\n{step}") from None
-    except KeyboardInterrupt:
-        say(f"The lab continues with the request. To check: labyard show {named(asked)}")
-        raise
 
 
 def follow(client: Client, asked: Environment) -> Environment | None:
