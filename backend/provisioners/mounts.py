@@ -52,8 +52,8 @@ class LostRight:
     @property
     def message(self) -> str:
         if self.keeps_read:
-            return f"You may no longer write to the dataset {self.name}."
-        return f"The dataset {self.name} has been removed, or you may no longer read it."
+            return f'You may no longer write to the dataset "{self.name}".'
+        return f'The dataset "{self.name}" has been removed, or you may no longer read it.'
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Datasets:
         for dataset, mounted in zip(order.datasets, self.sync(pid, order), strict=True):
             if dataset.required and mounted.problem:
                 raise ProvisionError(
-                    f"The dataset {dataset.name} cannot be mounted: {mounted.problem}."
+                    f'The dataset "{dataset.name}" cannot be mounted: {mounted.problem}.'
                 )
 
     def sync(self, pid: int, order: DesiredStart) -> tuple[Mounted, ...]:
@@ -272,7 +272,7 @@ class Datasets:
             except ProvisionError as error:
                 detach(point, self.seconds)
                 raise ProvisionError(
-                    f"The dataset {point.name} is not available, and the machine cannot tell "
+                    f'The dataset "{point.name}" is not available, and the machine cannot tell '
                     f"whether the command needs it: {error}."
                 ) from None
             self._placeholders.add(point.name)

@@ -169,15 +169,16 @@ class Access:
     def _end_guests(
         self, order: DesiredStart, programs: Programs, logins: list[GuestLogin]
     ) -> None:
-        guests = ", ".join(sorted({login.guest for login in logins}))
+        people = sorted({login.guest for login in logins})
+        guests, named = ", ".join(people), ", ".join(f'"{name}"' for name in people)
         names = programs.end_guests(logins, self._grace)
         is_unmarked = any(
             login.session is None and not login.is_on_other_member for login in logins
         )
-        text = f"The share with {guests} has ended."
+        text = f"The share with {named} has ended."
         if names:
             text += f" These programs that they had started were ended: {_listed(names)}."
-        topic, subject = f"unshared {guests}", f"is no longer shared with {guests}"
+        topic, subject = f"unshared {guests}", f"is no longer shared with {named}"
         if names is None or is_unmarked:
             text += (
                 " Labyard could not make sure that all their programs have ended. Stop and start "

@@ -272,8 +272,8 @@ def test_the_ssh_key_of_a_cluster_created_with_it_opens_only_that_cluster(
                 return done.exit_status, done.stdout + done.stderr
 
     assert asyncio.run(run_in("ada+dask-0"))[0] == 0
-    assert "only the cluster" in asyncio.run(run_in("ada+desk"))[1]
-    assert "only the cluster" in asyncio.run(run_in("ada", term_type="xterm"))[1]
+    assert "only for the cluster" in asyncio.run(run_in("ada+desk"))[1]
+    assert "only for the cluster" in asyncio.run(run_in("ada", term_type="xterm"))[1]
     ok(ada.post("/environments/desk/stop"))
     with pytest.raises(asyncssh.PermissionDenied):
         asyncio.run(run_in("ada+dask-0"))

@@ -83,7 +83,9 @@ def test_a_restore_ends_tokens_keys_shares_sessions_feeds_and_join_tokens(
     assert new.nobody.post("/agent/enrol", json={"token": join}).status_code == 401
 
     [notice] = notifications(new.signed_in("ada"), "access-restored")
-    assert all(words in notice for words in ("labyard login", "removed: laptop", "shares of train"))
+    assert all(
+        words in notice for words in ("labyard login", "removed: laptop", 'shares of "train"')
+    )
     assert m1.running() == ["train"]
 
 

@@ -38,7 +38,7 @@ def events(person, name="train"):
 def test_the_owner_is_told_who_stopped_their_environment_and_why(stage, ada, agent, train):
     ok(stage.admin.post(ADAS.format("/stop"), json={"reason": "It fills the disk."}))
     ok(stage.admin.post(ADAS.format("/stop"), json={"reason": "A second click"}))
-    said = "admin has stopped train. Its disk is kept. The reason: It fills the disk."
+    said = 'User "admin" has stopped "train". Its disk is kept. The reason: It fills the disk.'
     assert notifications(ada, "stepped-in") == [said]
     assert [word["text"] for word in agent.orders()["words"]] == [said]
     stage.settle()
@@ -59,8 +59,8 @@ def test_the_owner_is_told_of_a_resize_and_a_deletion(stage, ada, train):
     ok(stage.admin.post(ADAS.format("/resize"), json={"cpus": 2}))
     ok(stage.admin.delete(ADAS.format("") + "&reason=Agreed+by+mail"))
     resized, deleted = notifications(ada, "stepped-in")
-    assert resized.startswith("admin has resized train. It gets 2 CPUs")
-    assert deleted.startswith("admin has deleted train. Its disk is in the trash until ")
+    assert resized.startswith('User "admin" has resized "train". It gets 2 CPUs')
+    assert deleted.startswith('User "admin" has deleted "train". Its disk is in the trash until ')
     assert deleted.endswith("use labyard undelete train. The reason: Agreed by mail.")
     refused(stage.admin.delete(ADAS.format("") + "&reason=" + "x" * 501), "invalid")
 
@@ -86,10 +86,10 @@ def test_the_owner_of_a_cluster_is_told_once_of_each_thing(stage, ada, agent):
     )
     ok(stage.admin.delete(path.format("") + "&reason=Agreed"))
     assert notifications(ada, "stepped-in") == [
-        "admin has shrunk sim. Deleted: sim-2. Their disks are in the trash (see labyard trash). "
-        "The reason: A class.",
-        "admin has stopped sim. Its members' disks are kept. The reason: A class.",
-        "admin has deleted sim. Its members' disks are in the trash (see labyard trash). "
+        'User "admin" has shrunk "sim". Deleted: sim-2. Their disks are in the trash (see labyard '
+        "trash). The reason: A class.",
+        'User "admin" has stopped "sim". Its members\' disks are kept. The reason: A class.',
+        'User "admin" has deleted "sim". Its members\' disks are in the trash (see labyard trash). '
         "The reason: Agreed.",
     ]
 

@@ -154,7 +154,7 @@ def test_the_command_shows_the_changes_and_asks_before_it_confirms(directory, st
     directory.remove("ada")
     directory.remove("bob")
     said = run("admin sync", caller=stage.admin)
-    assert "ada is no longer in the directory." in said
+    assert 'User "ada" is no longer in the directory.' in said
     assert "labyard admin sync --confirm" in said
     assert "Add --yes" in run("admin sync --confirm", caller=stage.admin, status=1)
     assert active(stage) == NAMES

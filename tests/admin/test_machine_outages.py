@@ -33,7 +33,7 @@ def test_the_reservations_of_a_silent_machine_move(stage, agent, ada):
         "m2"
     }
     [text] = notifications(ada, "reservation-moved")
-    assert 'has moved to "m2", since m1 is offline' in text
+    assert 'has moved to "m2", since machine "m1" is offline' in text
     stage.reach("9:00")
     assert (get_environment(ada, "lesson")["state"], get_environment(ada, "lesson")["machine"]) == (
         "running",
@@ -139,7 +139,7 @@ def test_draining_moves_reservations_or_notifies_their_owners_and_stops_nothing(
         ["reservation-endangered"],
         ["reservation-moved"],
     )
-    assert 'Machine "m1" is drained' in refused(ask(bob, "x", machine="m1"), "no_room")["detail"]
+    assert 'machine "m1" is drained' in refused(ask(bob, "x", machine="m1"), "no_room")["detail"]
     stage.reach("2 0:00")
     assert (get_environment(ada, "job")["state"], get_environment(ada, "job")["borrowed"]) == (
         "running",

@@ -51,7 +51,7 @@ def places(person):
 
 
 def test_a_machine_that_reports_cannot_be_recovered(ada, admin):
-    with pytest.raises(Refused, match="dead is reporting"):
+    with pytest.raises(Refused, match='"dead" is online'):
         admin.recover("dead")
 
 
@@ -183,7 +183,7 @@ def test_a_machine_that_cannot_use_snapshots_gets_nothing(stage, ada, admin, dea
     admin.recover("dead")
     stage.settle()
     assert (old_agent.disks, places(ada)["train"][0]) == ({}, "stopped")
-    with pytest.raises(Refused, match="old cannot use snapshots"):
+    with pytest.raises(Refused, match='"old" cannot use snapshots'):
         ada.start("train")
 
 

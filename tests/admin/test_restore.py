@@ -336,7 +336,7 @@ def test_the_command_leads_from_the_differences_to_the_adoption(story, stage, ad
     assert "m1 ada/train It is not in the backup. It keeps running" in shown
     assert "labyard admin adopt --all" in run("admin restored --accept", **there)
     said = run("admin adopt --all", status=1, **there)
-    assert all(words in said for words in ("ada/train is back", "1 could not be adopted"))
+    assert all(words in said for words in ('"ada/train" is back', "1 could not be adopted"))
     assert "m1 newcomer/gone stopped" in run("admin strays", **there)
     run(f"admin discard {story.strays()['gone']['disk']} --yes", **there)
     assert run("admin strays", **there) == "There are no strays."

@@ -61,7 +61,7 @@ def test_a_disk_used_since_the_backup_leaves_the_trash_and_its_owner_is_told(sto
     story.accept()
     assert (states(ada), names_in_trash(ada)) == ({"used": "stopped"}, ["resting"])
     [back], [trashed] = notifications(ada, "trash-undeleted"), notifications(ada, "trash-restored")
-    assert ("which used is in" in back, "your trash: resting. " in trashed) == (True, True)
+    assert ('which "used" is in' in back, "your trash: resting. " in trashed) == (True, True)
     story.stage.advance(days=8)
     story.stage.settle()
     assert (states(ada), names_in_trash(ada), len(m1.disks)) == ({"used": "stopped"}, [], 1)

@@ -248,7 +248,7 @@ def test_report_times_refer_to_the_past_and_use_the_callers_time_zone(stage, ada
         ("start=2030-01-05&end=2030-01-04", "end must be after the start"),
         ("start=soon", "start must be a time such as"),
         ("start=1970-01-01", "at most 30 years ago"),
-        ("start=monday&end=now&duration=1d", "Give two"),
-        ("by=machine&group=x", "group narrows a report by person"),
+        ("start=monday&end=now&duration=1d", "Give at most two"),
+        ("by=machine&group=x", "group can be used only in a report by person"),
     ):
         assert words in refused(ada.get(f"/usage?{query}"), "invalid")["detail"]

@@ -52,7 +52,7 @@ def test_the_command_shows_and_exports_every_report(stage, ada, run):
     assert "Nobody lacked hardware" in run("admin demand", stage.admin)
     create(ada, "train", gpus=1, cpus=2)
     stage.settle()
-    assert "train has no figures" in run("chart train")
+    assert '"train" has no usage figures' in run("chart train")
     usage_history.fill(stage, weeks=1)
     assert re.search(r"GPUs [▁-█? ]+ up to [\d.]+ of 1 ", run("chart train --span week"))
     assert re.search(r"ada [\d.]+ of 48 \(\d+%\)", run("usage --start yesterday"))

@@ -48,7 +48,9 @@ def test_writes_on_a_full_drive_are_kept_and_a_start_waits_for_space(lab, ada, d
     with drive.filled(leaving=2 * GIB):
         until_reported(lab, lab.machines["small"])
         assert drive.free_bytes() < 2 * GIB + 10 * MIB
-        with pytest.raises(Refused, match=r"of disk space now: small has [\d.]+[MG] of disk free"):
+        with pytest.raises(
+            Refused, match=r'of disk space now: machine "small" has [\d.]+[MG] of disk free'
+        ):
             ada.client.start("train")
         assert ada.client.start("train", queue=True).state == "waiting"
     ada.until_state("train", "running")
@@ -168,7 +170,7 @@ def test_where_space_cannot_be_reserved_the_writer_is_paused_and_continues(lab, 
         ada.output("writer", f"setsid -f sh -c '{writing}' &>/dev/null")
         assert "resumes by itself" in ada.until_notice("writer", "is paused")
         until(lambda: told(ada.client, "paused"))
-        assert any(f"{ada.name}/writer on small" in text for text in told(lab.admin, "paused"))
+        assert any(f'"{ada.name}/writer" on "small"' in text for text in told(lab.admin, "paused"))
         assert any("paused" in text for text in lab.admin.machine("small").warnings)
         assert bob.output("quiet", "echo works") == "works"
         assert drive.free_bytes() > 100 * MIB

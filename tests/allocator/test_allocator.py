@@ -76,7 +76,10 @@ def test_never_fits_is_distinguished_from_does_not_fit_now():
 def test_a_refusal_names_first_the_machines_that_could_hold_it():
     too_small = [machine(f"desk{n}", 7, 8) for n in range(5)]
     fleet = Fleet([*too_small, machine("large", 8, 8, lease(8, 1))], NOW)
-    assert "now: large has 0 CPUs free; desk0" in why_not(fleet, request(8, 1)).sentence
+    assert (
+        'now: machine "large" has 0 CPUs free; machine "desk0"'
+        in why_not(fleet, request(8, 1)).sentence
+    )
 
 
 def test_a_lab_with_no_machines_says_so():

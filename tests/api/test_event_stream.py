@@ -107,7 +107,7 @@ def test_the_clients_wait_shows_each_step(stage, agent, ada, in_auth_pool):
     steps = queue.Queue()
     with client_of(stage, ada) as client:
         asked = client.create("x")
-        with pytest.raises(TimeoutError, match='Environment "x" is still starting after 0\\.1 s'):
+        with pytest.raises(TimeoutError, match=r'Environment "x" is still starting after 0\.1 s'):
             client.wait(asked, timeout=0.1)
         waiting = in_auth_pool(client.wait, asked, on_change=lambda now: steps.put(now.detail))
         assert steps.get(timeout=60) == ""
@@ -115,7 +115,7 @@ def test_the_clients_wait_shows_each_step(stage, agent, ada, in_auth_pool):
             agent.saw(agent.start_of("x"), "starting", step)
             assert steps.get(timeout=60) == step
         agent.saw(agent.start_of("x"), "failed", "The disk is full.")
-        with pytest.raises(DidNotStart, match=r"x did not start\. The disk is full"):
+        with pytest.raises(DidNotStart, match=r'"x" did not start\. The disk is full'):
             waiting.result()
 
         waiting = in_auth_pool(client.wait_until, client.create("y"), "stopped")

@@ -80,7 +80,7 @@ def test_programs_that_hold_a_removed_dataset_save_and_end_and_others_keep_runni
     lab.admin.remove_dataset("d")
     background.until_only(ada, "x", {"neighbour", "nested"}, of=holders)
     assert background.saved(ada, "x") == holders.keys() - {"stubborn"}
-    told = ada.until_notice("x", "The dataset d has been removed, or you may no longer read it.")
+    told = ada.until_notice("x", 'The dataset "d" has been removed, or you may no longer read it.')
     assert "were ended: file, flight, folder, map, stubborn, thread." in told
     until(lambda: told in inbox(ada))
     assert ada.output("x", "ls /datasets") == "other"

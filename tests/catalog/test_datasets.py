@@ -153,7 +153,10 @@ def test_machines_that_cannot_mount_a_dataset_are_avoided(stage, agent, ada):
     assert ada.post("/environments", json={"name": "x"}).json()["machine"] == "m2"
     assert ada.post("/environments", json={"name": "y", "datasets": []}).json()["machine"] == "m1"
     refused = ada.post("/environments", json={"name": "z", "datasets": ["nowhere"]})
-    assert (refused.status_code, 'm1 cannot reach the dataset "nowhere"' in refused.text) == (
+    assert (
+        refused.status_code,
+        '"m1" cannot reach the dataset "nowhere"' in refused.json()["detail"],
+    ) == (
         409,
         True,
     )
@@ -179,7 +182,7 @@ def test_a_share_needs_equal_dataset_access_and_ends_when_that_differs(
         environment["name"]
         for environment in bob.get("/environments?everyone=true").json()["items"]
     ] == ["bare"]
-    assert f'bob may not {words} the dataset "d"' in share("x").json()["detail"]
+    assert f'"bob" may not {words} the dataset "d"' in share("x").json()["detail"]
     stage.admin.patch("/datasets/d", json={"writers": ["ada", "bob"]})
     assert share("x").status_code == 201
 

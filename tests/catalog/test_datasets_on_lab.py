@@ -164,7 +164,7 @@ def test_a_link_cannot_lead_out_of_the_roots(lab, ada, shared):
     # A link that is changed after the machine has checked it.
     (shared / "inner").unlink()
     (shared / "inner").symlink_to("/etc")
-    with pytest.raises((DidNotStart, Refused), match='leads out|cannot reach the dataset "inner"'):
+    with pytest.raises((DidNotStart, Refused), match=r'leads out|cannot reach the dataset "inner"'):
         ada.create("y", datasets=["inner"])
 
 

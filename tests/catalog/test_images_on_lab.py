@@ -43,7 +43,7 @@ def test_a_saved_image_is_private_and_starts_on_another_machine(lab, new_member,
         "sudo truncate -s 450G /var/log/lastlog /opt/sparse && sudo ln -s /etc/shadow /opt/link",
     )
     ada.output("first", "sudo install -m 4750 -o 33 -g 70000 /usr/bin/id /opt/owned")
-    assert "mine is ready" in ada.labyard("images", "save", "first", "Mine").stderr
+    assert '"mine" is ready' in ada.labyard("images", "save", "first", "Mine").stderr
     [image] = ada.client.images()
     assert (image.private, image.size_bytes < 1 << 30) == (True, True)
     assert bob.client.images() == lab.admin.images() == []

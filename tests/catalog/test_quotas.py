@@ -154,7 +154,7 @@ def test_a_group_quota_counts_all_members_even_with_a_cycle_of_groups(directory,
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ({}, "names at least one limit"),
+        ({}, "needs at least one limit"),
         ({"gpus": -1}, "gpus must be a number"),
         ({"gpus": "nan"}, "gpus must be a number"),
         ({"memory": "16"}, "write 16G or 16M"),

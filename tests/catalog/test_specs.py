@@ -56,15 +56,21 @@ def test_each_hardware_requirement_as_users_type_it_finds_its_machine(lab, ada):
 
 def test_what_no_machine_has_is_refused_with_what_each_has(lab, ada):
     for spec, words in [
-        ({"cpu_level": "v4"}, "new is x86-64-v3; old is x86-64-v2; arm is not x86-64"),
+        (
+            {"cpu_level": "v4"},
+            '"new" is x86-64-v3; machine "old" is x86-64-v2; machine "arm" is not x86-64',
+        ),
         ({"cpu_flags": ["AVX-512"]}, "lacks the CPU flag avx512f"),
-        ({"gpu_models": "H100"}, "old has only NVIDIA A10 and Tesla T4; arm has no GPU"),
-        ({"gpu_capability": "9.0"}, "old has compute capability 8.6"),
-        ({"machine": "nwe"}, 'machine cannot be "nwe": this lab has arm, new, old'),
-        ({"machine": "arm", "cpus": 8}, "cpus is more than arm offers"),
+        (
+            {"gpu_models": "H100"},
+            '"old" has only NVIDIA A10 and Tesla T4; machine "arm" has no GPU',
+        ),
+        ({"gpu_capability": "9.0"}, '"old" has compute capability 8.6'),
+        ({"machine": "nwe"}, 'machine cannot be "nwe": this lab has "arm", "new", "old"'),
+        ({"machine": "arm", "cpus": 8}, 'cpus is more than machine "arm" offers'),
         ({"labels": "ssd"}, 'lacks the label "ssd"'),
         ({"cpu_vendor": "intel", "cpus": 16}, "No one machine has all that was asked for"),
-        ({"gpu_share": 0.5, "machine": "new"}, "new gives out whole GPUs only"),
+        ({"gpu_share": 0.5, "machine": "new"}, '"new" gives out whole GPUs only'),
     ]:
         no = refused(ask(ada, "x", **spec), "never_fits")
         assert (words in no["detail"], len(no["machines"])) == (True, 3), no

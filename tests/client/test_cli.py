@@ -26,7 +26,7 @@ def test_a_member_books_waits_and_extends(stage, run):
     assert "ada class booked Wed 2 Jan" in run("reservations list")
     assert run("reservations feed").endswith(".ics")
 
-    assert "train gets 1 GPU" in run("create train --gpus 1 --duration 90m --no-wait")
+    assert '"train" gets 1 GPU' in run("create train --gpus 1 --duration 90m --no-wait")
     assert "guaranteed until Tue 1 Jan 2030, 18:00 JST" in run("extend train --until 18:00")
     assert "m1 guarantee Tue 1 Jan" in run("calendar")
     assert "earliest start is Tue 1 Jan 2030, 18:00" in run("availability --gpus 1", status=1)
@@ -52,10 +52,10 @@ def test_an_admin_sets_the_labs_rules_with_the_command(stage, run):
     def admin(line):
         return run(f"admin {line}", stage.admin)
 
-    assert "labels: a, b. It gives out fractions of its GPUs" in admin(
+    assert 'Labels of machine "m1": a, b. It gives out fractions of its GPUs' in admin(
         "set-machine m1 --labels b,a --share-cards"
     )
-    assert "m1's labels: none" in admin("set-machine m1 --labels ''")
+    assert 'Labels of machine "m1": none' in admin("set-machine m1 --labels ''")
     admin("set-preset half --gpu-share 50% --description 'For lessons'")
     assert "half 0.5 GPU" in run("presets")
     assert "shared, with no enforced limit" in run("create x --preset half --duration 1h --no-wait")

@@ -23,7 +23,7 @@ def test_a_member_detaches_lists_waits_fetches_and_forgets(stage, run, tmp_path,
     assert "priority -5" in run("runs priority 2 -5")
     assert "and continues" in run("runs wait fit --timeout 0", status=124)
     assert "You may mean: labyard runs cancel" in run("run cancel 1", status=2)
-    assert "is not set here" in run("run -e NO_SUCH_VARIABLE true", status=2)
+    assert "is not set in this shell" in run("run -e NO_SUCH_VARIABLE true", status=2)
 
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:

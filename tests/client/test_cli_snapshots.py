@@ -17,11 +17,11 @@ def agent(stage, ada):
 def test_a_snapshot_is_taken_listed_restored_and_deleted(stage, agent, ada, run):
     assert "labyard snapshots create train NAME" in run("snapshots list train")
     with at_work(stage):
-        assert "good is ready" in run("snapshots create train good")
+        assert '"good" is ready' in run("snapshots create train good")
         agent.write("train", "two")
         assert "--yes" in run("snapshots restore train good", status=1)
         said = run("snapshots restore train good --yes")
-    assert 'restored to "good", and stopped. Its former files are in the snapshot before-' in said
+    assert 'restored to "good", and stopped. Its former files are in the snapshot "before-' in said
     assert started(stage, agent, stage.client(ada)) == "one"
     run("snapshots delete train good")
     assert [entry["kind"] for entry in run("snapshots list train --json")] == ["before-restore"]
@@ -56,7 +56,7 @@ def test_an_admin_recovers_a_dead_machine(stage, agent, run):
     other = SnapshotAgent.on(stage, "other")
     with at_work(stage):
         run("snapshots create train good")
-    assert "is reporting" in run("admin recover keeper", stage.admin, status=1)
+    assert "is online" in run("admin recover keeper", stage.admin, status=1)
     agent.is_silent = True
     stage.reach("2:00")
     assert "its snapshot of 2h ago" in run("admin recover keeper --dry-run", stage.admin)

@@ -48,7 +48,7 @@ def test_several_are_deleted_listed_undeleted_and_purged(stage, ada, run):
 
     said = run("delete a b --yes")
     assert "labyard undelete b" in said
-    assert "needs the space purges sooner" in said
+    assert "deletes disks from the trash sooner" in said
     assert [x["state"] for x in run("delete c C --yes --json")] == ["deleted"]
     assert "in the trash already" in run("delete c --yes", status=1)
     assert re.search(r"NAME ID WHAT .* a \w{8} environment m1", run("trash"))
@@ -57,7 +57,7 @@ def test_several_are_deleted_listed_undeleted_and_purged(stage, ada, run):
     assert "Add --name" in run("undelete b", status=1)
 
     assert "cannot be undone" in run("purge b", status=1)
-    assert "nothing named 'a'" in run("purge b a --yes", status=1)
+    assert 'nothing named "a"' in run("purge b a --yes", status=1)
     assert run("purge b --yes --json") == {"purged": 1}
     assert "deleted permanently" in run("delete c --purge --yes")
     assert (run("trash"), get_environment(ada, "b")["name"]) == ("The trash is empty.", "b")
@@ -96,7 +96,7 @@ def test_a_delete_can_cancel_the_reservation_which_frees_its_gpu(stage, ada, bob
 @pytest.mark.parametrize(("answer", "left"), [("y", []), ("n", ["paper"])])
 def test_a_terminal_is_asked_about_the_reservation(ada, booked, monkeypatch, answer, left):
     monkeypatch.setattr(Input, "isatty", lambda _: True)
-    assert "Also cancel paper" in booked("delete train", stdin=f"y\n{answer}\n")
+    assert 'Also cancel "paper"' in booked("delete train", stdin=f"y\n{answer}\n")
     assert [x["name"] for x in ok(ada.get("/reservations"))["items"]] == left
 
 

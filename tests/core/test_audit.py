@@ -20,7 +20,7 @@ def test_the_audit_log_records_actor_action_subject_and_address(stage, agent, ad
         **{"action": "environment.stop", "subject": "ada/x", "detail": ""},
         **{"way": "api", "address": "203.0.113.9"},
     }
-    assert create["detail"] == "2 CPUs and 1G on m1, from the default image."
+    assert create["detail"] == '2 CPUs and 1G on "m1", from the default image.'
 
 
 def test_a_refused_action_is_not_logged_as_done(stage, agent, ada):

@@ -43,7 +43,7 @@ def test_the_doctor_shows_what_the_directory_says_of_someone(doctor):
         "ok groups lab (600)",
         "ok key SHA256:",
         "note key Key 2 is left out. It is not an SSH public key",
-        "ok access ada has the role admin.",
+        'ok access User "ada" has the role admin.',
         "ok password The directory accepts it.",
     ):
         assert line in said
@@ -62,7 +62,7 @@ def test_the_doctor_names_the_step_that_fails(doctor, directory, portal):
     assert "ca_file /absent is not a readable" in failure(start_tls=True, ca_file="/absent")
     assert "refuses bind_dn" in failure(bind_dn=READERS["reader"], bind_password="old")
     assert "shows no person" in failure(bind_dn=READERS["blind"], bind_password=SECRET)
-    assert "group The settings name admnis" in failure(admin_groups=["admnis"])
+    assert 'group The settings name "admnis"' in failure(admin_groups=["admnis"])
     assert "(uid=zed)" in failure("--person", "zed")
     assert 'access The account "ada" is in no group' in failure(*ada, member_groups=["others"])
     assert "password The directory refuses" in failure(*ada, "--password", typed="wrong")

@@ -39,7 +39,7 @@ def test_exactly_the_leased_gpus_go_to_docker_and_the_disk_goes_on_to_others(ada
     driver = "nvidia-smi; echo $NVIDIA_VISIBLE_DEVICES; head -c4 ${LD_LIBRARY_PATH}/libcuda.so.1"
     assert ada.output("train", driver).split() == ["GPU-b", "GPU-b", "\x7fELF"]
     assert bob.output("train", "nvidia-smi") == "GPU-a"
-    with pytest.raises(Refused, match="large has no GPU free"):
+    with pytest.raises(Refused, match='"large" has no GPU free'):
         bob.client.create("more", gpus=1)
 
     ada.output("train", "echo weights > model")

@@ -48,7 +48,7 @@ def test_at_a_lab_terminal_ssh_lab_and_curl_and_the_command_need_no_password(lab
     assert "Permission denied" in run(*ssh, **lab.directory_host.at_a_terminal).stderr
 
     login = ada.labyard("login", lab.hub.url, signed_in=False, **ticket)
-    assert f"as {ada.name}." in login.stderr
+    assert f'as "{ada.name}".' in login.stderr
     inside = ada.labyard("ssh", "work", "whoami", signed_in=False, **ticket)
     assert inside.stdout == f"{ada.name}\n"
     entries = [(entry.way, entry.detail) for entry in lab.admin.audit("sign-in", actor=ada.name)]
@@ -163,7 +163,7 @@ def test_a_colleague_acts_as_the_owner_until_the_share_is_revoked_or_expires(lab
     theirs = f"{ada.name}+work"
     warned = ada.labyard("share", "work", bob.name)
     assert (warned.returncode, "will act as you" in warned.stderr) == (1, True)
-    assert "You can see no environment" in bob.ssh(theirs, "true").stderr
+    assert "that you can see" in bob.ssh(theirs, "true").stderr
 
     assert ada.labyard("share", "work", bob.name, "--yes").returncode == 0
     entered = bob.labyard("ssh", "-i", bob.key, "--owner", ada.name, "work", "whoami")

@@ -29,7 +29,7 @@ def test_another_user_cannot_enter_an_environment(ada, bob, new_member):
         (bob, f"{ada.name}+secret", "Permission denied"),
         (bob, ada.name, "Permission denied"),
         (bob, f"{bob.name}+secret", "You have no environment named"),
-        (bob, f"{bob.name}+{ada.name}+secret", "You can see no environment"),
+        (bob, f"{bob.name}+{ada.name}+secret", "that you can see"),
         (admin, f"{admin.name}+{ada.name}+secret", f'Only "{ada.name}" may enter'),
     ):
         done = run("ssh", *intruder.ssh_options, f"{user}@127.0.0.1", "touch intruded")

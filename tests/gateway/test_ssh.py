@@ -24,7 +24,7 @@ def test_the_first_login_asks_what_is_needed_and_ends_in_a_shell(ada):
         terminal.answer("CPUs [", "2")
         terminal.answer("Memory [", "300M")
         assert 'It fits now on "large"' in terminal.answer("no [yes]: ", "")
-        assert "one runs on large" in terminal.answer("@one:", "exit 7")
+        assert '"one" runs on "large"' in terminal.answer("@one:", "exit 7")
         assert terminal.wait(timeout=60) == 7
     made = ada.client.environment("one")
     assert (made.cpus, made.memory_bytes, made.gpus) == (2, 300 << 20, 1)
@@ -81,7 +81,7 @@ def test_a_new_name_is_made_from_a_preset_and_several_are_chosen_from(lab, ada, 
 
     with Session(ada.ssh_line(None, "-L", f"127.0.0.1:{(port := free_port())}:localhost:22")):
         with OnATerminal(ada.ssh_line("next")) as terminal:
-            assert "named next, only new" in terminal.answer("of your own: ", "cards")
+            assert 'named "next", only "new"' in terminal.answer("of your own: ", "cards")
             terminal.answer("no [other]: ", "queue")
             terminal.shows("number 1 in the queue")
             terminal.type("\x03")

@@ -66,8 +66,8 @@ def test_only_those_who_may_enter_get_in(stage, ada, bob, train):
     app = Visitor(stage, "ada").open(train.app.port)
     for name, status, words in (
         (None, 303, "signed out"),
-        ("bob", 404, "can see no environment"),
-        ("admin", 403, "Only ada may enter"),
+        ("bob", 404, 'has no environment named "train" that you can see'),
+        ("admin", 403, 'Only "ada" may enter'),
     ):
         browser = Visitor(stage, name)
         assert browser.get(onward(browser.get(app))).status_code == status

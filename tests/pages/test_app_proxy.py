@@ -10,6 +10,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from backend.protocol.quantities import MIB
 from tests.support.lab.waiting import until
 from tests.support.portal.app_browser import Visitor, onward, running
+from tests.support.portal.html_forms import text_of
 
 pytestmark = pytest.mark.portal
 
@@ -104,12 +105,15 @@ def test_the_page_says_why_an_app_does_not_answer(agent, ada, train, browser, ap
     assert raw("HTTP/1.0 200 OK\r\n\r\nto the end").text == "to the end"
     assert raw("HTTP/1.1 304 Same\r\nContent-Length: 9\r\n\r\n").status_code == 304
     closed = browser.get(browser.open(1))
-    assert (closed.status_code, "Nothing listens on port 1 in train" in closed.text) == (503, True)
+    assert (closed.status_code, "Nothing listens on port 1 in train" in text_of(closed)) == (
+        503,
+        True,
+    )
     for port in ("", "0", "65536", "web"):
         refusal = browser.get(f"{browser.portal}/environments/train/app?port={port}")
         assert (refusal.status_code, "“Port” " in refusal.text) == (422, True)
     agent.saw(agent.start_of("train"), "stopped")
-    assert "Environment train is stopped" in browser.get(app).text
+    assert "Environment train is stopped" in text_of(browser.get(app))
 
 
 def test_jupyterlab_opens_with_its_token_or_the_page_says_why_not(ada, train, browser):
@@ -118,10 +122,10 @@ def test_jupyterlab_opens_with_its_token_or_the_page_says_why_not(ada, train, br
     assert f"//{train.app.port}-train-" in link
     for said, shown in (
         ("absent\n", "Environment train has no JupyterLab"),
-        ("failed\n<b>No\x1b module</b>", "did not start in train: &lt;b&gt;No module"),
+        ("failed\n<b>No\x1b module</b>", "did not start in train: <b>No module"),
         ('runs\n{"port": 1, "base_url": "//elsewhere/"}', "did not say where it listens"),
     ):
         train.jupyter_says = f"a greeting\nlabyard-jupyter:{said}"
         page = browser.submit("/environments/train/jupyter")
-        assert (page.status_code, shown in page.text) == (409, True)
+        assert (page.status_code, shown in text_of(page)) == (409, True)
     assert ada.post("/environments/train/jupyter").json()["code"] == "jupyter_failed"

@@ -20,6 +20,7 @@ from tests.support.portal.api import (
     ok,
     reserve,
 )
+from tests.support.portal.html_forms import text_of
 from tests.support.portal.stage import GIB, Stage, at, submit, timestamp
 
 pytestmark = pytest.mark.portal
@@ -74,7 +75,7 @@ def test_what_is_too_large_for_a_machine_is_offered_as_a_cluster(stage, ada):
     assert clusters.of_members(clusters.cluster(ada), "cpus") == [3, 3]
     home = browser.get("/").text
     assert (home.count("<article"), "A cluster of 2 members, each with 3 CPUs" in home) == (1, True)
-    assert "every member of the cluster sim" in browser.get("/environments/sim-0/shares").text
+    assert "every member of the cluster sim" in text_of(browser.get("/environments/sim-0/shares"))
 
     full = submit(browser, "/clusters/sim/grow", form_id="grow", count="1")
     assert (full.status_code, "no capacity for 1 member" in full.text) == (409, True)
@@ -159,7 +160,7 @@ def test_maintenance_that_was_shown_as_harmless_breaks_no_later_guarantee(stage,
     second = page.text[page.text.index("Who is affected") :].partition("</form>")[0]
     hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', second))
     reserve(ada, "talk", "9:00", "10:00")
-    assert "guaranteed to the reservation ada/talk" in submit(browser, path, **hidden).text
+    assert "guaranteed to the reservation ada/talk" in text_of(submit(browser, path, **hidden))
     assert notifications(ada) == []
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.portal.html_forms import text_of
 from tests.support.portal.stage import Stage, form_token, submit
 
 pytestmark = pytest.mark.portal
@@ -102,7 +103,7 @@ def test_a_start_without_resources_is_explained_on_the_environments_page(stage, 
     stage.admin.post("/environments", json={"name": "all", "cpus": 4})
     page = submit(stage.browser("ada"), "/environments/x/start")
     assert page.status_code == 409
-    assert "m1 has 0 CPUs free" in page.text
+    assert "m1 has 0 CPUs free" in text_of(page)
     assert "Its files are kept" in page.text
 
 

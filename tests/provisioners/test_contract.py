@@ -205,7 +205,7 @@ def test_a_start_that_is_given_up_or_fails_leaves_the_machine_as_it_was(vm_lab, 
     vm_lab.lab.admin.add_dataset("gone", str(source))
     until(lambda: vm_lab.lab.admin.datasets()[1].machines["medium"] == "ok")
     source.rmdir()
-    with pytest.raises(DidNotStart, match="The dataset gone cannot be mounted"):
+    with pytest.raises(DidNotStart, match='The dataset "gone" cannot be mounted'):
         ada.create("needy", kind=kind, datasets=["gone"], **SIZE)
     vm_lab.lab.admin.remove_dataset("gone")
     ada.settle(ada.client.delete("needy"))

@@ -32,7 +32,7 @@ def test_only_the_containers_that_use_a_removed_dataset_end(lab, ada):  # noqa: 
         ada.output("x", f"podman run --detach --name {name} {options} tiny sleep 999")
 
     lab.admin.remove_dataset("lost")
-    ada.until_notice("x", "The dataset lost has been removed")
+    ada.until_notice("x", 'The dataset "lost" has been removed')
     until_containers(ada, {"idle", "neighbour", "plain"})
     assert ada.ssh("x", "podman exec idle cat /in/readme").returncode == 1
     assert ada.output("x", "podman exec neighbour cat /in/readme") == "hello"
@@ -46,6 +46,6 @@ def test_a_guests_container_ends_with_the_share(lab, ada):  # noqa: F811
         bob.output("ada+x", "podman run --detach --name guests tiny sleep 888")
         ada.output("x", "podman run --detach --name owners tiny sleep 999")
     ada.client.unshare("x", "bob")
-    ada.until_notice("x", "The share with bob has ended")
+    ada.until_notice("x", 'The share with "bob" has ended')
     assert ada.output("x", "pgrep --list-full --exact sleep | cut -d' ' -f3") == "999"
     assert ada.output("x", "podman exec owners echo runs") == "runs"

@@ -97,7 +97,7 @@ def test_a_vm_is_paused_before_the_drive_is_full_and_continues(vm_lab):
         assert "paused" in vm_lab.machine.host.run("virsh", "list").stdout
         until(
             lambda: any(
-                "ada/vm is paused" in notice.subject for notice in vm_lab.lab.admin.notices()
+                '"ada/vm" is paused' in notice.subject for notice in vm_lab.lab.admin.notices()
             )
         )
     assert contents.read(ada, "vm", written) == written

@@ -36,7 +36,7 @@ def test_writers_and_then_readers_of_a_dataset_end_and_the_vm_keeps_running(vm_l
 
     ada.output("vm", f"sudo mount --bind {path} /mnt")
     admin.remove_dataset(dataset)
-    assert "were ended: reader." in ada.until_notice("vm", f"dataset {dataset} has been removed")
+    assert "were ended: reader." in ada.until_notice("vm", f'dataset "{dataset}" has been removed')
     assert background.running(ada, "vm", {"reader", "neighbour"}) == {"neighbour"}
     assert background.saved(ada, "vm") == {"writer", "reader"}
     assert ada.ssh("vm", "cat /mnt/readme").returncode == 1
@@ -56,7 +56,7 @@ def test_a_guests_programs_end_with_the_share(vm_lab):
     vm_lab.lab.admin.change_dataset("results", writers=["ada"])
     vm_lab.machine.start_agent()
     background.until_only(ada, "vm", {"owner"}, of={"by-setsid", "by-sudo"})
-    assert "by-setsid, by-sudo" in ada.until_notice("vm", "The share with bob has ended.")
+    assert "by-setsid, by-sudo" in ada.until_notice("vm", 'The share with "bob" has ended.')
 
 
 def test_a_vm_that_does_not_let_go_of_a_dataset_is_stopped(vm_lab, dataset):

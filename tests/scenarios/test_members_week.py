@@ -52,7 +52,7 @@ def from_a_key_to_a_first_environment(walk, lab, ada):
         lab.machines["small"].start_agent()
     walk.state_is("running")
     assert page.evaluate("window.sameDocument")
-    walk.arrives("1 CPU, 1.5G of memory", 'It was placed on "small"', "It began to run")
+    walk.arrives("1 CPU, 1.5G of memory", "It was placed on small", "It began to run")
 
 
 def everyday_buttons(walk, ada):
@@ -71,7 +71,7 @@ def everyday_buttons(walk, ada):
     assert run("ssh", *ada.ssh_options, *place, "pwd").stdout == f"{home}\n"
 
     walk.press("Extend")
-    walk.sees("Guaranteed for 47 hours", "“train” was extended")
+    walk.sees("Guaranteed for 47 hours", "Environment train was extended")
     walk.press("Stop")
     expect(page.locator(".state")).to_have_text("stopped")
     walk.press("Start")

@@ -119,7 +119,7 @@ def test_a_reservation_waits_for_a_machine_that_is_down(stage, machines, ada):
     booked(ada)
     machines[1].is_silent = True
     stage.reach("8:00", "9:00", "9:05")
-    assert (ordered(*machines), "m2 is offline" in cluster(ada)["detail"]) == ([], True)
+    assert (ordered(*machines), '"m2" is offline' in cluster(ada)["detail"]) == ([], True)
     machines[1].is_silent = False
     stage.reach("9:10")
     assert ordered(*machines) == BOTH

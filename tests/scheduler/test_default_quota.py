@@ -67,7 +67,7 @@ def test_the_only_gpu_runs_on_after_7_days_until_someone_else_needs_it(stage, ad
     found = get_environment(ada, "train")
     assert (found["state"], found["borrowed"]) == ("running", True)
     [warning] = notifications(ada, "lab-portion")
-    assert "run on as borrowed" in warning
+    assert "keep running on borrowed resources" in warning
     [limit] = ok(ada.get("/me/quota"))["items"]
     assert limit["in_words"] == "7d of 7d"
 

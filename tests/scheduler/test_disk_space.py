@@ -43,7 +43,7 @@ def test_starts_that_are_under_way_hold_their_space(agent, ada):
     create(ada, "first", disk="10G", **SMALL)
     refusal = refused(ask(ada, "second", disk="10G", **SMALL), "no_room")
     assert refusal["detail"].startswith(
-        "No machine has capacity for 10G of disk space now: m1 has 5G of disk free."
+        'No machine has capacity for 10G of disk space now: machine "m1" has 5G of disk free.'
     )
     assert "A disk of 5G would fit now." in refusal["detail"]
 
@@ -162,6 +162,8 @@ def test_an_alarm_reaches_the_owner_and_the_admins_once_and_nobody_else(stage, a
     assert notifications(ada) == []
     for _ in range(2):
         ok(agent.report(alarms=[alarm]))
-    assert notifications(ada, "paused") == ["train: It is paused."]
-    assert notifications(stage.admin, "paused") == ["ada/train on m1: It is paused. Free /srv."]
+    assert notifications(ada, "paused") == ['Environment "train": It is paused.']
+    assert notifications(stage.admin, "paused") == [
+        'Environment "ada/train" on "m1": It is paused. Free /srv.'
+    ]
     assert notifications(bob) == []

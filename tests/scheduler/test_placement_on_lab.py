@@ -49,7 +49,7 @@ def test_a_refusal_says_what_each_machine_has_and_a_stop_frees_resources(ada):
     with pytest.raises(Refused) as refused:
         ada.client.create("second", cpus=6)
     assert (refused.value.status, refused.value.code) == (409, "no_room")
-    assert "medium has 4 CPUs free" in str(refused.value)
+    assert '"medium" has 4 CPUs free' in str(refused.value)
 
     ada.settle(ada.client.stop("first"))
     assert ada.create("second", cpus=6).machine == "large"

@@ -20,7 +20,7 @@ SECONDS_FOR_A_RESTART = 30
 def segment(name: str) -> str:
     """Quote a name as one segment of a path, so that it cannot reach another route."""
     if not name.strip(". ") or "/" in name:
-        raise LabyardError(f"{name!r} is not a name: names have letters, digits and hyphens.")
+        raise LabyardError(f'"{name}" is not a name: names have letters, digits and hyphens.')
     return quote(name, safe="", errors="replace")
 
 

@@ -186,7 +186,10 @@ def _type(name: str) -> Any:
 def variable_of(typed: str) -> tuple[str, str]:
     name, has_a_value, value = typed.partition("=")
     if not has_a_value and name not in os.environ:
-        raise typer.BadParameter(f"{name} is not set here. Write {name}=VALUE.", param_hint="--env")
+        raise typer.BadParameter(
+            f'The variable "{name}" is not set in this shell. Write {name}=VALUE.',
+            param_hint="--env",
+        )
     return name, value if has_a_value else os.environ[name]
 
 

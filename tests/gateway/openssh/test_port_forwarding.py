@@ -123,6 +123,6 @@ def test_a_stranger_gets_no_forward_either_way(ada, bob):
     theirs = f"{ada.name}+box"
     done = run(*bob.ssh_line(theirs, "-W", f"localhost:{PORT}"), stdin="bob")
     assert (done.returncode, done.stdout) == (255, "")
-    assert "You can see no environment" in done.stderr
+    assert "that you can see" in done.stderr
     flags = ["-N", "-o", "ExitOnForwardFailure=yes", "-R", "0:127.0.0.1:1"]
     assert "remote port forwarding failed" in run(*bob.ssh_line(theirs, *flags)).stderr

@@ -56,11 +56,11 @@ def test_a_cluster_that_does_not_fit_leaves_nothing_behind(stage, machines, ada)
     before = stage.dump_without_demand()
     for asked, code, words in (
         ({"size": 3, "cpus": 2}, "no_room", "2 would fit. The earliest start is"),
-        ({"size": 5, "cpus": 2, "queue": True}, "never_fits", "It holds 4 at most."),
+        ({"size": 5, "cpus": 2, "queue": True}, "never_fits", "At most 4 would fit."),
         ({"size": 3, "cpus": 2, "start": "0:30", "end": "5:00"}, "no_room", "2 would fit."),
-        ({"size": 3, "disk": "60G"}, "never_fits", "It holds 2 at most."),
+        ({"size": 3, "disk": "60G"}, "never_fits", "At most 2 would fit."),
         ({"size": 2, "cpus": 5}, "never_fits", "For one member, cpus is more than any one machine"),
-        ({"size": 2, "name": "taken"}, "name_taken", "taken-1 is taken"),
+        ({"size": 2, "name": "taken"}, "name_taken", '"taken-1" is taken'),
         ({"size": 2, "kind": "vm"}, "invalid", "VMs cannot be members"),
         ({"size": 257}, "invalid", "size"),
         (

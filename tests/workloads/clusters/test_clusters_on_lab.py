@@ -49,7 +49,7 @@ def test_members_know_and_enter_each_other_and_nobody_else_reaches_them(lab, ada
     small, medium, large = lab.machines.values()
     free = lab.free()
     done = ada.labyard("cluster", "create", "sim", "--size=4", "--cpus=4")
-    assert (done.returncode, "It holds 3 at most" in done.stderr) == (1, True), done.stderr
+    assert (done.returncode, "At most 3 would fit" in done.stderr) == (1, True), done.stderr
     assert (ada.client.clusters(), ada.client.environments(), lab.free()) == ([], [], free)
 
     done = ada.labyard("cluster", "create", "sim", "--size=1", "--memory=256M", "--machine=small")

@@ -68,8 +68,8 @@ def test_a_runs_log_has_no_secret_however_it_is_cut(stage, agent, ada, token, si
 def test_nobody_else_gets_or_sees_a_secret(stage, agent, ada, bob, token):
     create(ada, "x", secrets=["TOKEN"], variables={"A": "private"})
     assert (
-        "no secret named TOKEN"
-        in bob.post("/environments", json={"name": "y", "secrets": ["TOKEN"]}).text
+        'no secret named "TOKEN"'
+        in bob.post("/environments", json={"name": "y", "secrets": ["TOKEN"]}).json()["detail"]
     )
     assert "private" not in stage.admin.get("/environments/x?owner=ada").text
     create(ada, "plain")

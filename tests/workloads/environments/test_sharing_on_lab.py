@@ -48,7 +48,7 @@ def test_a_guests_programs_end_however_they_were_started(lab, ada, bob, new_memb
         background.until_only(
             ada, "x", {"owner", "owner-later", "other-guest"}, of={*bobs, "stubborn"}
         )
-        shell.until_notified(f"The share with {bob.name} has ended.")
+        shell.until_notified(f'The share with "{bob.name}" has ended.')
         assert shell.answers()
     assert background.saved(ada, "x") == bobs
 

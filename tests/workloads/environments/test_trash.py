@@ -248,6 +248,6 @@ def test_an_early_purge_takes_the_disk_and_tells_its_owner(stage, agent, ada):
         purge.purge_early(stage.lab, session, environment)
     assert (names_in_trash(ada), agent.orders()["disks_to_delete"]) == (["new"], [start["disk_id"]])
     assert (
-        'machine "m1" needed the disk space, so "old" was removed'
+        'Machine "m1" needed the disk space, so "old" was removed'
         in notifications(ada, "purged")[0]
     )

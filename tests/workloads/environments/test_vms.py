@@ -37,8 +37,8 @@ def test_the_refusal_says_why_each_machine_cannot_run_vms(stage, ada):
     problem = refused(ask(ada, "x", kind="vm"), "never_fits")
     assert (problem["status"], problem["field"]) == (422, "kind")
     assert problem["detail"] == (
-        'kind cannot be "vm": nested runs no VMs, since KVM does not work there; '
-        "plain runs no VMs, since it has no libvirt."
+        'kind cannot be "vm": machine "nested" runs no VMs, since KVM does not work there; '
+        'machine "plain" runs no VMs, since it has no libvirt.'
     )
 
 
@@ -122,7 +122,7 @@ def test_a_gpu_serves_a_container_or_a_vm_and_only_allowed_ones_a_vm(stage, ada)
         ({"image": "ubuntu:24.04"}, "image", "one of the lab's for VMs: noble"),
         ({"image": "/etc/shadow"}, "image", "An admin adds"),
         ({"image": "https://images.test/x.img"}, "image", "An admin adds"),
-        ({"image": "noble", "kind": "container"}, "image", "is one for VMs"),
+        ({"image": "noble", "kind": "container"}, "image", "is for VMs"),
         ({"kind": "kvm"}, "kind", "vm"),
     ],
 )

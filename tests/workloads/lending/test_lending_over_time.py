@@ -148,7 +148,7 @@ def test_a_failing_command_backs_off_until_one_lasts(stage, agent):
         assert len(lent_on(agent)) == 1
     shown, log = template(stage), ok(stage.admin.get("/lending/templates/idle/log"))
     assert (shown["state"], shown["setbacks"][0]["failures"]) == ("failing", 3)
-    assert shown["detail"] == "It keeps failing on m1. It ended with status 3."
+    assert shown["detail"] == 'It keeps failing on "m1". It ended with status 3.'
     assert log["text"] == "refused [secret] and [secret]"
     stage.reach("0:04")
     assert (template(stage)["state"], len(lent_on(agent))) == ("lending", 4)

@@ -145,7 +145,7 @@ def test_a_stop_or_a_share_pauses_the_set_up_and_a_dead_program_fails_it(stage, 
     ok(ada.delete("/environments/x/shares/bob"))
     ok(ada.post("/environments/x/stop"))
     stage.settle()
-    assert "goes on at its next start" in setup_of(ada)["paused_for"]
+    assert "continues at its next start" in setup_of(ada)["paused_for"]
     ok(ada.post("/environments/x/start"))
     stage.settle()
     assert setup_of(ada)["is_due"]

@@ -158,7 +158,7 @@ def test_a_reservation_takes_an_existing_environment_on_its_machine_at_the_booke
     stage.settle()
     assert reserve(ada, "run", "9:00", "17:00", environment="job", cpus=3)["machine"] == "big"
     no = refused(book(ada, "too", "9:00", "10:00", environment="job", cpus=6), "no_room")
-    assert "big has 5 CPUs free" in no["detail"]
+    assert '"big" has 5 CPUs free' in no["detail"]
     assert (
         "disk"
         in refused(book(ada, "x", "1:00", "2:00", environment="job", disk="1G"), "invalid")[

@@ -50,7 +50,7 @@ def test_a_run_whose_dataset_was_removed_while_it_waited_fails_and_names_it(lab,
     run = ada.client.run(["true"], datasets=["scans"])
     lab.admin.remove_dataset("scans")
     ended = ada.client.wait_for_run(run)
-    assert (ended.state, "The dataset scans has been removed" in ended.detail) == ("failed", True)
+    assert (ended.state, 'The dataset "scans" has been removed' in ended.detail) == ("failed", True)
 
 
 def test_a_run_that_loses_its_dataset_as_it_runs_fails(lab, ada, shared):

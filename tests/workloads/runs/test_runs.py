@@ -150,7 +150,7 @@ def test_an_array_of_500_keeps_within_the_quota_and_is_cancelled_as_one(stage, a
     stage.settle()
     assert shown(ada, 1)["tasks"] == {"succeeded": 1, "cancelled": 499}
     assert (environments(ada), notifications(ada)) == ([], ["run-ended"])
-    assert shown(ada, "1.2")["detail"] == "It was cancelled by admin."
+    assert shown(ada, "1.2")["detail"] == 'It was cancelled by "admin".'
 
 
 @pytest.mark.heavy
@@ -213,7 +213,7 @@ def test_each_way_to_end_is_named(stage, agent, ada, bob):
     states = ["out_of_memory", "lost", "failed", "failed", "displaced", "cancelled"]
     words = [
         "its 1G of memory",
-        "m1. Its machine",
+        '"m1". Its machine',
         "No such image",
         "status 5",
         "UTC for a reservation",

@@ -50,7 +50,7 @@ def test_a_call_waits_for_its_snapshot_and_raises_if_it_fails(stage, agent, ada)
     with at_work(stage):
         assert ada.create_snapshot("train", "Second").state == "ready"
         agent.problems["snapshots"] = "The snapshot store is full."
-        with pytest.raises(LabyardError, match='"third" has failed\\. The snapshot store is full'):
+        with pytest.raises(LabyardError, match=r'"third" has failed\. The snapshot store is full'):
             ada.create_snapshot("train", "third")
         agent.problems.clear()
         assert ada.create_snapshot("train", "third").state == "ready"
@@ -65,7 +65,7 @@ def test_a_call_waits_for_its_snapshot_and_raises_if_it_fails(stage, agent, ada)
 def test_mistakes_are_refused_with_their_cause(stage, agent, ada):
     with pytest.raises(Refused, match='has a snapshot named "good"'):
         ada.create_snapshot("train", "good")
-    with pytest.raises(Refused, match="Did you mean good"):
+    with pytest.raises(Refused, match='Did you mean "good"'):
         ada.restore_snapshot("train", "god")
     ada.create("new", disk="1G")
     with pytest.raises(Refused, match="has no disk yet"):
@@ -229,8 +229,9 @@ def test_a_restore_of_the_database_ends_shares(stage, ada):
     ada.share_snapshot("train", "good", "*")
     with stage.lab.database.write() as session:
         access_recovery.close(session)
-    dump = stage.dump()
-    assert ("is_whole_lab" in dump, "The shares of train@good have ended" in dump) == (False, True)
+    dump = stage.dump().replace("\\", "")
+    assert "is_whole_lab" not in dump
+    assert 'The shares of "train@good" have ended' in dump
 
 
 def test_an_environments_credential_reaches_only_its_own_disk(stage, agent, ada):

@@ -128,7 +128,7 @@ def _view(
     addresses = [str(opening) for opening in terms.walls.openings]
     outside = ["the outside network"] if terms.walls.outside else []
     reach = ", ".join([*addresses, *outside]) or "nothing"
-    where = ", ".join(template.machines) or "any machine"
+    where = ", ".join(map(quoted, template.machines)) or "any machine"
     how_many = "Any number" if template.most is None else f"At most {template.most}"
     state, detail = _status(template, count, setbacks, machines)
     return TemplateView.model_validate(
@@ -157,7 +157,7 @@ def _status(
     if template.most == 0:
         return "paused", "Its limit is 0."
     if setbacks:
-        where = ", ".join(setback.machine for setback in setbacks)
+        where = ", ".join(quoted(setback.machine) for setback in setbacks)
         return "failing", f"It keeps failing on {where}. {setbacks[0].detail}"
     if count:
         return "lending", ""

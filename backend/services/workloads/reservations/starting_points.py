@@ -34,7 +34,7 @@ def change(
     fields: SpecFields,
     typed: str | None,
 ) -> None:
-    """Replace the starting point, remove it with "", or keep it with None. Seats keep their size."""
+    """Replace the starting point, remove it with "", or keep it with None. Sizes do not change."""
     if typed:
         source = _source(lab, session, actor, reservation, typed)
         source = replace(source, spec=source.spec.with_size_of(reservation.spec))

@@ -145,7 +145,7 @@ def _is_backed_up(lab: Lab, session: Session, current: Restore, environment: Env
         except Conflict as refusal:
             restores.fail(lab, session, current, refusal.detail)
             return False
-        _show(session, current, environment, "Keeping the present files")
+        _show(session, current, environment, "Saving the current files")
     backup = session.get(Snapshot, current.backup_id)
     if not backup or backup.problem:
         why = backup.problem if backup else "Their snapshot was deleted."
