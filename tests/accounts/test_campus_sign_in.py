@@ -307,7 +307,7 @@ class TestWithoutADirectory:
 
         assert "--with-token" in run("login", None, status=1)
         copied = re.search(r"export LABYARD_URL=[^<]+", submit(browser, "/account/tokens").text)[0]
-        assert "as lin" in run("login --with-token", None, stdin=copied)
+        assert 'as "lin"' in run("login --with-token", None, stdin=copied)
 
         for line, refusal in (
             ("set-campus-id ada lin@campus.test", 'is the campus ID of "lin"'),
