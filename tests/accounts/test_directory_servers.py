@@ -137,7 +137,7 @@ def test_nobody_is_disabled_after_a_truncated_ldap_answer(directory, portal):
         directory.set_members(group, "ada")
     directory.remove("cy")
     [unclear] = stage.sync().json()["unclear"]
-    assert unclear.startswith('"ada" was not updated.')
+    assert unclear.startswith('User "ada" was not updated.')
     assert [caller.get("/me").status_code for caller in callers] == [200, 200, 401]
     assert stage.sign_in("ada").json()["code"] == "directory_unclear"
     directory.lock("ada")

@@ -226,5 +226,5 @@ def test_one_invalid_entry_does_not_stop_the_sync(directory, stage, ada, monkeyp
     bob = stage.signed_in("bob")
     directory.lock("bob")
     monkeypatch.setattr("backend.identity.public_keys.parse", lambda _: 1 / 0)
-    assert stage.sync().json()["unclear"][0].startswith('"ada" was not updated')
+    assert stage.sync().json()["unclear"][0].startswith('User "ada" was not updated')
     assert (ada.get("/me").status_code, bob.get("/me").status_code) == (200, 401)
