@@ -29,7 +29,7 @@ from backend.services.core.errors import Problem
 from backend.services.scheduler.admission import NewEnvironment, NewStart
 from backend.services.workloads.environments.guarantees import Extension, extend
 from backend.services.workloads.environments.lifecycle import NewSize, create, resize, start, stop
-from backend.services.workloads.reservations import manage
+from backend.services.workloads.reservations import manage, seat_taking
 from backend.services.workloads.reservations.manage import NewReservation, ReservationChange
 from backend.services.workloads.trash.delete import delete
 from backend.settings import Settings
@@ -163,9 +163,20 @@ class LabOverTime(ClusterRules, RuleBasedStateMachine):
     def reserve(self, person, name, size, ahead, length, kind):
         more = [{}, {"new_environment": name}, {"environment": name}, {"group": "g"}, {"weeks": 2}]
         more += [{"seats": 2, "group": "g"}, {"seats": 3, "weeks": 2}]
-        asked = NewReservation(name=name, **size, **self.span(ahead, length), **more[kind % 7])
+        is_a_class = kind % 7 == 5
+        span = self.span(0 if is_a_class and kind % 2 else ahead, length)
+        asked = NewReservation(name=name, **size, **span, **more[kind % 7])
         with suppress(Problem):
             self.remember(manage.reserve(self.lab, self.actors[person], asked))
+        self.take_seats()
+
+    def take_seats(self):
+        """No other start uses a class's seats."""
+        classes = self.rows(Reservation, Reservation.ended_at.is_(None), Reservation.seats == 2)
+        for lesson in sorted(classes, key=lambda one: (one.owner_id, one.name)):
+            for student in sorted(GROUP):
+                with suppress(Problem):
+                    seat_taking.take(self.lab, self.actors[student], lesson.name, lesson.owner_id)
 
     @rule(number=which, size=sizes, ahead=minutes, length=durations, kind=which)
     def change_or_cancel(self, number, size, ahead, length, kind):
