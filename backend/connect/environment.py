@@ -54,13 +54,13 @@ async def connect(target: SshTarget, authority: asyncssh.SSHKey) -> asyncssh.SSH
             return await _connect(target, authority)
     except asyncssh.HostKeyNotVerifiable as error:
         raise Unreachable(
-            f"The server at the address of {target.name} has the wrong host key. "
-            "If the environment has just stopped, start it again."
+            f'The server at the address of "{target.name}" has the wrong host key. If the '
+            "environment has just stopped, start it again."
         ) from error
     except (asyncssh.Error, OSError) as error:
         raise Unreachable(
-            f"Cannot connect to {target.name}: {str(error) or 'it does not answer'}. "
-            "Try again, or stop and start it."
+            f'Cannot connect to "{target.name}": {str(error) or "it does not answer"}. Try again, '
+            "or stop and start it."
         ) from error
 
 

@@ -30,11 +30,11 @@ async def open_port(connection: asyncssh.SSHClientConnection, name: str, port: i
                 with suppress(asyncssh.ChannelOpenError):
                     return await connection.open_connection(address, port)
     except TimeoutError:
-        raise Unreachable(f"Port {port} of {name} does not answer.") from None
+        raise Unreachable(f'Port {port} of "{name}" does not answer.') from None
     if connection.is_closed():
-        raise Unreachable(f"The connection to {name} was lost. Try again.")
+        raise Unreachable(f'The connection to "{name}" was lost. Try again.')
     raise NothingListens(
-        f"Nothing listens on port {port} in {name}. Start the app there, on localhost or on all "
+        f'Nothing listens on port {port} in "{name}". Start the app there, on localhost or on all '
         "addresses, and try again."
     )
 

@@ -122,7 +122,7 @@ class RunSettings(Section):
     forget_after: Annotated[amounts.Duration, at_least(3600)] = timedelta(days=30)
     """How long a run and its log are kept after it has ended."""
     most_environments_kept: int = Field(default=5, ge=1)
-    """An array starts no more tasks while its kept results would fill this many of its disks."""
+    """An array pauses while the results that are kept on its tasks' disks fill this many disks."""
 
 
 class LeaseSettings(Section):

@@ -48,7 +48,7 @@ def test_several_are_deleted_listed_undeleted_and_purged(stage, ada, run):
 
     said = run("delete a b --yes")
     assert "labyard undelete b" in said
-    assert "needs the space purges sooner" in said
+    assert "deletes disks from the trash sooner" in said
     assert [x["state"] for x in run("delete c C --yes --json")] == ["deleted"]
     assert "in the trash already" in run("delete c --yes", status=1)
     assert re.search(r"NAME ID WHAT .* a \w{8} environment m1", run("trash"))
@@ -57,7 +57,7 @@ def test_several_are_deleted_listed_undeleted_and_purged(stage, ada, run):
     assert "Add --name" in run("undelete b", status=1)
 
     assert "cannot be undone" in run("purge b", status=1)
-    assert "nothing named 'a'" in run("purge b a --yes", status=1)
+    assert 'nothing named "a"' in run("purge b a --yes", status=1)
     assert run("purge b --yes --json") == {"purged": 1}
     assert "deleted permanently" in run("delete c --purge --yes")
     assert (run("trash"), get_environment(ada, "b")["name"]) == ("The trash is empty.", "b")
@@ -71,24 +71,24 @@ def test_undelete_waits_for_a_delete_that_is_still_stopping(stage, ada, run):
     assert "still stopping" in run("undelete x --timeout 0.1", status=124)
     stopping = threading.Timer(0.5, stage.settle)
     stopping.start()
-    assert "x is back with its files" in run("undelete x")
+    assert 'Environment "x" is back with its files' in run("undelete x")
     stopping.join()
 
 
 def test_a_delete_names_the_reservation_and_undelete_joins_it_again(stage, ada, booked):
     said = booked("delete train --yes")
-    assert "The reservation paper holds" in said
+    assert 'The reservation "paper" holds' in said
     assert "labyard reservations cancel paper" in said
     assert "labyard reservations cancel paper" in notifications(ada, "reservation-left")[0]
     assert get_reservation(ada, "paper")["environment"] is None
 
-    assert "The reservation paper will start it again" in booked("undelete train")
+    assert 'The reservation "paper" will start it again' in booked("undelete train")
     stage.reach("9:00")
     assert get_environment(ada, "train")["state"] == "running"
 
 
 def test_a_delete_can_cancel_the_reservation_which_frees_its_gpu(stage, ada, bob, booked):
-    assert "paper is cancelled" in booked("delete train --yes --cancel-reservations")
+    assert '"paper" is cancelled' in booked("delete train --yes --cancel-reservations")
     reserve(bob, "mine", "9:00", "17:00", gpus=1)
     assert (notifications(ada), ok(undelete(ada, "train"))["reservations"]) == ([], [])
 
@@ -96,7 +96,7 @@ def test_a_delete_can_cancel_the_reservation_which_frees_its_gpu(stage, ada, bob
 @pytest.mark.parametrize(("answer", "left"), [("y", []), ("n", ["paper"])])
 def test_a_terminal_is_asked_about_the_reservation(ada, booked, monkeypatch, answer, left):
     monkeypatch.setattr(Input, "isatty", lambda _: True)
-    assert "Also cancel paper" in booked("delete train", stdin=f"y\n{answer}\n")
+    assert 'Also cancel "paper"' in booked("delete train", stdin=f"y\n{answer}\n")
     assert [x["name"] for x in ok(ada.get("/reservations"))["items"]] == left
 
 

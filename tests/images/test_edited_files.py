@@ -26,7 +26,7 @@ EVERY_FILE = "sudo find /etc /usr/local -type f -exec md5sum {} + | sort"
 
 
 @pytest.mark.lab(2)
-def test_edits_survive_a_restart_and_the_machines_part_follows_it(ada):
+def test_edits_survive_a_restart_and_the_machines_part_follows_it(lab, ada):
     first = ada.create("x")
     address = ada.output("x", "hostname -i")
     script = "".join(f"echo '{line}' >>{file}\n" for file, line in EDITS.items())
@@ -38,9 +38,8 @@ def test_edits_survive_a_restart_and_the_machines_part_follows_it(ada):
     assert ada.output("x", EVERY_FILE) == before
 
     ada.settle(ada.client.stop("x"))
-    # Another environment takes the old address.
-    ada.create("other", machine=first.machine, cpus=0.5, memory="256M")
-    ada.settle(ada.client.start("x"))
+    with lab.machines[first.machine].with_settings(container_network="172.30.0.0/15"):
+        ada.settle(ada.client.start("x", queue=True))
     new_address = ada.output("x", "ip -4 -brief address show eth0").split()[2].partition("/")[0]
     assert new_address != address
     found = ada.output("x", "for name in x alias licence-server; do getent hosts $name; done")

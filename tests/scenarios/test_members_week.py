@@ -71,7 +71,7 @@ def everyday_buttons(walk, ada):
     assert run("ssh", *ada.ssh_options, *place, "pwd").stdout == f"{home}\n"
 
     walk.press("Extend")
-    walk.sees("Guaranteed for 47 hours", "“train” was extended")
+    walk.sees("Guaranteed for 47 hours", "Environment train was extended")
     walk.press("Stop")
     expect(page.locator(".state")).to_have_text("stopped")
     walk.press("Start")
@@ -176,7 +176,7 @@ def a_token_and_tidying_up(walk, lab, ada):
     listed = ada.labyard(
         "history", "train", signed_in=False, LABYARD_URL=lab.hub.url, LABYARD_TOKEN=token
     )
-    assert "It was placed on small" in listed.stdout
+    assert 'It was placed on "small"' in listed.stdout
 
     walk.follow("Home", "train", "Delete…")
     walk.arrives("the home folder", "everything that was installed")

@@ -43,7 +43,7 @@ def test_starts_that_are_under_way_hold_their_space(agent, ada):
     create(ada, "first", disk="10G", **SMALL)
     refusal = refused(ask(ada, "second", disk="10G", **SMALL), "no_room")
     assert refusal["detail"].startswith(
-        "No machine has capacity for 10G of disk space now: m1 has 5G of disk free."
+        'No machine has capacity for 10G of disk space now: machine "m1" has 5G of disk free.'
     )
     assert "A disk of 5G would fit now." in refusal["detail"]
 
@@ -53,7 +53,7 @@ def test_a_default_disk_shrinks_and_says_so_unless_another_machine_has_space(sta
     made = [create(ada, f"e{number}", **SMALL) for number in range(12)]
     sizes = [environment["disk_bytes"] / GIB for environment in made]
     assert sizes == [3, 3, 2, 1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0.5]
-    assert "3G and not the usual 10G, because m1 has little" in made[0]["notices"][0]["text"]
+    assert '3G and not the usual 10G, because "m1" has little' in made[0]["notices"][0]["text"]
     stage.machine("m2", cpus=64)
     elsewhere = create(ada, "whole", **SMALL)
     assert (elsewhere["machine"], elsewhere["disk_bytes"]) == ("m2", 10 * GIB)
@@ -162,6 +162,8 @@ def test_an_alarm_reaches_the_owner_and_the_admins_once_and_nobody_else(stage, a
     assert notifications(ada) == []
     for _ in range(2):
         ok(agent.report(alarms=[alarm]))
-    assert notifications(ada, "paused") == ["train: It is paused."]
-    assert notifications(stage.admin, "paused") == ["ada/train on m1: It is paused. Free /srv."]
+    assert notifications(ada, "paused") == ['Environment "train": It is paused.']
+    assert notifications(stage.admin, "paused") == [
+        'Environment "ada/train" on "m1": It is paused. Free /srv.'
+    ]
     assert notifications(bob) == []

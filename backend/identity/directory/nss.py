@@ -28,7 +28,7 @@ def holder_of(number: int) -> str:
     """Describe the directory's account or group with this UID or GID, or return ""."""
     with suppress(KeyError):
         if (name := pwd.getpwuid(number).pw_name) not in _names_in("/etc/passwd"):
-            return f"the account {name}"
+            return f'the account "{name}"'
     with suppress(KeyError):
         if (name := grp.getgrgid(number).gr_name) not in _names_in("/etc/group"):
             return f"the group {name}"

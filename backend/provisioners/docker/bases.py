@@ -173,7 +173,7 @@ class Bases:
         if origin.file:
             blocks = _checked(Path(origin.file), origin.digest, name, progress)
             return self._make_from_archive(base, metadata, blocks)
-        return self._make(base, metadata, partial(self._pull_saved, origin, progress))
+        return self._make(base, metadata, partial(self._pull_saved, name, origin, progress))
 
     def provide_public(self, name: str, progress: Progress, may_pull: bool = True) -> Base:
         """Provide the image that a registry serves to anyone, ignoring a local one of that name."""
@@ -185,15 +185,15 @@ class Bases:
         if latest and (time.time() - known[latest] < _SECONDS_BETWEEN_LOOKUPS or not may_pull):
             return self._reuse(latest)
         if not may_pull:
-            raise ProvisionError(f"This machine has not fetched the image {name}.")
-        progress(f"Fetching the image {name}")
+            raise ProvisionError(f'This machine has not fetched the image "{name}".')
+        progress(f'Fetching the image "{name}"')
         try:
             exact = public_digest(self._engine.api, name)
         except APIError as error:
             if latest and error.status_code not in _REFUSALS:
                 return self._reuse(latest)  # The registry is down, or limits its requests.
             raise ProvisionError(
-                f"The image {name} could not be fetched from a public registry. Check its name. "
+                f'The image "{name}" could not be fetched from a public registry. Check its name. '
                 "If it is private, or was built on a machine, ask an admin to add it to the "
                 f"catalog. Docker said: {error.explanation}"
             ) from error
@@ -211,7 +211,7 @@ class Bases:
         api = self._engine.api
         # One at a time for each name, so that no copy is dropped just before it is unpacked.
         if not (lock := self._locks[f"name {name}"]).acquire(blocking=False):
-            progress(f"Fetching the image {name}")
+            progress(f'Fetching the image "{name}"')
             lock.acquire()
         try:
             if not is_present(api, name) and (known := self._dropped_as(name)):
@@ -315,15 +315,15 @@ class Bases:
             raise
 
     def _unpack(self, image_id: str, name: str, progress: Progress, root: Path) -> None:
-        progress(f"Unpacking the image {name}")
+        progress(f'Unpacking the image "{name}"')
         unpacking.from_docker(self._engine.api, image_id, root, self._settings)
 
-    def _pull_saved(self, origin: Origin, progress: Progress, root: Path) -> None:
+    def _pull_saved(self, name: str, origin: Origin, progress: Progress, root: Path) -> None:
         """Pull a saved image. It is private, so Docker keeps no copy that others could name."""
         reference = origin.reference or ""
         self._pull(reference, progress)
         try:
-            self._unpack(reference, "that you saved", progress, root)
+            self._unpack(reference, name, progress, root)
         finally:
             self._drop_from_docker({"image": reference, "pulled": True})
 
@@ -334,19 +334,19 @@ def _settings_in(image: dict[str, Any]) -> dict[str, Any]:
 
 
 def _checked(file: Path, digest: str, name: str, progress: Progress) -> Blocks:
-    progress(f"Fetching the image {name}")
+    progress(f'Fetching the image "{name}"')
     found, size = hashlib.sha256(), 0
     try:
         with file.open("rb") as opened:
             while block := opened.read(16 * MIB):
                 found.update(block)
                 progress(
-                    f"Fetching the image {name}: {show_size(size := size + len(block))} so far"
+                    f'Fetching the image "{name}": {show_size(size := size + len(block))} so far'
                 )
                 yield block
     except OSError as error:
         raise ProvisionError(
-            f"The image {name} cannot be read at {file}: {error.strerror}."
+            f'The image "{name}" cannot be read at {file}: {error.strerror}.'
         ) from None
     if found.hexdigest() != digest:
-        raise ProvisionError(f"The image {name} is damaged: {file} is not as it was saved.")
+        raise ProvisionError(f'The image "{name}" is damaged: {file} is not as it was saved.')

@@ -114,22 +114,22 @@ def pull(
     """
     if is_present(api, image):
         return False
-    progress(f"Fetching the image {image}")
+    progress(f'Fetching the image "{image}"')
     layers: dict[str, int] = {}
     try:
         credentials: dict[str, str] | None = {} if anonymously else None
         with closing(api.pull(image, stream=True, decode=True, auth_config=credentials)) as events:
             for event in events:
                 if problem := error_in(event):
-                    raise ProvisionError(f"The image {image} could not be fetched: {problem}")
+                    raise ProvisionError(f'The image "{image}" could not be fetched: {problem}')
                 if event.get("status") == "Downloading":
                     layers[event["id"]] = event["progressDetail"].get("current", 0)
                     progress(
-                        f"Fetching the image {image}: {show_size(sum(layers.values()))} so far"
+                        f'Fetching the image "{image}": {show_size(sum(layers.values()))} so far'
                     )
                 check(sum(layers.values()))
     except APIError as error:
         raise ProvisionError(
-            f"The image {image} could not be fetched: {error.explanation}"
+            f'The image "{image}" could not be fetched: {error.explanation}'
         ) from error
     return True

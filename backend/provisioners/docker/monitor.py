@@ -328,7 +328,7 @@ class ContainerMonitor:
         if spec.origin and spec.origin.base:
             return self._bases.get(spec.origin.base)
         if (origin := spec.origin) and origin.snapshot and origin.digest:
-            name = spec.image or "of the snapshot"
+            name = spec.image or "snapshot"
             return self.snapshots.provide_image(name, origin, progress)
         if spec.image is None or spec.image == default_image.NAME:
             return self._base_and_tools()[0]

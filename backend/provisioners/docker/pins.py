@@ -34,7 +34,7 @@ class ImagePins:
         name = order.reference
 
         def once_fixed(step: str) -> None:
-            if step != f"Fetching the image {name}":  # The registry has not been asked yet.
+            if step != f'Fetching the image "{name}"':  # The registry has not been asked yet.
                 progress(step)
 
         if order.public_image_only:
@@ -42,7 +42,7 @@ class ImagePins:
         elif order.may_pull or self._bases.has_named(name):
             base = self._bases.provide(name, Origin(), once_fixed)
         else:
-            raise ProvisionError(f"This machine's Docker has no image {name}.")
+            raise ProvisionError(f'This machine\'s Docker has no image "{name}".')
         digests = self._bases.digests_of(base)
         return ImageVersion(base=base.id, reference=name, digests=tuple(digests[:20]))
 

@@ -81,8 +81,10 @@ class ContainerSnapshots(DiskSnapshots[Disk]):
             source = self._source_with_base(use, progress, never)
             must_fit(source.contents.files.size_bytes, draft, self._host.settings)
             self._must_have_space(source.contents.files.size_bytes)
-            progress("Unpacking the project's build" if use.part else f"Unpacking the image {name}")
-            with explain_errors(f"The image {name} could not be restored. "):
+            progress(
+                "Unpacking the project's build" if use.part else f'Unpacking the image "{name}"'
+            )
+            with explain_errors(f'The image "{name}" could not be restored. '):
                 self._host.store.using(
                     source.repository,
                     lambda restic: with_private_mounts(lambda: merge(source, draft, restic)),

@@ -67,7 +67,7 @@ class Bases:
         if spec.image is None:
             return self.provide_default(default_image.build, progress)
         if not (spec.origin and (location := spec.origin.disk)):
-            raise ProvisionError(f"The image {spec.image} is not one for VMs.")
+            raise ProvisionError(f'The image "{spec.image}" is not one for VMs.')
         checksum = spec.origin.checksum
         source = checksum or location
         if not checksum and location[0] == "/":
@@ -172,9 +172,9 @@ class Bases:
         def seen(size: int, total: int | None) -> None:
             must_fit(max(size, total or 0), file.parent, self._settings)
             of = f"of {show_size(total)}" if total else "so far"
-            progress(f"Fetching the image {name}: {show_size(size)} {of}")
+            progress(f'Fetching the image "{name}": {show_size(size)} {of}')
 
-        progress(f"Fetching the image {name}")
+        progress(f'Fetching the image "{name}"')
         image_files.copy(location, checksum, file, seen)
 
 

@@ -7,7 +7,7 @@ from sqlmodel import Session, col, or_
 
 from backend.allocator import guarantees
 from backend.allocator.quota import Bound, Quota
-from backend.protocol.quantities import from_seconds, show_duration
+from backend.protocol.quantities import show_duration
 from backend.services.accounts import account_status
 from backend.services.accounts.notifications import when
 from backend.services.catalog.quota_rules import Quotas
@@ -67,7 +67,7 @@ def furthest_together(
         if max(lab.now(), member.lease.guaranteed_until) < bound.until:
             own = furthest(lab, session, member, bound.until, lab.now())
             if own.until < bound.until:
-                whose = f"for {member.name}, " if len(gang) > 1 else ""
+                whose = f'for "{member.name}", ' if len(gang) > 1 else ""
                 bound = Bound(max(own.until, member.lease.guaranteed_until), whose + own.reason)
             member.lease.guaranteed_until = max(bound.until, member.lease.guaranteed_until)
             member.announce(session)
@@ -145,13 +145,13 @@ def renew_or_warn(lab: Lab, session: Session) -> None:
         session, *allocations.AT_WORK, is_due, col(Lease.stop_at).is_(None)
     ):
         lease, day = allocation.lease, lab.settings.environments.default_duration
-        length = from_seconds(lease.duration_seconds) or day
-        if lease.draws_on and lease.own_until and not lease.duration_seconds:
+        length = day if lease.renews else timedelta(seconds=lease.duration_seconds or 0)
+        if lease.draws_on and lease.own_until and lease.renews:
             length = lease.guaranteed_until - lease.starts_at
         # Otherwise a short lease would be warned, or renewed, as it starts.
         lead = min(settings.warning, length / 2)
         end = lease.asked_until or now
-        if not lease.duration_seconds and (lease.note or lease.guaranteed_until <= now + lead):
+        if lease.renews and (lease.note or lease.guaranteed_until <= now + lead):
             end = max(end, now + day)
         is_idle = machine_states.is_idle(lab, allocation.start.quiet_seconds)
         if not is_idle and account_status.is_active(lab, allocation.owner):
@@ -174,9 +174,9 @@ def _warn(lab: Lab, session: Session, allocation: Allocation) -> None:
     if more.until > end:
         step = f"To extend it: labyard extend {allocation.name}"
     text = (
-        f"The guarantee of {allocation.name} ends on {when(lab, allocation.owner, end)}. It then "
-        f"runs on as borrowed, and is stopped, with {notice} of notice, only if its resources "
-        f"are needed. {step}"
+        f'The guarantee of "{allocation.name}" ends on {when(lab, allocation.owner, end)}. After '
+        "that, it keeps running on borrowed resources. If someone else needs them, it is stopped, "
+        f"after a warning of {notice}. {step}"
     )
     subject = "is near the end of its guarantee"
     allocation.notify(lab, session, "guarantee-ending", subject, text, once=end)
@@ -197,9 +197,10 @@ def end_idle_guarantees(lab: Lab, session: Session) -> None:
             lease.idle_warned_at = now
             deadline = when(lab, allocation.owner, now + settings.notice)
             text = (
-                f"{allocation.name} has been idle for {show_duration(settings.idle_after)}. Unless "
-                f"it is used by {deadline} it becomes borrowed: it runs on, and is stopped with "
-                "notice only if its resources are needed."
+                f'Environment "{allocation.name}" has been idle for '
+                f"{show_duration(settings.idle_after)}. Unless you use it by {deadline}, it "
+                "becomes borrowed: it keeps running, but is stopped after a warning if someone "
+                "else needs its resources."
             )
             allocation.notify(lab, session, "idle", "is idle", text)
         elif lease.idle_warned_at + settings.notice <= now < lease.guaranteed_until:

@@ -5,13 +5,14 @@ Until all members of a cluster have run, the failure of one also cancels the res
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from sqlmodel import Session, col, func, select
 
 from backend.allocator import offer
 from backend.protocol.messages import Observed
-from backend.protocol.quantities import from_seconds
+from backend.protocol.quantities import from_seconds, quoted
 from backend.services.accounts.notifications import notify
 from backend.services.core import Lab
 from backend.services.fleet import allocations, attached_commands, capacity
@@ -32,7 +33,10 @@ def begin_pending(lab: Lab, session: Session) -> None:
     for gang in clusters.values():
         coming = [member for member in gang if _is_active(member) and not member.start.ran_at]
         if lost := next(filter(_has_failed, gang), None):
-            reason = f"{lost.name} did not start. {lost.start.stopped_for} {lost.start.detail}"
+            reason = (
+                f'Environment "{lost.name}" did not start. {lost.start.stopped_for} '
+                f"{lost.start.detail}"
+            )
             _cancel(lab, session, gang, " ".join(reason.split()))
         elif not coming:
             _finish(lab, session, gang)
@@ -69,7 +73,7 @@ def _advance(lab: Lab, session: Session, gang: list[Allocation], pending: list[A
         _disband(gang)
         apply.apply(lab, session, plan, is_unattended=True)
     elif has_lapsed:
-        names = " and ".join(machine.name for machine in machines)
+        names = " and ".join(quoted(machine.name) for machine in machines)
         _cancel(lab, session, gang, f"Its resources on {names} were not free in time.")
 
 
@@ -80,6 +84,7 @@ def _plan_elsewhere(
     first, environments = pending[0], [allocation.environment for allocation in pending]
     duration = from_seconds(first.lease.duration_seconds)
     request = request_for(lab, session, environments, duration, as_cluster=bool(first.start.batch))
+    request = replace(request, may_renew=first.lease.renews)
     state = planning.state(lab, session, without={allocation.lease.id for allocation in pending})
     plan, asked = planning.plan(state, request, can_wait=True), request.gang.first
     least = min(offer.needs(asked), offer.length_of(asked, state.quotas.of(request.owner)))
@@ -124,7 +129,7 @@ def _notify(
     if not attached_commands.of(session, first.environment.id):
         members = select(func.count()).where(Environment.cluster_id == first.environment.cluster_id)
         what = "The" if session.exec(members).one() <= len(gang) else "Part of the"
-        subject = f"{what} cluster {cluster_name_of(first.environment)} {news}"
+        subject = f'{what} cluster "{cluster_name_of(first.environment)}" {news}'
         notify(lab, session, first.owner, topic, subject, f"{subject}. {more}")
 
 

@@ -27,54 +27,77 @@ from labyard.sizes import size
 
 app = App("Machines and maintenance")
 
-Reason = Annotated[str, typer.Option(help="Members see it.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list who is affected.")]
+Reason = Annotated[str, typer.Option(help="The reason, which members of the lab can see.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="List who would be affected, but do not change anything.")
+]
 
 
 @app.command(epilog=examples("admin add-machine gpu3"))
-def add_machine(name: str) -> None:
+def add_machine(name: Annotated[str, typer.Argument(help="A name for the new machine.")]) -> None:
     """Print the command that adds a machine to the lab."""
     client = connect()
     enrolment = client.add_machine(name)
     exit_if_json(enrolment)
     until = f"{enrolment.expires_at.astimezone():%d %b, %H:%M}"
-    say(f"Run this as root on {enrolment.machine}. It works once, until {until}.")
+    say(f'Run this as root on "{enrolment.machine}". It works once, until {until}.')
     print(f"labyard-agent enrol --portal {client.url} --token {enrolment.token}")
 
 
 @app.command()
 def set_machine(
     name: MachineName,
-    labels: Annotated[str | None, typer.Option(help="All labels, as in a,b. '' for none.")] = None,
+    labels: Annotated[
+        str | None,
+        typer.Option(
+            help="The machine's labels, separated by commas. They replace its current labels. Use "
+            "'' to remove all."
+        ),
+    ] = None,
     share_cards: Annotated[
         bool | None,
-        typer.Option("--share-cards/--whole-cards", help="GPU fractions are not enforced."),
+        typer.Option(
+            "--share-cards/--whole-cards",
+            help="Whether people can request a fraction of a GPU on this machine. Nothing stops a "
+            "program from using more than its fraction.",
+        ),
     ] = None,
     forget_missing_cards: Annotated[
         bool,
-        typer.Option("--forget-missing-cards", help="Forget GPUs that were removed on purpose."),
+        typer.Option(
+            "--forget-missing-cards",
+            help="Stop reporting GPUs as missing. Use this after you have removed GPUs from the "
+            "machine.",
+        ),
     ] = False,
 ) -> None:
-    """Label a machine, or let people request fractions of its GPUs."""
+    """Set a machine's labels, or let people request fractions of its GPUs."""
     machine = connect().change_machine(
         name, labels=labels, shares_cards=share_cards, forget_missing_cards=forget_missing_cards
     )
-    line = f"{machine.name}'s labels: {', '.join(machine.labels) or 'none'}."
+    line = f'Labels of machine "{machine.name}": {", ".join(machine.labels) or "none"}.'
     if machine.cards or share_cards is not None:
         line += f" It gives out {'fractions of its' if machine.shares_cards else 'whole'} GPUs."
     report(machine, line)
 
 
 @app.command(epilog=examples("admin hold-back gpu3 --cpus 4 --memory 16G"))
-@with_fields(cpus="0 for none.", memory="0 for none.", cards="UUIDs, as in a,b. '' for none.")
+@with_fields(
+    cpus="The number of CPUs to set aside. Use 0 for none.",
+    memory="The amount of memory to set aside, such as 16G. Use 0 for none.",
+    cards="The UUIDs of the GPUs to set aside, separated by commas. Use '' for none.",
+)
 def hold_back(name: MachineName, fields: Fields) -> None:
-    """Reserve resources for use outside Labyard. Running environments are not stopped."""
+    """Set aside some of a machine's resources for use outside Labyard.
+
+    Running environments are not stopped.
+    """
     machine = connect().change_machine(
         name, **{f"held_{key}": value for key, value in fields.items()}
     )
     held = f"{counted(machine.held_cpus, 'CPU')}, {size(machine.held_memory_bytes)} of memory"
     cards = counted(len(machine.held_cards), "GPU")
-    report(machine, f"{machine.name} holds back {held} and {cards}.")
+    report(machine, f'Machine "{machine.name}" holds back {held} and {cards}.')
 
 
 @app.command(epilog=examples("admin self-test gpu3"), shared=WAITING)
@@ -93,25 +116,36 @@ def retire(
     name: MachineName,
     reason: Reason = "",
     give_up_disks: Annotated[
-        bool, typer.Option("--give-up-disks", help="If it is dead: recover it, purge the rest.")
+        bool,
+        typer.Option(
+            "--give-up-disks",
+            help="For a machine that will never work again: restore its environments from their "
+            "snapshots, and permanently delete those that have no snapshot.",
+        ),
     ] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Remove a machine from the lab. Its disks move away as their environments stop."""
+    """Remove a machine from the lab.
+
+    Each disk on it moves to another machine when its environment stops.
+    """
     client = connect()
     preview = partial(client.affected_by_retiring, name, give_up_disks=give_up_disks)
     if dry_run:
         _show_affected_and_exit(preview())
     if give_up_disks:
-        _confirm(preview, f"Give up the disks on {name} permanently?", yes)
+        _confirm(preview, f'Give up the disks on "{name}" permanently?', yes)
         if not (yes or sys.stdin.isatty()):
             raise LabyardError("Giving up disks cannot be undone. Add --yes to do that.")
     left = client.retire_machine(name, reason=reason, give_up_disks=give_up_disks)
     if flags.json or left.retired:
-        report(left, f"{left.machine} is retired. Stop its agent.")
+        report(left, f'Machine "{left.machine}" is retired. Stop its agent.')
         return
-    say(f"{left.machine} is removed once it is empty. To cancel that: labyard admin resume {name}")
+    say(
+        f'Machine "{left.machine}" is removed once it is empty. To cancel that: labyard admin '
+        f"resume {name}"
+    )
     waits = {"Running": left.running, "Reserved": left.reservations, "Disks": left.disks}
     for what, names in waits.items():
         if names:
@@ -120,52 +154,59 @@ def retire(
 
 @app.command(epilog=examples("admin recover gpu3 --dry-run", "admin recover gpu3"))
 def recover(name: MachineName, yes: Yes = False, dry_run: DryRun = False) -> None:
-    """Bring a dead machine's environments back on other machines, from their last snapshots.
+    """Restore a failed machine's environments on other machines, from their latest snapshots.
 
-    If the machine comes back, each owner also gets the newer disk, as a second environment.
+    If the machine works again later, each owner also gets the newer disk from it, as a second
+    environment.
     """
     client = connect()
     preview = partial(client.affected_by_recovering, name)
     if dry_run:
         _show_affected_and_exit(preview())
-    _confirm(preview, f"Recover these from {name}?", yes)
+    _confirm(preview, f'Recover these from "{name}"?', yes)
     if not show_if_json(client.recover(name)):
         say("The recovery has begun, and each owner is told. To follow it: labyard list --everyone")
-        say(f"If {name} will never come back: labyard admin retire {name} --give-up-disks")
+        say(f'If "{name}" will never come back: labyard admin retire {name} --give-up-disks')
 
 
 @app.command(epilog=examples("admin revoke-machine gpu3"), shared=())
 def revoke_machine(name: MachineName) -> None:
-    """Block a machine's agent, for example after a theft. Its environments keep running."""
+    """Block a machine's agent, for example if the machine was stolen.
+
+    Its environments keep running.
+    """
     connect().revoke_machine(name)
-    say(f"{name} is blocked. To enrol it again: labyard admin add-machine {name}")
+    say(f'Machine "{name}" is blocked. To enrol it again: labyard admin add-machine {name}')
 
 
 @app.command(epilog=examples("admin drain gpu3 --reason 'A fan is broken'"))
 def drain(
     name: MachineName, reason: Reason = "", yes: Yes = False, dry_run: DryRun = False
 ) -> None:
-    """Start nothing new on a machine. Its environments keep running, and its reservations move."""
+    """Stop new environments from starting on a machine.
+
+    Its environments keep running, and its reservations move to other machines.
+    """
     client = connect()
     preview = partial(client.affected_by_draining, name)
     if dry_run:
         _show_affected_and_exit(preview())
-    _confirm(preview, f"Drain {name}?", yes)
+    _confirm(preview, f'Drain "{name}"?', yes)
     machine = client.change_machine(name, drained=True, reason=reason)
     reservations = client.reservations(everyone=True)
-    line = f"{machine.name} is drained. To undo that: labyard admin resume {machine.name}"
+    line = f'Machine "{machine.name}" is drained. To undo that: labyard admin resume {machine.name}'
     report(machine, line)
     for reservation in reservations:
         if reservation.state == "endangered":
             owner = reservation.owner
-            say(f"{owner}/{reservation.name}: {reservation.detail} {owner} has been told.")
+            say(f'{owner}/{reservation.name}: {reservation.detail} "{owner}" has been told.')
 
 
 @app.command()
 def resume(name: MachineName) -> None:
-    """Let a drained machine take environments again."""
+    """Let environments start on a drained machine again."""
     machine = connect().change_machine(name, drained=False)
-    report(machine, f"{machine.name} takes environments again.")
+    report(machine, f'Machine "{machine.name}" accepts environments again.')
 
 
 @app.command(epilog=examples("admin plan-maintenance gpu3 --start 'sat 8:00' --duration 4h"))
@@ -174,20 +215,30 @@ def plan_maintenance(
     machine: MachineName,
     fields: Fields,
     reason: Reason = "",
-    force: Annotated[bool, typer.Option("--force", help="Shorten conflicting work.")] = False,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force",
+            help="Shorten the guarantees and reservations that overlap the maintenance and cannot "
+            "move.",
+        ),
+    ] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Close a machine for a period. Reservations move, and other work stops after a warning."""
+    """Close a machine for maintenance during a given period.
+
+    Its reservations move to other machines. Environments on it are stopped, after a warning.
+    """
     client = connect()
     preview = partial(client.affected_by_maintenance, machine, **fields)
     if dry_run:
         _show_affected_and_exit(preview())
     # Without --force the portal refuses if anyone would lose time, so there is nothing to ask.
     is_refused = not force and any(entry.is_promised for entry in preview())
-    _confirm(preview, f"Plan this maintenance on {machine}?", yes or is_refused)
+    _confirm(preview, f'Plan this maintenance on "{machine}"?', yes or is_refused)
     planned = client.plan_maintenance(machine, reason=reason, force=force, **fields)
-    report(planned, f"{planned.machine} is closed {planned.when}.")
+    report(planned, f'Machine "{planned.machine}" is closed {planned.when}.')
     say(f"To undo that: labyard admin cancel-maintenance {planned.id}")
 
 
@@ -198,8 +249,15 @@ def maintenance() -> None:
 
 
 @app.command(shared=())
-def cancel_maintenance(maintenance_id: str) -> None:
-    """Cancel maintenance, or end it early. Affected reservations and guarantees are restored."""
+def cancel_maintenance(
+    maintenance_id: Annotated[
+        str, typer.Argument(help="The ID, as labyard admin maintenance lists it.")
+    ],
+) -> None:
+    """Cancel maintenance, or end it early.
+
+    Reservations and guarantees that it shortened get their time back, if that time is still free.
+    """
     restored = connect().cancel_maintenance(maintenance_id)
     say("The maintenance is cancelled.")
     for entry in restored:

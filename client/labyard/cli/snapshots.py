@@ -22,23 +22,31 @@ snapshots = app.group("snapshots", "Back up, roll back and share an environment'
 SnapshotName = Annotated[
     str, typer.Argument(help="The snapshot's name.", autocompletion=completion.snapshots)
 ]
-People = Annotated[list[str] | None, typer.Argument(help="People, and groups as in @vision.")]
-WholeLab = Annotated[bool, typer.Option("--lab", help="Every member of the lab.")]
+People = Annotated[
+    list[str] | None,
+    typer.Argument(help="User names, or group names with an @ in front, such as @vision."),
+]
+WholeLab = Annotated[bool, typer.Option("--lab", help="Share with every member of the lab.")]
 
 
 @snapshots.command(epilog=examples("snapshots create train works"), shared=WAITING)
 def create(environment: EnvironmentName, name: NewName, owner: Owner = None) -> None:
-    """Take a snapshot of an environment's disk. It keeps running."""
+    """Take a snapshot, which is a saved copy of an environment's disk.
+
+    The environment keeps running while the snapshot is taken.
+    """
     client = connect()
     taken = client.create_snapshot(environment, name, owner=owner, wait=False)
     if flags.no_wait:
         report(
-            taken, f"{taken.name} is being taken. To check: labyard snapshots list {environment}"
+            taken,
+            f'Snapshot "{taken.name}" is being taken. To check: labyard snapshots list '
+            f"{environment}",
         )
         return
     taken = _follow(client, taken)
     back = f"labyard snapshots restore {taken.environment} {taken.name}"
-    report(taken, f"{taken.name} is ready. To go back to it: {back}{_of(owner)}")
+    report(taken, f'Snapshot "{taken.name}" is ready. To go back to it: {back}{_of(owner)}')
 
 
 @snapshots.command("list", epilog=examples("snapshots list train", "snapshots list --shared"))
@@ -46,11 +54,15 @@ def list_snapshots(
     environment: Annotated[
         str | None,
         typer.Argument(
-            help="Default: all that you can start from.", autocompletion=completion.environments
+            help="The environment's name. Without it, all snapshots that you can use are listed.",
+            autocompletion=completion.environments,
         ),
     ] = None,
     owner: Owner = None,
-    shared: Annotated[bool, typer.Option("--shared", help="Only those shared with you.")] = False,
+    shared: Annotated[
+        bool,
+        typer.Option("--shared", help="List only the snapshots that others have shared with you."),
+    ] = False,
 ) -> None:
     """List snapshots, the newest first."""
     if environment and shared:
@@ -74,20 +86,25 @@ def list_snapshots(
 def restore(
     environment: EnvironmentName, name: SnapshotName, owner: Owner = None, yes: Yes = False
 ) -> None:
-    """Put an environment's disk back to a snapshot. Its present files are kept as a snapshot.
+    """Replace an environment's disk with a snapshot.
 
-    The environment is stopped afterwards. A lab home and datasets do not change.
+    The current files are first saved as a new snapshot. The environment is stopped afterwards.
+    Datasets and your lab home (a home folder on the lab's file server) do not change.
     """
     client = connect()
     wanted = client.snapshot(environment, name, owner=owner)
     prompts.confirm(
-        f"This stops {wanted.environment}, and puts its disk back to {moment(wanted.created_at)}. "
-        "Its present files are kept as a new snapshot.",
+        f'This stops "{wanted.environment}", and puts its disk back to '
+        f"{moment(wanted.created_at)}. Its current files are kept as a new snapshot.",
         yes,
     )
     now = client.restore_snapshot(environment, name, owner=owner, wait=False)
     if flags.no_wait and now.state == "restoring":
-        report(now, f"{now.environment} is being restored. Run this command again to wait for it.")
+        report(
+            now,
+            f'Environment "{now.environment}" is being restored. Run this command again to wait '
+            "for it.",
+        )
         return
     try:
         with Progress() as progress:
@@ -99,16 +116,23 @@ def restore(
     except KeyboardInterrupt:
         say(f"The restore continues. To cancel it: labyard snapshots cancel {environment}")
         raise
-    kept = f" Its former files are in the snapshot {now.backup}." if now.backup else ""
+    kept = f' Its former files are in the snapshot "{now.backup}".' if now.backup else ""
     step = f"Start it: labyard start {now.environment}{_of(owner)}"
-    report(now, f"{now.environment} is restored to {now.snapshot}, and stopped.{kept} {step}")
+    report(
+        now,
+        f'Environment "{now.environment}" is restored to "{now.snapshot}", and stopped.{kept} '
+        f"{step}",
+    )
 
 
 @snapshots.command()
 def cancel(environment: EnvironmentName, owner: Owner = None) -> None:
     """Cancel a restore that has not finished. The disk stays as it was."""
     cancelled = connect().cancel_snapshot_restore(environment, owner=owner)
-    report(cancelled, f"The restore is cancelled. {cancelled.environment} has the files it had.")
+    report(
+        cancelled,
+        f'The restore is cancelled. Environment "{cancelled.environment}" has the files it had.',
+    )
 
 
 @snapshots.command(shared=())
@@ -129,10 +153,11 @@ def delete(
 def share(
     environment: EnvironmentName, name: SnapshotName, people: People = None, lab: WholeLab = False
 ) -> None:
-    """Let others start from a snapshot. They can read its files, except your keys and tokens.
+    """Let other people create environments from a snapshot.
 
-    Only keys and tokens in the usual places, such as ~/.ssh, are left out. A password in any other
-    file is shared too. A lab home is never part of a snapshot.
+    They can read all its files, except keys and tokens in the usual places, such as ~/.ssh. A
+    password in any other file is shared too. Your lab home (a home folder on the lab's file server)
+    is never part of a snapshot.
     """
     if not (people or lab):
         raise typer.BadParameter("Name people or @groups, or add --lab.")
@@ -152,7 +177,10 @@ def unshare(
     lab: WholeLab = False,
     owner: Owner = None,
 ) -> None:
-    """Stop sharing a snapshot with these people, or with everyone. Their copies stay theirs."""
+    """Stop sharing a snapshot with some people, or with everyone.
+
+    They keep the environments that they have already created from it.
+    """
     rest = connect().unshare_snapshot(environment, name, audience(people, lab), owner=owner)
     report(rest, _describe_shares(rest))
 
@@ -186,7 +214,7 @@ def describe_audience(words: list[str]) -> str:
 
 
 def _describe_shares(snapshot: Snapshot) -> str:
-    return f"{snapshot.name} is shared with {describe_audience(snapshot.shared_with)}."
+    return f'Snapshot "{snapshot.name}" is shared with {describe_audience(snapshot.shared_with)}.'
 
 
 def _of(owner: str | None) -> str:

@@ -23,15 +23,15 @@ Semicolons = Annotated[
 ]
 
 _PERIOD = {
-    "start": "Such as '1 March', monday or '2w ago'.",
-    "end": "Default: now.",
-    "duration": "Such as 7d. Without any times, the last 30d.",
+    "start": "The start of the period, such as '1 March', monday or '2w ago'.",
+    "end": "The end of the period. Default: now.",
+    "duration": "The length of the period, such as 7d. Default: the last 30 days.",
     **ZONE,
 }
 _FILTERS = {
-    "by": "person, group or machine.",
-    "name": "Only this person, group or machine.",
-    "group": "Only the people in this group.",
+    "by": "What each line of the report shows: person, group or machine.",
+    "name": "Report only on the person, group or machine with this name.",
+    "group": "Report only on the people in this group.",
 }
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 60
@@ -45,14 +45,19 @@ _UNKNOWN = "?"
 def usage(
     fields: Fields,
     over_time: Annotated[
-        bool, typer.Option("--over-time", help="A line for each step of time.")
+        bool,
+        typer.Option(
+            "--over-time",
+            help="Show how the usage changed over time, with one line for each interval.",
+        ),
     ] = False,
     as_csv: Csv = False,
     semicolons: Semicolons = False,
 ) -> None:
-    """Show what was leased, and how much of it was really used.
+    """Show how many resources were held, and how much of them was really used.
 
-    Members see their own usage, managers their groups', and admins everyone's.
+    Members see their own usage. The managers of a group see that group's usage, and admins see
+    everyone's.
     """
     client = connect()
     if separator := _separator(as_csv, semicolons):
@@ -66,14 +71,16 @@ def usage(
     if not report.rows:
         say(f"Nothing was leased from {report.when}.")
     else:
-        say(f"From {report.when}: used of leased.")
+        say(f"From {report.when}. Each figure shows how much was used, of what was leased.")
         (_show_series if over_time else _show_totals)(report)
 
 
 @app.command(epilog=examples("chart train --span day"))
 def chart(
     name: EnvironmentName,
-    span: Annotated[str, typer.Option(help="hour, day, week or month.")] = "hour",
+    span: Annotated[
+        str, typer.Option(help="The period to show: hour, day, week or month.")
+    ] = "hour",
     owner: Owner = None,
 ) -> None:
     """Show an environment's usage over time."""
@@ -88,7 +95,10 @@ def chart(
         _line("disk", [point.disk_bytes for point in points], _size),
     ]
     if not any(lines):
-        say(f"{name} has no figures for the last {span}. They come each minute while it runs.")
+        say(
+            f'Environment "{name}" has no usage figures for the last {span}. They are recorded '
+            "each minute while it runs."
+        )
         return
     say(f"From {moment(series.start)} until now. A {_UNKNOWN} is a time without figures.")
     show_table(filter(None, lines))
@@ -107,14 +117,14 @@ def demand(fields: Fields, as_csv: Csv = False, semicolons: Semicolons = False) 
     if not report.rows:
         say(f"Nobody lacked hardware from {report.when}.")
     else:
-        say(f"From {report.when}. One person's repeated tries are one need.")
+        say(f"From {report.when}. One person's repeated requests count as one need.")
         head = ("SHORT", "ASKED FOR", "PEOPLE", "NEEDS", "REFUSALS", "WAITS", "LARGEST", "")
         show_table([head, *map(_demand_line, report.rows)])
 
 
 def _separator(as_csv: bool, semicolons: bool) -> Separator | None:
     if flags.json and (as_csv or semicolons):
-        raise typer.BadParameter("Ask for JSON or for CSV, and not for both.")
+        raise typer.BadParameter("Ask for either JSON or CSV, not both.")
     return "semicolon" if semicolons else "comma" if as_csv else None
 
 
@@ -130,9 +140,12 @@ def _show_totals(report: UsageReport) -> None:
     ]
     show_table([(report.by.upper(), "CPU-HOURS", "MEMORY GIB-HOURS", "GPU-HOURS"), *rows])
     if (cpu := report.total.cpu_hours).unmeasured > cpu.leased / 200:
-        say(f"{cpu.unmeasured / cpu.leased:.0%} has no figures, and the shares leave that out.")
+        say(
+            f"Use was not measured for {cpu.unmeasured / cpu.leased:.0%} of what was leased. The "
+            "percentages leave that part out."
+        )
     if cpu.lent:
-        say(f"Beside that, {_number(cpu.lent)} idle CPU-hours were lent.")
+        say(f"In addition, {_number(cpu.lent)} idle CPU-hours were lent.")
     if report.by == "group":
         say("Someone in several groups counts in each, and once in the total.")
 

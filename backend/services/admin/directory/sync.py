@@ -53,7 +53,7 @@ class SyncView(DirectoryView):
 
 class Confirmation(Request):
     people: list[str] = Field(max_length=100_000)
-    """The names of those whose held changes are right."""
+    """The user names of the people whose pending changes you confirm."""
 
 
 def status(lab: Lab, actor: Actor) -> DirectoryView:
@@ -219,11 +219,14 @@ def _for_each(lab: Lab, people: Sequence[Person], step: Callable[[Person], None]
         try:
             step(person)
         except IncompleteAnswer as error:
-            unclear.append(f"{person.name} is left as before. {error}")
+            unclear.append(f'User "{person.name}" was not updated. {error}')
             log.warning("%s", unclear[-1])
         except NoAnswer:
             raise
         except Exception:
-            unclear.append(f"{person.name} is left as before, by a fault. See the portal's log.")
+            unclear.append(
+                f'User "{person.name}" was not updated, because of an internal error. See the '
+                "portal's log."
+            )
             log.exception("%s", unclear[-1])
     return unclear

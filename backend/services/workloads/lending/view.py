@@ -128,7 +128,7 @@ def _view(
     addresses = [str(opening) for opening in terms.walls.openings]
     outside = ["the outside network"] if terms.walls.outside else []
     reach = ", ".join([*addresses, *outside]) or "nothing"
-    where = ", ".join(template.machines) or "any machine"
+    where = ", ".join(map(quoted, template.machines)) or "any machine"
     how_many = "Any number" if template.most is None else f"At most {template.most}"
     state, detail = _status(template, count, setbacks, machines)
     return TemplateView.model_validate(
@@ -157,12 +157,15 @@ def _status(
     if template.most == 0:
         return "paused", "Its limit is 0."
     if setbacks:
-        where = ", ".join(setback.machine for setback in setbacks)
+        where = ", ".join(quoted(setback.machine) for setback in setbacks)
         return "failing", f"It keeps failing on {where}. {setbacks[0].detail}"
     if count:
         return "lending", ""
     if any(_could_hold(machine, template) for machine in machines):
-        return "waiting", "None runs yet. It starts where enough resources are idle."
+        return (
+            "waiting",
+            "No environment is running yet. One starts when a machine has enough idle resources.",
+        )
     return "waiting", "No machine could hold one, even if it were empty."
 
 
@@ -214,7 +217,7 @@ def read_log(lab: Lab, actor: Actor, name: str, environment: str | None = None) 
                 text = _text(session, task, _secrets(template)) if task else ""
                 return LogView(environment=lent.environment.name, text=text)
     which = f"named {quoted(environment)}" if environment else "yet"
-    raise NotFound(f"{template.name} has no environment {which}.")
+    raise NotFound(f'Template "{template.name}" has no environment {which}.')
 
 
 def _secrets(template: Template) -> list[str]:

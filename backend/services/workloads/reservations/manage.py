@@ -46,9 +46,10 @@ DISK_FIELDS = ("kind", "image", "datasets", "disk_bytes")
 class ReservationChange(SpecFields, Span, FromSnapshot):
     """Fields that are left out do not change. The times are those of the next occurrence.
 
-    A time without a date stays on its day. A new `start` alone keeps the end, or keeps the length
-    if it is not before that end. `from` is the snapshot that is copied for each seat. It is shared
-    with the group.
+    A time without a date keeps its current day. If you give only a new `start`, the end stays the
+    same. If that start is not before the end, the length stays the same instead.
+
+    `from` is the snapshot that is copied for each seat. It is shared with the group.
     """
 
     weeks: Annotated[Whole, Field(ge=1, le=53)] | None = None
@@ -64,9 +65,12 @@ class NewReservation(ReservationChange, StartupFields):
 
     name: Label
     skip: list[TypedTime] = Field(default=[], max_length=53)
-    """The days of the weeks to leave out."""
+    """The dates of the occurrences that should not be booked."""
     environment: Label | None = None
-    """The caller's environment that it starts. That environment's spec gives the defaults."""
+    """An environment of the caller's to start when the reservation begins.
+
+    Fields of the spec that are left out are taken from that environment.
+    """
     new_environment: Label | None = None
 
 
@@ -116,7 +120,8 @@ def reserve(
             created_at=lab.now(),
         )
         session.add(reservation)
-        starting_points.apply(lab, session, actor, reservation, request, request.from_)
+        if request.from_:
+            starting_points.set_first(lab, session, actor, reservation, request, request.from_)
         booking = _book(lab, session, Booking(reservation, owner, []), kept)
         return attempt.answered(session, _log_change(lab, session, actor, booking, "create"))
 
@@ -152,13 +157,16 @@ def _change(
     reservation = booking.reservation
     if reservation.batch:
         raise Conflict(
-            f"{booking.name} was booked with the rest of its cluster. Cancel it, which cancels "
-            "all, and book the cluster again.",
+            f'Reservation "{booking.name}" was booked with the rest of its cluster. Cancel it, '
+            "which cancels all, and book the cluster again.",
             "of_a_cluster",
         )
     spans = series.reschedule(booking, request, request.weeks, lab.now())
     if request.seats and not reservation.seats:
-        detail = f"{booking.name} was booked without seats. Cancel it, and reserve it with seats."
+        detail = (
+            f'Reservation "{booking.name}" was booked without seats. Cancel it, and reserve it '
+            "with seats."
+        )
         raise Invalid(detail, field="seats")
     reservation.seats = request.seats or reservation.seats
     reservation.spec = _spec(lab, session, actor, request, reservation.spec)
@@ -169,11 +177,13 @@ def _change(
         reservation.group = request.group or None
         booking.announce(session)
     reservation.revision += 1
-    starting_points.apply(lab, session, actor, reservation, request, request.from_)
+    starting_points.change(lab, session, actor, reservation, request, request.from_)
     booking = _book(lab, session, booking, spans)
     if actor.id != booking.owner.id:
         when = show_span(*span_of(booking.occurrences[0]), ZoneInfo(reservation.time_zone))
-        text = f"{actor.name} has changed your reservation {booking.name}. It is for {when}."
+        text = (
+            f'User "{actor.name}" has changed your reservation "{booking.name}". It is for {when}.'
+        )
         booking.notify(lab, session, "reservation-changed", "was changed", text)
     return _log_change(lab, session, actor, booking, "change")
 
@@ -206,7 +216,8 @@ def skip(
         if actor.id != booking.owner.id:
             when = show_span(shown.start, shown.end, ZoneInfo(booking.reservation.time_zone))
             text = (
-                f"{actor.name} has given back one week of your reservation {booking.name}: {when}."
+                f'User "{actor.name}" has given back one week of your reservation '
+                f'"{booking.name}": {when}.'
             )
             booking.notify(lab, session, "reservation-changed", "skips a week", text)
         return shown
@@ -230,7 +241,9 @@ def cancel_booking(lab: Lab, session: Session, actor: Actor, booking: Booking, r
         preemption.on(lab, session, machine_id)
     audit.record(lab, session, actor, "reservation.cancel", booking.full_name, reason)
     if actor.id != booking.owner.id:
-        text = with_reason(f"{actor.name} has cancelled your reservation {booking.name}.", reason)
+        text = with_reason(
+            f'User "{actor.name}" has cancelled your reservation "{booking.name}".', reason
+        )
         booking.notify(lab, session, "reservation-cancelled", "was cancelled", text)
 
 
@@ -238,7 +251,7 @@ def _must_have_free_name(session: Session, owner: Person, name: str) -> None:
     if reservation_records.present(
         session, Reservation.owner_id == owner.id, Reservation.name == name
     ):
-        detail = f"The name {name} is taken by one of your reservations."
+        detail = f'The name "{name}" is taken by one of your reservations.'
         raise Conflict(detail, "name_taken", field="name")
 
 
@@ -262,7 +275,7 @@ def _existing_environment(
     except NotFound as error:
         raise Invalid(error.detail, field="environment") from None
     if environment.delete_asked_at:
-        raise Conflict(f"{environment.name} is being deleted.", "being_deleted")
+        raise Conflict(f'Environment "{environment.name}" is being deleted.', "being_deleted")
     return environment
 
 
@@ -284,7 +297,7 @@ def _must_match(spec: Spec, environment: Environment) -> None:
     for name in DISK_FIELDS:
         if getattr(spec, name) != getattr(environment.spec, name):
             field = name.removesuffix("_bytes")
-            raise Invalid(f"{field} is that of {environment.name}, and cannot change.", field=field)
+            raise Invalid(f'{field} must stay the same as in "{environment.name}".', field=field)
 
 
 def _log_change(

@@ -29,7 +29,7 @@ class NewInput(Request):
     offset: Offset = 0
     """How many bytes were sent before. Sending a chunk again does no harm."""
     data: Binary = Field(default=b"", max_length=512 * KIB)
-    """In base64. Send an empty chunk at least every 15 minutes while there is nothing new."""
+    """The data, in base64. While there is none, send an empty chunk at least every 15 minutes."""
     is_last: bool = False
 
 
@@ -103,7 +103,9 @@ def fetch(lab: Lab, agent: Agent, start_id: str, offset: int) -> Input:
 def _with_input(session: Session, actor: Actor, run_id: str) -> RunRecord:
     record = records.find(session, actor, run_id).must_be_owned_by(actor, "send input to")
     if record.is_a_task:
-        raise Invalid(f"All tasks of an array get the same input. Name {record.run.id}.")
+        raise Invalid(
+            f"All tasks of an array get the same input. Give the array's ID, {record.run.id}."
+        )
     if record.run.order.stdin != "sent":
         detail = f'Run {record.id} takes no input. Submit it with "stdin": "sent" for that.'
         raise Conflict(detail, "takes_no_input")
