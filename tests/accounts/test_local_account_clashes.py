@@ -75,7 +75,7 @@ def test_a_local_account_loses_its_datasets_when_the_directory_assigns_its_uid(
     stage.sync()
     assert (agent.start_of("work")["datasets"], agent.start_of("work")["wanted"]) == ([], "running")
     [notice] = notifications(stage.admin, "account-clash")
-    assert "the account grace" in notice
+    assert 'the account "grace"' in notice
     assert notifications(lin, "account-clash") == [notice] == [stage.people()["lin"]["detail"]]
 
     directory.change("grace", uidNumber=5000)

@@ -53,7 +53,7 @@ def test_a_fresh_clone_starts_docker_and_a_lab_and_finds_both_again(host, reposi
     doctor = [clone / ".venv/bin/labyard-server", "doctor", "--data-dir", data]
     assert "scripts/setup --run-only ldap" in host.run(*doctor, check=False).stderr
     up, _ = start()
-    assert "ada has the role member" in host.run(*doctor, "--person", "ada").stdout
+    assert 'User "ada" has the role member' in host.run(*doctor, "--person", "ada").stdout
     assert "Starting Docker" not in up.output
     assert "Installing" not in up.output
     assert admin.inside("cat notes; pgrep -n sleep") == f"thesis\n{sleeper}"

@@ -12,7 +12,7 @@ def test_a_start_that_fails_says_why_and_gives_its_resources_back(lab, ada):
         ada.create("typo", cpus=8, image="127.0.0.1:9/pytroch:1")
     failed = ada.client.environment("typo")
     assert failed.state == "failed"
-    assert "The image 127.0.0.1:9/pytroch:1 could not be fetched" in failed.detail
+    assert 'The image "127.0.0.1:9/pytroch:1" could not be fetched' in failed.detail
     assert lab.free() == free
     assert ada.create("right", cpus=8).state == "running"
 

@@ -62,7 +62,7 @@ def test_a_vm_image_is_fetched_once_with_progress_and_backs_a_disk(tmp_path, bas
     file, steps = qcow2(tmp_path / "cloud.img"), []
     checksum = sum_of(file)
     base = provide(bases, f"{url}/cloud.img", checksum, steps.append)
-    assert steps[1].startswith("Fetching the image x: ")
+    assert steps[1].startswith('Fetching the image "x": ')
     assert " of " in steps[1]
     file.unlink()
     assert provide(bases, f"{url}/cloud.img", checksum) == base

@@ -176,7 +176,7 @@ def test_a_named_image_replaces_the_default_one_and_a_wrong_name_leaves_the_file
     url = published(lab, {".devcontainer.json": f'{{"image": "{lab.image}:2"}}'})
     done = ada.labyard("create", "x", "--project", url)
     assert done.returncode
-    assert f"The image {lab.image}:2 could not be fetched" in done.stderr
+    assert f'The image "{lab.image}:2" could not be fetched' in done.stderr
     ada.until_state("x", "running")
     ada.output("x", "sed -i s/:2/:1/ /workspaces/thesis/.devcontainer.json; echo mine >notes")
     ada.output("x", "sudo touch /usr/local/installed")

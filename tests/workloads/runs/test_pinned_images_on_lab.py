@@ -70,7 +70,7 @@ def test_an_image_that_only_one_machine_has_is_found_and_an_unknown_one_fails(la
     assert outputs(ada, run) == [("large", "rare"), ("medium", "rare")]
     failed = ada.client.wait_for_run(ada.client.run(["tool"], image=f"{address}/unknown:1"))
     assert failed.state == "failed"
-    assert f"The image {address}/unknown:1 could not be fetched" in failed.detail
+    assert f'The image "{address}/unknown:1" could not be fetched' in failed.detail
 
 
 @pytest.mark.slow
