@@ -1,7 +1,10 @@
 """One Nomad agent, server and client, on a test host that has no way out."""
 
+import atexit
+import os
 import shutil
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -24,7 +27,6 @@ client {
   enabled = true
   network_interface = "eth0"
   cpu_total_compute = 64000
-  cgroup_parent = "%s"
   # Else it asks the clouds' metadata addresses where it is.
   options { "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault" }
 }
@@ -42,8 +44,8 @@ class Nomad:
         if not (program := shutil.which("nomad")):
             raise SystemExit("This needs nomad on the PATH.")
         self._machine, config = machine, machine.host.folder / "nomad.hcl"
-        # The sandbox removes the cgroups below its own.
-        config.write_text(_SETTINGS % f"/{machine.host.sandbox.folder.name}/nomad")
+        config.write_text(_SETTINGS)
+        atexit.register(_remove_cgroups, keep=_cgroups())
         flags = f"-data-dir={machine.host.folder}/nomad", f"-bind={machine.address}"
         self.agent = machine.host.spawn("nomad", program, "agent", f"-config={config}", *flags)
         url = f"http://{machine.address}:4646/v1"
@@ -92,3 +94,16 @@ class Nomad:
             "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
         }
         return {"ID": name, "Type": "service", "TaskGroups": [group]}
+
+
+def _cgroups() -> set[Path]:
+    root = Path("/sys/fs/cgroup")
+    return {*root.glob("*/nomad"), *root.glob("nomad.slice")}
+
+
+def _remove_cgroups(keep: set[Path]) -> None:
+    """Nomad leaves empty ones on the real machine."""
+    for top in _cgroups() - keep:
+        for folder, _, _ in os.walk(top, topdown=False):
+            with suppress(OSError):
+                Path(folder).rmdir()

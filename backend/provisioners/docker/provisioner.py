@@ -148,8 +148,7 @@ class DockerProvisioner(ContainerMonitor):
         connecting.result()
         self._clusters.join(order, pid)
         secrets.write(pid, order)
-        send_line(start_folder / "go", home)  # The first process continues, if it still waits.
-        self._wait_for_sshd(order, pid, cancel)
+        self._continue_until_sshd_listens(order, pid, home, cancel)
         if order.command:
             self._wait_for_upload(order, pid, progress, cancel)
             self.command_of(order).begin(pid)
@@ -268,18 +267,25 @@ class DockerProvisioner(ContainerMonitor):
         self._sync_lxcfs(order, pid)
         return home
 
-    def _wait_for_sshd(self, order: DesiredStart, pid: int, cancel: threading.Event) -> None:
-        """Watch for its PID file. For each test connection, sshd would start once more."""
+    def _continue_until_sshd_listens(
+        self, order: DesiredStart, pid: int, home: str, cancel: threading.Event
+    ) -> None:
+        """Watch for sshd's PID file. For each test connection, sshd would start once more."""
 
         def has(file: str) -> bool:
             return os.path.lexists(f"/proc/{pid}/root{file}")
+
+        def listens() -> bool:
+            # On a busy machine the first process may not be at this pipe yet, so it is told again.
+            send_line(self._start_folder(order.id) / "go", home)
+            return has(SSHD_PID_FILE)
 
         def check_alive() -> None:
             self._check_alive(order.id, self._inspect(order.id))
             if has(start_files.SSHD_HAS_ENDED):
                 raise ProvisionError(f"Its SSH server did not start: {self._log(order.id)}")
 
-        listens, log = partial(has, SSHD_PID_FILE), partial(self._log, order.id)
+        log = partial(self._log, order.id)
         wait_for_sshd(listens, _SECONDS_FOR_SSHD, check_alive, log, cancel)
 
     def _wait_for_upload(
