@@ -4,6 +4,7 @@ from benchmarks.beside import (
     apps,
     command,
     disks,
+    features,
     gateway,
     images,
     moving,
@@ -32,6 +33,7 @@ _ALL = {
     "project": projects.create,
     "save": saving.save,
     "sweep": sweeps.short_runs,
+    "features": features.each,
     "command": command.respond,
 }
 

@@ -51,9 +51,7 @@ def visit(rounds: int = 7) -> None:
 
 def _sign_in(lab: Bench) -> dict[str, str]:
     """Take a browser's steps to the app. Return the headers of its further requests."""
-    with httpx.Client(base_url=URL, trust_env=False) as portal:
-        link = urlsplit(lab.lab.hub.operator("sign-in-link", lab.people[0].name))
-        portal.get(f"{link.path}?{link.query}".rstrip("?"))
+    with closing(lab.browser(lab.people[0])) as portal:
         app = urlsplit(onward(portal.get(f"/environments/notes/app?port={_PORT}")))
 
         def at_the_app(url: str, cookie: str) -> tuple[str, str]:

@@ -2,19 +2,23 @@
 
 import ctypes
 import os
+import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import httpx
 from typing_extensions import Unpack
 
 from benchmarks.beside import ssh
 from labyard import Client
 from labyard.fields import EnvironmentFields
 from tests.support.lab.campus import Campus
+from tests.support.lab.hosts import clean_variables
 from tests.support.lab.lab import Lab
+from tests.support.lab.machine import PROGRAMS
 from tests.support.lab.members import Member
 from tests.support.lab.release import reading_older_replies, unpack_release
 from tests.support.lab.sandbox import Sandbox
@@ -38,6 +42,16 @@ class Person:
         self.client.wait(self.client.create(name, **fields), timeout=300)
         return ssh.line(self.key, f"{self.name}+{name}@127.0.0.1", 2222)
 
+    def command(self, *arguments: object, folder: Path | None = None) -> None:
+        """Run the `labyard` command, and discard its output."""
+        variables = clean_variables(LABYARD_URL=URL, LABYARD_TOKEN=self.token)
+        line, nothing = [str(PROGRAMS / "labyard"), *map(str, arguments)], subprocess.DEVNULL
+        done = subprocess.run(
+            line, env=variables, cwd=folder, stdin=nothing, stdout=nothing, stderr=subprocess.PIPE
+        )
+        if done.returncode:
+            raise RuntimeError(f"{line} has failed: {done.stderr.decode()}")
+
     def delete(self, name: str) -> None:
         self.client.wait(self.client.delete(name, purge=True), timeout=300)
 
@@ -52,6 +66,13 @@ class Bench:
     @property
     def machine(self) -> Any:
         return self.lab.machines["large"]
+
+    def browser(self, person: Person) -> httpx.Client:
+        """Return a client for the pages, which is signed in."""
+        link = httpx.URL(self.lab.hub.operator("sign-in-link", person.name))
+        browser = httpx.Client(base_url=URL, trust_env=False, timeout=300)
+        browser.get(link.raw_path.decode())
+        return browser
 
 
 @contextmanager

@@ -2,18 +2,15 @@
 
 import itertools
 import json
-import os
 import shutil
-import subprocess
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from backend.provisioners.docker.default_image import NAME
-from benchmarks.beside.bench import URL, Bench, bench
+from benchmarks.beside.bench import Bench, bench
 from benchmarks.turns import compare, seconds
 from tests.support.lab.campus import write_files
-from tests.support.lab.machine import PROGRAMS
 
 _PACKAGES = "pip setuptools wheel py-rattler"
 _INSTALL = "python3 -m venv /opt/env && /opt/env/bin/pip install --no-deps -U -r requirements.txt"
@@ -63,9 +60,7 @@ def create(rounds: int = 5) -> None:
 def _ours(lab: Bench, folder: Path, is_first: bool) -> float:
     [person] = lab.people
     flags = ["--cpus=2", "--memory=2G", "--disk=3G", *(["--rebuild"] if is_first else [])]
-    command = [str(PROGRAMS / "labyard"), "create", "x", f"--project={folder}", *flags]
-    variables = {**os.environ, "LABYARD_URL": URL, "LABYARD_TOKEN": person.token}
-    took = seconds(lambda: subprocess.run(command, env=variables, check=True, capture_output=True))
+    took = seconds(lambda: person.command("create", "x", f"--project={folder}", *flags))
     person.delete("x")
     return took
 

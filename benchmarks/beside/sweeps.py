@@ -1,14 +1,11 @@
 """A sweep of short runs, until the last has ended."""
 
-import subprocess
 from functools import partial
 
 from backend.provisioners.docker.default_image import NAME
-from benchmarks.beside.bench import URL, Person, bench
+from benchmarks.beside.bench import Person, bench
 from benchmarks.beside.plain import PlainMachine
 from benchmarks.turns import Side, compare, seconds
-from tests.support.lab.hosts import clean_variables
-from tests.support.lab.machine import PROGRAMS
 from tests.support.lab.waiting import until
 
 _RUNS, _AT_ONCE = 48, 8
@@ -34,6 +31,4 @@ def short_runs(rounds: int = 3) -> None:
 
 def _array(person: Person) -> None:
     flags = ["--no-upload", "--no-input", f"--array=1-{_RUNS}%{_AT_ONCE}"]
-    variables = clean_variables(LABYARD_URL=URL, LABYARD_TOKEN=person.token)
-    line = [str(PROGRAMS / "labyard"), "run", *flags, "--", "echo"]
-    subprocess.run(line, env=variables, check=True, capture_output=True, timeout=600)
+    person.command("run", *flags, "--", "echo")
