@@ -43,6 +43,10 @@ class ProblemView(BaseModel):
     """A cluster that would hold a request that is too large for any one machine."""
     most_members: int | None = None
     """How many members of the cluster would fit."""
+    most_seats: int | None = None
+    """How many seats of the reservation would fit."""
+    skip: list[str] | None = None
+    """The dates of the weeks that do not fit. Send them as `skip` to reserve the other weeks."""
     latest_end: datetime | None = None
     """The latest time to which the guarantee can be extended."""
 

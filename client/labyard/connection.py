@@ -300,5 +300,7 @@ def _negotiate(host: str) -> str:
         token = context.step()
     except gssapi.raw.misc.GSSError as error:
         reason = str(error).rpartition("): ")[2]
+        if "SPNEGO cannot find mechanisms" in reason:  # The library's words for an empty cache.
+            reason = "get one with kinit."
         raise NoTicket(f"There is no Kerberos ticket for this lab: {reason}") from None
     return f"Negotiate {base64.b64encode(token or b'').decode()}"
