@@ -12,7 +12,7 @@ from functools import partial
 from backend.provisioners import resolvers, tcp_relay
 from backend.provisioners.threads import in_thread
 
-_STUB, _OWN = (str(resolvers.SYSTEMD_STUB), 53), (str(resolvers.RELAY), 53)
+_STUB, _OWN = (str(resolvers.SYSTEMD_STUB), 53), (str(resolvers.RELAY), resolvers.RELAY_PORT)
 _MOST_OPEN_QUERIES, _LARGEST = 256, 65535
 # A flood of queries must leave the agent time for its other work.
 _SECONDS_BETWEEN_QUERIES = 0.0005

@@ -8,6 +8,8 @@ from pathlib import Path
 
 SYSTEMD_STUB, RELAY = IPv4Address("127.0.0.53"), IPv4Address("127.0.53.53")
 """`dns_relay.py` listens at the second, and asks the first."""
+RELAY_PORT = 65153
+"""With port 53, no DNS server could listen on all of the machine's addresses."""
 
 _SYSTEM = Path("/etc/resolv.conf")
 _BEHIND_SYSTEMD = Path("/run/systemd/resolve/resolv.conf")
@@ -25,6 +27,10 @@ class Resolvers:
     def local(self) -> IPv4Address | None:
         """The server on the machine's loopback, which the firewall offers on the bridge."""
         return next((server for server in self.servers if server.is_loopback), None)
+
+    @property
+    def local_port(self) -> int:
+        return RELAY_PORT if self.local == RELAY else 53
 
     def resolv_conf(self, bridge_address: IPv4Address) -> str:
         servers = (bridge_address if server.is_loopback else server for server in self.servers)

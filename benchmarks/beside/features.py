@@ -179,7 +179,7 @@ class _Features:
 
         yield "book and cancel, client", lambda: self._client.cancel_reservation(book())
         name = book()
-        yield "list, command", partial(self._command, "reservations")
+        yield "list, command", partial(self._command, "reservations", "list")
         yield "show, API", partial(_get, self._api, f"/reservations/{name}")
         yield "show, page", partial(_get, self._pages, f"/reservations/{name}")
         yield "calendar, page", partial(_get, self._pages, "/calendar")

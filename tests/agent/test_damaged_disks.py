@@ -26,8 +26,8 @@ def until_both_hear(lab, ada, topic):
     def told(client, name):
         return [x.text for x in client.notices() if x.topic == topic and x.subject.startswith(name)]
 
-    [to_owner] = until(lambda: told(ada.client, "train "))
-    [to_admin] = until(lambda: told(lab.admin, f"{ada.name}/train "))
+    [to_owner] = until(lambda: told(ada.client, 'Environment "train" '))
+    [to_admin] = until(lambda: told(lab.admin, f'Environment "{ada.name}/train" '))
     return to_owner, to_admin
 
 

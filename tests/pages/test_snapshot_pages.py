@@ -42,7 +42,7 @@ def test_a_snapshot_is_taken_restored_and_deleted(stage, agent, ada):
     stage.settle()
     press(browser, GOOD, "Stop and restore train")
     stage.settle()
-    assert 'before that are in the snapshot "before-restore' in text_of(browser.get(page))
+    assert "before that are in the snapshot before-restore" in text_of(browser.get(page))
     assert started(stage, agent, ada) == "one"
     assert "The disk was restored" not in browser.get(page).text
     press(browser, GOOD, "Delete good permanently")

@@ -71,6 +71,7 @@ def test_a_crash_before_the_copy_is_stored_leaves_the_old_disk(disk, monkeypatch
             raise PowerCut
 
     monkeypatch.setattr(growth, "run", run)
+    monkeypatch.setattr(growth, "flush", lambda path: run("sync", path))
     with pytest.raises(PowerCut):
         disk.begin_growth(GIB, PLENTY)
     disk.finish_growth()

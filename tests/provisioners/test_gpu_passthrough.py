@@ -120,7 +120,7 @@ def described(accelerator, devices):
     owner = Owner(name="o'<b>&\x01", uid=1000, gid=1000)
     order = DesiredStart.model_construct(id=uuid.uuid4().hex, name="x", owner=owner, spec=spec)
     folder = StartFolder(Path("/run/libvirt/labyard-01234567", order.id))
-    guest = Guest("lyv0123456-2", "52:54:00:00:f0:02", IPv4Address("192.168.240.2"), 61002)
+    guest = Guest("lyv0123456-2", "52:54:00:00:f0:02", IPv4Address("192.168.240.2"))
     shares = ["home", "datasets"]
     parts = domain.Parts(accelerator, [4, 5], "qcow2", "labyardv0123456", guest, shares, devices)
     return folder, domain.describe(order, folder, parts)

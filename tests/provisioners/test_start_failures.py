@@ -37,13 +37,16 @@ def test_a_shutdown_from_inside_is_seen_and_frees_the_resources(lab, ada):
 WATCH = """
 import sys
 from pathlib import Path
+from ipaddress import IPv4Address
 from agent import enrolment
+from backend.settings import MachineSettings
 from backend.provisioners.host import Host
 from backend.provisioners.docker.provisioner import DockerProvisioner
 
 folder = Path(sys.argv[1])
 machine_id = enrolment.load(folder).machine_id
-provisioner = DockerProvisioner(folder, Host(machine_id, None, None, {}, None, None), None)
+host = Host(machine_id, IPv4Address(sys.argv[2]), MachineSettings(), {}, None, None)
+provisioner = DockerProvisioner(folder, host, None)
 
 def look():
     [instance] = provisioner.instances()
@@ -58,7 +61,9 @@ def test_dockers_event_alone_is_enough_to_see_an_end(lab, ada):
     machine.agent.end()
     try:
         python = PROGRAMS / "python"
-        watcher = machine.host.spawn("watcher", python, "-c", WATCH, machine.state_folder)
+        watcher = machine.host.spawn(
+            "watcher", python, "-c", WATCH, machine.state_folder, machine.address
+        )
         watcher.until(lambda: watcher.output)
         ada.ssh("off", "sudo kill 1")
         assert (watcher.wait(), watcher.output) == (0, "alive\n")

@@ -31,7 +31,7 @@ def holder_of(number: int) -> str:
             return f'the account "{name}"'
     with suppress(KeyError):
         if (name := grp.getgrgid(number).gr_name) not in _names_in("/etc/group"):
-            return f"the group {name}"
+            return f'the group "{name}"'
     return ""
 
 

@@ -99,7 +99,7 @@ class Reader:
         )
         for (words, kind, attribute, name), base in product(uses, self._all_bases()):
             if row := self.connection.first(base, f"(&{kind}{equals(attribute, number)})", [name]):
-                return f"{words} {row.own_name(name) or row.dn}"
+                return f'{words} "{row.own_name(name) or row.dn}"'
         return ""
 
     def must_show_people(self) -> None:

@@ -197,7 +197,8 @@ class Firewall:
 
     def _base_plan(self, bridge: Bridge) -> Plan:
         order, own_ports = self.order, set(map(int, _nfs_options("port", "mountport"))) - {0}
-        local = None if bridge.guests else resolvers.of_machine().local
+        dns = resolvers.of_machine()
+        local = (dns.local, dns.local_port) if dns.local and not bridge.guests else None
         servers = {server for server in resolvers.all_servers() if not server.is_loopback}
         return Plan(
             bridge,
@@ -206,7 +207,7 @@ class Firewall:
                 IPv4Network(ip) for ip in order.machines if isinstance(ip, IPv4Address)
             ),
             closed=frozenset(map(IPv4Network, order.closed)),
-            resolvers=frozenset(map(IPv4Network, servers | ({bridge.address} if local else set()))),
+            resolvers=frozenset(map(IPv4Network, servers)),
             allow_rules=(),
             to_loopback=frozenset(),
             rpc_ports=self._rpc_ports.found,

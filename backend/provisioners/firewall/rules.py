@@ -71,7 +71,7 @@ class Plan:
     """The addresses that may go outside. Others get only DNS and `allow_rules`. None means all."""
     rpc_ports: frozenset[tuple[IPv4Address, int]] = frozenset()
     """These are blocked like `nfs_ports`, but only on their own server."""
-    local_resolver: IPv4Address | None = None
+    local_resolver: tuple[IPv4Address, int] | None = None
     """A DNS server on the machine's loopback, which containers ask at the bridge's address."""
     docker_bridges: frozenset[str] = frozenset()
     """Docker's bridges that have names of their own. The others are known by their prefixes."""
@@ -92,12 +92,13 @@ def script(plan: Plan) -> str:
     bridge, (routed, bridged) = plan.bridge, tables(plan.bridge)
     # Match where the packet was sent, not where Docker's own rules have redirected it.
     to, port = "ct original ip daddr", "meta l4proto { tcp, udp } th dport"
+    to_resolver = [AllowRule(IPv4Network(bridge.address), 53, 53)] if plan.local_resolver else []
     allow_rules = [
         # nft cannot read back its own listing of one such rule for both protocols.
         (f"ip saddr {rule.only_for} " if rule.only_for else "")
         + f"{to} {rule.network} meta l4proto {protocol} "
         f"ct original proto-dst {rule.first_port}-{rule.last_port} accept"
-        for rule in plan.allow_rules
+        for rule in (*plan.allow_rules, *to_resolver)
         for protocol in ("tcp", "udp")
     ]
     blocked = _set(collapse_addresses([*plan.machines, *plan.closed]))
@@ -138,10 +139,12 @@ def script(plan: Plan) -> str:
     ]
     own = f'iifname "{bridge.name}"'
     as_local = ""
-    if resolver := plan.local_resolver:
-        redirects.append(f"{own} ip daddr {bridge.address} {port} 53 dnat ip to {resolver}")
+    if plan.local_resolver:
+        resolver, number = plan.local_resolver
+        asked = f"{own} ip daddr {bridge.address} {port} 53"
+        redirects.append(f"{asked} dnat ip to {resolver}:{number}")
         # Such a server usually answers only its own machine.
-        as_local = f"{own} ip daddr {resolver} {port} 53 snat ip to 127.0.0.1;"
+        as_local = f"{own} ip daddr {resolver} {port} {number} snat ip to 127.0.0.1;"
     return f"""
         table {routed}
         delete table {routed}

@@ -52,7 +52,7 @@ def test_a_run_works_in_the_work_tree_as_it_is_now(ada, tmp_path):
     expected = {".gitignore": "data/\n", "src/go.sh": "new", "deep/" + "x" * 200: "long"}
     expected |= {ODD_NAME: "untracked", "vendor/library/code.py": "nested", "link": "/no/such/file"}
     assert json.loads(done.stdout) == ["/workspaces/my project/src", True, ada.uid, expected]
-    assert "Uploaded my project: 6 files" in done.stderr
+    assert 'Uploaded "my project": 6 files' in done.stderr
     assert not ada.client.show_run("run").has_files
     assert succeeded(ada.labyard("run", "--no-upload", "ls", cwd=top)).stdout == ""
 
