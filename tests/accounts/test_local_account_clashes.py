@@ -34,7 +34,7 @@ def test_a_local_account_cannot_take_a_name_or_id_from_the_directory(directory, 
         assert refused(add(stage, name), "name_taken")["field"] == "name"
     for number in (hidden, 31000, 32000, 33000, group):
         assert refused(add(stage, "lin", uid=number), "uid_taken")["field"] == "uid"
-    assert "the account Grace" in add(stage, "lin", uid=hidden).json()["detail"]
+    assert 'the account "Grace"' in add(stage, "lin", uid=hidden).json()["detail"]
     with pytest.raises(Conflict):
         stage.person("grace", role="admin")
     assert list(stage.people()) == ["admin"]

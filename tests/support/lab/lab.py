@@ -55,11 +55,12 @@ class Lab:
         self.until_online()
 
     def until_online(self):
-        until(
-            lambda: all(machine.state == "online" for machine in self.admin.machines()),
-            seconds=240,
-            what=self.admin.machines,
-        )
+        def is_online(machine):
+            # Right after a restart, the state is still the one that the earlier agent has reported.
+            own = self.machines.get(machine.name)
+            return machine.state == "online" and (not own or machine.seen_at > own.agent_began_at)
+
+        until(lambda: all(map(is_online, self.admin.machines())), 240, self.admin.machines)
 
     def add_to_catalog(self, reference):
         """Add an image to the catalog, since members cannot use one that is only on a machine."""

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 import tomli_w
@@ -62,6 +63,7 @@ class Machine:
         variables |= self.agent_variables
         command = [*self._agent("run"), f"--config={self._config}"]
         command[:-3] = program or command[:-3]
+        self.agent_began_at = datetime.now(UTC)
         self.agent = self.host.spawn("agent", *command, **variables)
 
     @contextmanager
