@@ -1,6 +1,7 @@
 """The whole test lab: its hub, file server and machines."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 from labyard import Client
 from tests.support.lab.dockerd import default_image_archive
@@ -58,7 +59,9 @@ class Lab:
         def is_online(machine):
             # Right after a restart, the state is still the one that the earlier agent has reported.
             own = self.machines.get(machine.name)
-            return machine.state == "online" and (not own or machine.seen_at > own.agent_began_at)
+            return machine.state == "online" and (
+                not own or datetime.fromisoformat(machine.raw["seen_at"]) > own.agent_began_at
+            )
 
         until(lambda: all(map(is_online, self.admin.machines())), 240, self.admin.machines)
 
