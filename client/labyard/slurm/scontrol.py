@@ -1,6 +1,7 @@
 """scontrol show hostnames [LIST] | show job [JOB] | requeue JOB"""
 
 import os
+import signal
 from collections.abc import Callable
 
 from labyard.client import Client
@@ -25,6 +26,8 @@ def main(words: list[str], connect: Callable[[], Client]) -> int:
             for job in found:
                 print(*_describe(job), sep=between, end=end)
         case ["requeue", typed], []:
+            # A job that requeues itself may be stopped before this has had the portal's answer.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             for run_id in jobs.run_ids_of(typed):
                 connect().requeue_run(run_id)
         case _:
