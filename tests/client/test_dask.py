@@ -323,7 +323,7 @@ def test_a_job_waits_for_resources_and_one_that_is_preempted_is_replaced(lab, ad
         with dask_of(ada, n_workers=1) as (cluster, client):
             answer = client.submit(abs, -1)
             until(lambda: f'Job "{cluster.name}-1" is queued' in caplog.text)
-            with pytest.raises(TimeoutError, match=r"0 of 1 workers are there\. \S+ is queued"):
+            with pytest.raises(TimeoutError, match=r"0 of 1 workers are there\. Job \S+ is queued"):
                 cluster.wait_for_workers(1, timeout=0.1)
             bob.client.stop("right")
             assert answer.result(timeout=240) == 1
