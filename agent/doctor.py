@@ -47,9 +47,13 @@ def check_portal(report: Report, portal: Portal, url: str, lab_id: str) -> None:
 
 
 def check_system(report: Report, folder: Path, settings: MachineSettings) -> None:
-    report.note("kernel", f"Linux {platform.release()}.")
-    for missing in missing_software.find():
-        (report.fail if missing.is_required else report.warn)(missing.topic, missing.text)
+    lacking = list(missing_software.find())
+    if not any(missing.topic == "kernel" for missing in lacking):
+        report.ok("kernel", f"Linux {platform.release()}.")
+    for missing in lacking:
+        # A machine that has its default image need not build one.
+        if missing.topic != "image" or not any(folder.glob("bases/*")):
+            (report.fail if missing.is_required else report.warn)(missing.topic, missing.text)
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     images = folder / "bases"
     try:

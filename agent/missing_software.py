@@ -56,7 +56,7 @@ def _optional() -> Iterator[Missing]:
         yield Missing("lxcfs", f"{text} {_install('lxcfs')}", is_required=False)
     if not _has("mmdebstrap"):
         text = "mmdebstrap is missing. Without a registry, the default image cannot be built."
-        yield Missing("programs", f"{text} {_install('mmdebstrap')}", is_required=False)
+        yield Missing("image", f"{text} {_install('mmdebstrap')}", is_required=False)
 
 
 def _has(program: str) -> bool:
