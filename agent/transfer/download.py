@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from agent.transfer import wire
+from backend.durable import flush
 from backend.protocol.frames import tls_for_client
 from backend.protocol.moves import CopyOrder, Peer
 from backend.protocol.quantities import MIB, show_size
-from backend.provisioners.atomic import flush, write_atomic
+from backend.provisioners.atomic import write_atomic
 from backend.provisioners.interface import Blocks, Cancelled, DiskTransfer, Progress, ProvisionError
 
 _SECONDS_TO_CONNECT = 5

@@ -23,6 +23,13 @@ _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "b
 DOWNLOAD: dict[int | str, dict[str, Any]] = {200: {"content": _BYTES}}
 _PART: dict[int | str, dict[str, Any]] = {206: {"description": "That range.", "content": _BYTES}}
 UPLOAD = {"requestBody": {"content": _BYTES}}
+ResumeAfter = Annotated[
+    str,
+    Query(
+        description="To resume a download: continue after this path, which is relative to the "
+        "archive's folder."
+    ),
+]
 
 
 async def _place(
@@ -74,13 +81,7 @@ async def download_folder(
     place: ThePlace,
     caller: Caller,
     request: Request,
-    after: Annotated[
-        str,
-        Query(
-            description="To resume a download: continue after this path, which is relative to the "
-            "archive's folder."
-        ),
-    ] = "",
+    after: ResumeAfter = "",
 ) -> Response:
     """Downloads a folder as a tar archive.
 

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, AwareDatetime
 
 from backend.api.callers import Bearer, Caller
 from backend.api.events import TheWatcher, Watcher
-from backend.api.files import DOWNLOAD
+from backend.api.files import DOWNLOAD, ResumeAfter
 from backend.api.parameters import IdempotencyKey, Items, ThePage, items
 from backend.services.admin import event_stream
 from backend.services.workloads.environments.lifecycle import NewPriority
@@ -161,13 +161,7 @@ async def download_run_files(
     caller: Caller,
     bearer: Bearer,
     request: Request,
-    after: Annotated[
-        str,
-        Query(
-            description="To resume a download: continue after this path, which is relative to the "
-            "archive's folder."
-        ),
-    ] = "",
+    after: ResumeAfter = "",
     rest_of: Annotated[
         str,
         Query(description="To resume inside a file: its path and its ETag, separated by a space."),

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from backend.durable import flush
 from backend.provisioners.programs import run
 
 _UNFINISHED = ".unfinished"
@@ -36,14 +37,6 @@ def write_atomic(file: Path, text: str, lasting: bool = True) -> None:
         if lasting:
             os.fsync(opened.fileno())
     draft.replace(file)
-
-
-def flush(file_or_folder: Path) -> None:
-    descriptor = os.open(file_or_folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def write_owned(file: Path, text: str, mode: int, uid: int, gid: int) -> None:

@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from backend.durable import flush
 from backend.protocol.messages import DesiredStart
 from backend.protocol.quantities import MIB, show_size
-from backend.provisioners.atomic import flush, write_atomic
+from backend.provisioners.atomic import write_atomic
 from backend.provisioners.disks import DiskFolder
 from backend.provisioners.host import Alarms, Drive
 from backend.provisioners.interface import Progress, ProvisionError

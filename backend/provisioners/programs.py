@@ -26,6 +26,12 @@ def run(
     return done.stdout
 
 
+def run_batch(program: Sequence[str], *lines: str) -> None:
+    """Run several commands of `ip` or `bridge` in one process."""
+    if lines:
+        run(*program, "-batch", "-", stdin="".join(f"{line}\n" for line in lines))
+
+
 def status_of(*command: str | Path, timeout: float) -> int:
     return _finished(command, timeout, "", {}).returncode
 

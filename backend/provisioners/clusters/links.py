@@ -6,10 +6,10 @@ frame goes where the desired state says. Root inside can change none of it.
 
 import json
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from backend.protocol.clusters import PORT, SUBNET, DesiredCluster, Member
-from backend.provisioners.programs import run
+from backend.provisioners.programs import run, run_batch
 
 INSIDE = "cluster0"
 
@@ -57,7 +57,7 @@ def configure_tunnel(cluster: DesiredCluster, machine_id: str) -> None:
     }
     listed = json.loads(run("bridge", "-json", "fdb", "show", "dev", name) or "[]")
     found = {row["mac"]: row["dst"] for row in listed if "dst" in row}
-    _batch(
+    run_batch(
         ["bridge"],
         *(f"fdb delete {mac} dev {name} self" for mac in found.keys() - wanted.keys()),
         *(
@@ -74,7 +74,7 @@ def connect_member(cluster: DesiredCluster, own: Member, pid: int) -> None:
         tunnel = name_of(cluster, own.machine_id)
         link = f"link {tunnel} name {INSIDE} address {own.mac} netns {pid}"
         run("ip", "link", "add", *link.split(), "type", "macvlan", "mode", "bridge")
-    _batch(
+    run_batch(
         inside,
         f"link set {INSIDE} mtu {mtu_of(cluster)} up",
         f"address replace {own.address}/{SUBNET.prefixlen} dev {INSIDE}",
@@ -89,11 +89,6 @@ def connect_member(cluster: DesiredCluster, own: Member, pid: int) -> None:
 def _prefix(machine_id: str) -> str:
     """Two labs' agents may share a host. A link's name has at most 15 characters."""
     return f"lyc{machine_id[:6]}"
-
-
-def _batch(program: Iterable[str], *lines: str) -> None:
-    if lines:
-        run(*program, "-batch", "-", stdin="".join(f"{line}\n" for line in lines))
 
 
 def table_of(machine_id: str) -> str:

@@ -1,7 +1,7 @@
 """Makes the bridges of containers. Docker's own networks would take half of each start's time."""
 
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Any
@@ -13,7 +13,7 @@ from docker.errors import APIError, NotFound
 from backend.provisioners import resolvers, routes
 from backend.provisioners.firewall.rules import Bridge
 from backend.provisioners.interface import ProvisionError
-from backend.provisioners.programs import run
+from backend.provisioners.programs import run, run_batch
 
 # Docker's defaults, without the network of its first bridge.
 _POOLS: list[dict[str, Any]] = [
@@ -59,7 +59,7 @@ def create(name: str, subnet: IPv4Network) -> Bridge:
         f"link set {name} mtu {mtu} up",
         f"address add {address}/{subnet.prefixlen} broadcast + dev {name}",
     ]
-    ip(steps)
+    run_batch(["ip"], *steps)
     return Bridge(name, subnet, address)
 
 
@@ -68,7 +68,7 @@ def remove(api: docker.APIClient, name: str) -> None:
     try:
         api.remove_network(name)
     except NotFound:
-        ip([f"link delete {name}"])
+        run("ip", "link", "delete", name)
     except APIError:
         pass
 
@@ -97,10 +97,6 @@ def free_subnet(api: docker.APIClient) -> IPv4Network:
         "The machine has routes to all of Docker's address pools. Name a free network in "
         "[machine] container_network."
     )
-
-
-def ip(steps: Sequence[str], *before: str) -> None:
-    run(*before, "ip", "-batch", "-", stdin="".join(f"{step}\n" for step in steps))
 
 
 def _subnets(api: docker.APIClient) -> Iterator[IPv4Network]:

@@ -9,12 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from backend.durable import flush
 from backend.protocol import commands
 from backend.protocol.commands import CommandSpec, Files, Input, Outcome, WorkingFolder
 from backend.protocol.messages import DesiredStart
 from backend.protocol.quantities import KIB
 from backend.provisioners import mounts
-from backend.provisioners.atomic import flush, read_if_exists, write_atomic
+from backend.provisioners.atomic import read_if_exists, write_atomic
 from backend.provisioners.docker import id_maps, launch
 from backend.provisioners.docker.bases import Base, Bases
 from backend.provisioners.docker.disks import Disk

@@ -7,8 +7,8 @@ checked and stored, its blocks are written into the disk. That last step can be 
 import os
 from pathlib import Path
 
+from backend.durable import flush
 from backend.protocol.quantities import MIB
-from backend.provisioners.atomic import flush
 from backend.provisioners.docker import ext4
 from backend.provisioners.interface import ProvisionError
 from backend.provisioners.programs import run

@@ -22,6 +22,7 @@ from backend.provisioners.firewall.rules import Bridge, Forward
 from backend.provisioners.host import Host
 from backend.provisioners.inside.files import SSH_PORT
 from backend.provisioners.interface import ProvisionError
+from backend.provisioners.programs import run, run_batch
 
 _STANDARD_HOSTS = """127.0.0.1\tlocalhost
 ::1\tlocalhost ip6-localhost ip6-loopback
@@ -91,7 +92,7 @@ class Network:
             self._links[order.id] = link
         if bridges.exists(left := self._link_name(address)):
             with suppress(ProvisionError):  # The kernel removes an ended container's link too.
-                bridges.ip([f"link delete {left}"])
+                run("ip", "link", "delete", left)
         write_atomic(folder / f"{self.name}.json", link.model_dump_json(), lasting=False)
         names = [*self._firewall.host_names(bridge).items(), (order.name, str(address))]
         texts = {
@@ -109,13 +110,13 @@ class Network:
         outer, mtu = self._link_name(own.ip), routes.mtu_of(self.name)
         inner = f"name eth0 address {bridges.mac_of(own.ip)} mtu {mtu} netns {pid}"
         pair = f"link add {outer} mtu {mtu} type veth peer {inner}"
-        bridges.ip([*([] if bridges.exists(outer) else [pair]), *self._joining(outer)])
+        run_batch(["ip"], *([] if bridges.exists(outer) else [pair]), *self._joining(outer))
         inside = [
             f"address replace {own} broadcast + dev eth0",
             "link set eth0 up",
             f"route replace default via {own.network[1]}",
         ]
-        bridges.ip(inside, "nsenter", f"--net=/proc/{pid}/ns/net")
+        run_batch(["nsenter", f"--net=/proc/{pid}/ns/net", "ip"], *inside)
 
     def remove(self, start_id: str) -> None:
         with self._lock:
@@ -164,7 +165,7 @@ class Network:
         other_firewalls.join_dockers_zone([self.name])
         for address in left:
             with suppress(ProvisionError):  # The container has just ended.
-                bridges.ip(self._joining(self._link_name(address.ip)))
+                run_batch(["ip"], *self._joining(self._link_name(address.ip)))
         return bridge
 
     def _joining(self, link: str) -> list[str]:

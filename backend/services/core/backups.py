@@ -17,6 +17,7 @@ from typing import Literal
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from backend.connect.keys import KEY_NAMES, LabKeys, digest_of
+from backend.durable import flush
 from backend.settings import FILE_NAME, SettingsError
 from backend.store import database_copy, schema
 from backend.store.database import Database
@@ -222,8 +223,4 @@ def _remove_abandoned_drafts(folder: Path) -> None:
 def _sync_folder(folder: Path) -> None:
     """Make the new name durable before an older backup is removed."""
     with suppress(PermissionError):  # A drop folder may be writable and not readable.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        flush(folder)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from backend import drives
+from backend.durable import flush
 from backend.protocol.quantities import MIB
 from backend.services.catalog.snapshot_store.storage import (
     PARTIAL,
@@ -110,29 +111,21 @@ def _append(path: Path, block: bytes) -> None:
 
 
 def _commit(partial: Path, target: Path) -> None:
-    _sync(partial)
+    flush(partial)
     _make_folder(target.parent)
     partial.rename(target)
-    _sync(target.parent)
+    flush(target.parent)
 
 
 def _delete(path: Path) -> None:
     with suppress(FileNotFoundError):
         path.unlink()
         # After a power cut, an index must not come back without the packs that it lists.
-        _sync(path.parent)
+        flush(path.parent)
 
 
 def _make_folder(path: Path) -> None:
     if not path.is_dir():
         _make_folder(path.parent)
         path.mkdir(0o700, exist_ok=True)
-        _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        flush(path.parent)
