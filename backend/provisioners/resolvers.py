@@ -53,10 +53,10 @@ def of_machine() -> Resolvers:
     return Resolvers(servers or (_DEFAULT,), tuple(search), tuple(options))
 
 
-def all_servers() -> set[IPv4Address]:
-    """Return each server that the machine or its containers may ask."""
+def system_servers() -> tuple[IPv4Address, ...]:
+    """Return each server that the machine itself may ask."""
     listed = [word for file in (_SYSTEM, _BEHIND_SYSTEMD) for word in _read(file)["nameserver"]]
-    return {*_addresses(listed), *of_machine().servers}
+    return _addresses(listed)
 
 
 def _read(file: Path) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 from backend.provisioners import readiness
-from backend.provisioners.docker import provisioner
+from backend.provisioners.docker import starter
 from backend.provisioners.programs import send_line
 
 
@@ -32,13 +32,13 @@ def test_an_sshd_that_greets_slowly_counts_as_up(monkeypatch):
 
 def test_a_first_process_that_is_late_at_its_pipe_is_still_told_to_continue(tmp_path, monkeypatch):
     os.mkfifo(pipe := tmp_path / "go")
-    monkeypatch.setattr(provisioner, "SSHD_PID_FILE", str(tmp_path / "sshd.pid"))
+    monkeypatch.setattr(starter, "SSHD_PID_FILE", str(tmp_path / "sshd.pid"))
     was_sent_in_vain = threading.Event()
     monkeypatch.setattr(
-        provisioner, "send_line", lambda *given: (send_line(*given), was_sent_in_vain.set())
+        starter, "send_line", lambda *given: (send_line(*given), was_sent_in_vain.set())
     )
     containers = Mock(_start_folder=lambda _: tmp_path)
-    begin = provisioner.DockerProvisioner._continue_until_sshd_listens
+    begin = starter.ContainerStarter._continue_until_sshd_listens
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(begin, containers, Mock(), os.getpid(), "lab", threading.Event())
         was_sent_in_vain.wait()

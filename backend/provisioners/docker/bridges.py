@@ -89,7 +89,7 @@ def named_by_docker(api: docker.APIClient) -> frozenset[str]:
 
 def free_subnet(api: docker.APIClient) -> IPv4Network:
     """Choose as Docker would, since admins configure its pools to avoid their own networks."""
-    servers = resolvers.all_servers()
+    servers = {*resolvers.of_machine().servers, *resolvers.system_servers()}
     for subnet in _subnets(api):
         if not (routes.is_taken(subnet) or any(server in subnet for server in servers)):
             return subnet

@@ -199,7 +199,7 @@ class Firewall:
         order, own_ports = self.order, set(map(int, _nfs_options("port", "mountport"))) - {0}
         dns = resolvers.of_machine()
         local = (dns.local, dns.local_port) if dns.local and not bridge.guests else None
-        servers = {server for server in resolvers.all_servers() if not server.is_loopback}
+        servers = (*dns.servers, *resolvers.system_servers())
         return Plan(
             bridge,
             nfs_ports=frozenset({*NFS_PORTS, *order.nfs_ports, *own_ports}),
@@ -207,7 +207,7 @@ class Firewall:
                 IPv4Network(ip) for ip in order.machines if isinstance(ip, IPv4Address)
             ),
             closed=frozenset(map(IPv4Network, order.closed)),
-            resolvers=frozenset(map(IPv4Network, servers)),
+            resolvers=frozenset(IPv4Network(ip) for ip in servers if not ip.is_loopback),
             allow_rules=(),
             to_loopback=frozenset(),
             rpc_ports=self._rpc_ports.found,
