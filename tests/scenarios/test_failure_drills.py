@@ -61,6 +61,7 @@ def drill(lab, ada, counter, thesis):
         if environment.name != "train" and environment.state != "deleting":
             ada.client.delete(environment.name, purge=True)
     until(lambda: len(ada.client.environments()) == 1, what=ada.client.environments)
+    ada.client.empty_trash()  # The trash would count as free space on a full drive.
     assert lab.free() == free
     lab.assert_no_errors_logged()
 
@@ -213,7 +214,7 @@ def test_a_machines_drive_is_full(lab, ada):
         assert "FAIL disk Only" in machine.doctor()
         ada.settle(ada.client.stop("writer"))
         with drive.filled(name="more"):
-            until(lambda: lab.admin.machine("medium").free_disk_bytes == 0)
+            until(lambda: lab.admin.machine("medium").free_disk_bytes == 0, what=lab.admin.disks)
             with pytest.raises(Refused, match="disk"):
                 ada.client.create("more", machine="medium")
             assert contents.read(ada, "bystander", written["bystander"]) == written["bystander"]
@@ -236,11 +237,11 @@ def test_a_disk_is_damaged(lab, ada):
 def test_a_stop_comes_in_the_middle_of_a_write_and_the_agent_dies_during_it(lab, ada):
     machine = lab.machines[ada.create("victim", machine="medium", memory="512M").machine]
     with machine.with_settings(stop_grace="1m"), graceful_stop.savers(ada, "victim") as files:
-        slow = "trap 'sleep 5; exit' TERM; touch ready; sleep 999 & wait"
+        slow = "trap 'sleep 5.5; exit' TERM; touch ready; sleep 999 & wait"
         ada.output("victim", f'setsid -f sh -c "{slow}" &>/dev/null; until ls ready; do :; done')
         ada.client.stop("victim")
-        children = machine.agent.process.children
-        until(lambda: any("stop_programs" in command_of(child) for child in children()))
+        programs = psutil.Process(machine.host.pid).children
+        until(lambda: "sleep 5.5" in map(command_of, programs(recursive=True)))
         machine.agent.end()
         machine.start_agent(stop_grace="1m")
         ada.until_state("victim", "stopped")
