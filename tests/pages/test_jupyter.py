@@ -103,4 +103,4 @@ def test_a_jupyterlab_on_the_owners_path_is_found_and_its_error_output_is_shown(
     ada.ssh("own", "mkdir env; cat >env/jupyter-lab; chmod +x env/*", stdin=broken)
     ada.output("own", "echo 'PATH=~/env:$PATH' >>.bashrc")
     said = ada.labyard("open", "own").stderr
-    assert "JupyterLab did not start in own: No module named tornado" in said
+    assert 'JupyterLab did not start in "own": No module named tornado' in said
