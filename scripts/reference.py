@@ -2,8 +2,6 @@
 
 import argparse
 import ast
-import inspect
-import itertools
 import json
 import re
 import textwrap
@@ -21,6 +19,7 @@ from pydantic.fields import FieldInfo
 
 from agent.cli import make_parser
 from backend.api import routes
+from backend.api.field_descriptions import attribute_docstrings
 from backend.cli import main as server
 from backend.protocol.quantities import show_duration, show_size
 from backend.services.core import Problem
@@ -50,6 +49,7 @@ _ROUTES = """
 has the fields of each body and reply. The portal serves the same facts at `/openapi.json`.
 """
 _OBJECTS = "These are the bodies and replies of [the API's routes](api.md)."
+_LIST = re.compile(r"Items_(\w+)_")
 
 Row = Sequence[str]
 Schema = dict[str, Any]
@@ -148,7 +148,7 @@ def _argparse_command(parser: argparse.ArgumentParser, summary: str | None = "")
 
 
 def _settings(path: str, section: type[BaseModel]) -> Iterator[str]:
-    rows, subsections, descriptions = [], {}, _attribute_docstrings(section)
+    rows, subsections, descriptions = [], {}, attribute_docstrings(section)
     for name, field in section.model_fields.items():
         kinds = list(_kinds(field.annotation))
         if inner := [k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)]:
@@ -170,16 +170,6 @@ def _kinds(annotation: Any) -> Iterator[Any]:
     yield annotation
     for argument in get_args(annotation):
         yield from _kinds(argument)
-
-
-def _attribute_docstrings(section: type) -> dict[str, str]:
-    """pydantic can read these too, but it would do so at every start of the portal and agents."""
-    definition: Any = ast.parse(inspect.getsource(section)).body[0]
-    return {
-        ast.unparse(field.target): ast.literal_eval(below.value)
-        for field, below in itertools.pairwise(definition.body)
-        if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
-    }
 
 
 def _with_links(text: str) -> str:
@@ -258,6 +248,8 @@ def _error_codes() -> Iterator[str]:
 
 def _objects(components: Schema) -> Iterator[str]:
     for name, schema in sorted(components["schemas"].items()):
+        if _LIST.fullmatch(name):
+            continue
         yield from (f"## `{name}`", _prose(schema.get("description")))
         rows = [
             _field(f"`{field}`", kind, field in schema.get("required", ()), "")
@@ -275,7 +267,10 @@ def _field(name: str, schema: Schema, is_required: bool, page: str) -> Row:
 
 def _type(schema: Schema, page: str) -> str:
     if "$ref" in schema:
-        return _link(schema["$ref"].rpartition("/")[2], page)
+        name = schema["$ref"].rpartition("/")[2]
+        if listed := _LIST.fullmatch(name):
+            return f"a [list](../api.md#lists) of {_link(listed[1], page)}"
+        return _link(name, page)
     if choices := schema.get("anyOf") or schema.get("oneOf"):
         return " or ".join(_type(choice, page) for choice in choices)
     if "enum" in schema or "const" in schema:

@@ -1,11 +1,13 @@
 """The OpenAPI document, and the page that shows it."""
 
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from fastapi import APIRouter, FastAPI
 from fastapi.responses import HTMLResponse
 
+from backend.api.field_descriptions import describe_fields
 from backend.web.problems import MEDIA_TYPE, ProblemView
 
 _INTRODUCTION = """\
@@ -99,12 +101,14 @@ def show_docs() -> HTMLResponse:
 def describe(app: FastAPI) -> None:
     app.description, drafted = _INTRODUCTION, app.openapi
 
+    @cache
     def finished() -> dict[str, Any]:
         document = drafted()
         # FastAPI would list a model under application/json, which a problem never is.
         problem = ProblemView.model_json_schema(ref_template=_REFERENCE) | {"title": "Problem"}
         schemas = document["components"]["schemas"]
         schemas.update(problem.pop("$defs"), Problem=problem)
+        describe_fields(schemas)
         for name, example in _EXAMPLES.items():
             schemas[name]["examples"] = [example]
         for operations in document["paths"].values():

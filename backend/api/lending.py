@@ -58,6 +58,6 @@ def list_loans(template: str, caller: Caller, page: ThePage) -> Items[LoanView]:
 @router.get("/templates/{template}/log", summary="Read Template Log")
 def read_lent_log(
     template: str, caller: Caller, environment: Annotated[str | None, Query(max_length=64)] = None
-) -> view.LogView:
+) -> view.LentLogView:
     """Returns the log of one of a lending template's environments."""
     return caller.call(view.read_log, template, environment)

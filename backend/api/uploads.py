@@ -18,7 +18,7 @@ def show_upload_limits(caller: Caller) -> uploads.LimitsView:
 
 
 @router.post("", status_code=201)
-def begin_upload(body: uploads.NewUpload, caller: Caller) -> uploads.UploadView:
+def begin_upload(body: uploads.NewUpload, caller: Caller) -> uploads.RunUploadView:
     """Begins an upload for a run, by listing the pieces of a tar archive.
 
     The reply says which pieces the lab does not have yet. Only those need to be sent.

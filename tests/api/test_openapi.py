@@ -37,3 +37,16 @@ def test_every_refusal_is_described_as_a_problem(stage):
     assert len({call["operationId"] for call in calls}) == len(calls)
     required = document["components"]["schemas"]["Problem"]["required"]
     assert required == ["title", "status", "code", "detail"]
+
+
+def test_a_field_has_its_own_description_or_else_the_common_one(stage):
+    schemas = stage.schema.raw_schema["components"]["schemas"]
+
+    def description(model, field):
+        return schemas[model]["properties"][field]["description"]
+
+    assert description("RunView", "cpus") == "The number of CPUs, such as 4 or 0.5."
+    assert description("UsageView", "cpus") == "The number of CPUs in use."
+    assert description("RunView", "size") == "All amounts, in words."  # It is inherited.
+    # Two models with one name would both be named after their modules.
+    assert not [name for name in schemas if "__" in name]

@@ -22,7 +22,9 @@ _DEFAULT_LIFETIME = timedelta(days=365)
 class NewToken(Request):
     name: Annotated[str, Field(max_length=100), AfterValidator(one_line)] = ""
     duration: Duration | None = None
+    """How long the token is valid. The maximum is one year."""
     read_only: bool = False
+    """The token can only read."""
 
 
 class TokenView(BaseModel):

@@ -180,16 +180,21 @@ class NewQuota(Zoned):
 
     person: str | None = Field(default=None, max_length=256)
     group: GroupName | None = None
+    """The quota limits the total of all members of this group."""
     until: TypedTime | None = None
     """An end makes this an exception, whose limits override those of the permanent quota."""
     cpus: AnyNumber | None = None
     memory: AnySize | None = None
     gpus: AnyNumber | None = None
     gpu_hours: AnyNumber | None = None
+    """The maximum number of GPU-hours that can be booked ahead."""
     longest: Duration | None = None
+    """The maximum length of one guarantee or reservation."""
     disks: Annotated[Whole, Field(ge=0, le=10**6)] | None = None
+    """The maximum number of environments, including stopped ones."""
     disk: AnySize | None = None
     priority: Annotated[Priority, Field(ge=0)] | None = None
+    """The highest queue priority that can be requested."""
     lab_percent: Percent | None = None
     """The percentage of the lab that can be guaranteed with no time limit. 100 turns the limit off.
     """

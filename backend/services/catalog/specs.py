@@ -85,7 +85,9 @@ class SizeFields(Request):
     gpu_memory: MemoryOrZero | None = None
     """The minimum memory of each GPU. 0 removes an earlier minimum."""
     gpu_models: hardware.Models | None = None
+    """The GPU models that are acceptable, such as A100 and H100."""
     gpu_capability: hardware.Capability | None = None
+    """The minimum CUDA compute capability of each GPU, such as 8.0."""
     move_scratch: bool | None = None
     """Whether to copy /scratch when it moves to another machine. With false, /scratch is deleted.
     """
@@ -122,20 +124,30 @@ class SizeFields(Request):
 
 class SpecFields(SizeFields):
     preset: Label | None = None
+    """A named size, which gives the values of the fields that are left out."""
     disk: DiskSize | None = None
+    """The size of the disk, such as 50G."""
     architecture: hardware.Architecture | None = None
     cpu_vendor: hardware.Vendor | None = None
+    """The maker of the CPU, such as intel or amd."""
     cpu_flags: hardware.Flags | None = None
+    """The CPU must have all of these features, such as avx2."""
     cpu_level: hardware.Level | None = None
+    """The minimum x86-64 feature level of the CPU, such as x86-64-v3."""
     labels: hardware.Labels | None = None
+    """The machine must have all of these labels."""
     machine: Label | None = None
+    """Use only this machine."""
     kind: Annotated[Kind, BeforeValidator(any_case)] | None = None
+    """Either `container`, which is the default, or `vm`."""
     image: TypedImageName | None = None
+    """The name of the image to start from."""
     entrypoint: Annotated[str, Field(max_length=4096), AfterValidator(_check_entrypoint)] | None = (
         None
     )
     """A program that replaces the image's ENTRYPOINT and CMD, as in `docker run`. "" for none."""
     datasets: list[DatasetName] | None = Field(default=None, max_length=100)
+    """Mount only these datasets. An empty list mounts none."""
 
 
 class FromSnapshot(Request):
@@ -262,11 +274,14 @@ class SpecView(BaseModel):
     overhead_bytes: int
     """The memory that a VM's lease holds in addition to what the VM sees."""
     disk_bytes: int
+    """The size of the disk."""
     gpus: int
     gpu_share: float | None
+    """The fraction of one GPU, if it does not have whole GPUs."""
     gpu_memory_bytes: int | None = None
     """The minimum memory of each GPU."""
     move_scratch: bool
+    """Whether /scratch is copied when it moves to another machine."""
     needs: list[str]
     """The other requirements on the machine and its GPUs, in words."""
     size: str

@@ -51,7 +51,9 @@ class Zoned(Request):
 
 class Span(Zoned):
     start: TypedTime | None = None
+    """The start, such as `tomorrow 9:00`."""
     end: TypedTime | None = None
+    """The end. Give either this or `duration`."""
     duration: Duration | None = None
     """An alternative to `end`."""
 

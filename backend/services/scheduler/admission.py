@@ -21,6 +21,7 @@ class NewStart(SizeFields):
     image: TypedImageName | None = None
     """The image to start from. It cannot be changed after the disk has been created."""
     duration: Duration | None = None
+    """How long it is guaranteed. By default, the guarantee is renewed while it is busy."""
     queue: bool = False
     priority: Priority = 0
 

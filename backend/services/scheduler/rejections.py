@@ -45,11 +45,13 @@ class AsACluster(Smaller):
 
 class Advice(BaseModel):
     detail: str
+    """The answer as a sentence for people."""
     never: bool = False
     """It would not fit even if every machine were up and empty."""
     machines: dict[str, str] = Field(default_factory=dict)
     """Why it does not fit, for each machine."""
     earliest_start: datetime | None = None
+    """The earliest time at which the request would fit."""
     smaller: Smaller | None = None
     """The nearest size that fits at the time asked."""
     shorter: str | None = None

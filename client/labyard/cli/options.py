@@ -146,11 +146,12 @@ _SECTIONS = {
 }
 _KINDS = {
     "NUMBER": "cpus gpus gpu_share gpu_capability gpu_hours priority weeks seats disks most",
+    "PERCENT": "lab_percent",
     "SIZE": "memory gpu_memory disk",
     "TIME": "start end until",
     "true|false": "move_scratch",
-    "LENGTH": "duration longest grace rest keep_alive",
-    "LIST": "gpu_models datasets cpu_flags labels machines",
+    "LENGTH": "duration longest grace rest keep_alive lab_percent_for",
+    "LIST": "gpu_models datasets cpu_flags labels machines cards",
     "TEXT": "description",
     "PROGRAM": "entrypoint",
     "NAME[=VALUE]": "env",

@@ -54,9 +54,11 @@ class MachineView(BaseModel):
     free_cards: list[str]
     """The UUIDs of the free GPUs."""
     unpromised_cpus: float
+    """The CPUs that are free or only borrowed."""
     unpromised_memory_bytes: int
+    """The memory that is free or only borrowed."""
     unpromised_gpus: int
-    """These three count what is free or only borrowed."""
+    """The GPUs that are free or only borrowed."""
     labels: list[str]
     shares_cards: bool
     vms: Accelerator | None
@@ -64,17 +66,20 @@ class MachineView(BaseModel):
     vms_reason: str
     """Why it runs no VMs, or only emulated ones."""
     drained: str | None
-    """The admin's reason, which may be empty."""
+    """The admin's reason for draining it, which may be empty. None if it is not drained."""
     retiring: bool
     held_cpus: float
+    """The CPUs that an admin keeps for use outside Labyard."""
     held_memory_bytes: int
+    """The memory that an admin keeps for use outside Labyard."""
     held_cards: tuple[str, ...]
-    """These three are what an admin keeps for use outside Labyard."""
+    """The UUIDs of the GPUs that an admin keeps for use outside Labyard."""
     cards: list[Card]
-    """Only admins see which outside programs use a GPU."""
+    """Its GPUs. Only admins see which outside programs use one."""
     outside_cpus: float
+    """The CPUs that programs outside Labyard use, such as a desktop."""
     outside_memory_bytes: int
-    """These two are used by programs outside Labyard, such as a desktop."""
+    """The memory that programs outside Labyard use."""
     warnings: list[str]
     """Only admins see these."""
     processor: Processor | None
@@ -82,6 +87,7 @@ class MachineView(BaseModel):
     self_test: SelfTestView | None
     """Only admins see it. None until the machine's agent has reported one."""
     seen_at: datetime | None
+    """When its agent last reported."""
 
     @property
     def standing(self) -> machine_states.Standing:

@@ -59,6 +59,7 @@ class NewCluster(ClusterStart, MemberCommand, SpecFields):
 
     name: Label
     size: Count
+    """The number of members."""
     layout: Annotated[Layout, BeforeValidator(any_case)] = "packed"
     """`packed` uses as few machines as possible, and `spread` uses as many as possible."""
     same_cpu_level: bool = False
@@ -73,6 +74,7 @@ class Growth(Waiting, MemberCommand, SpecFields):
     """Fields of the spec that are left out are taken from the cluster."""
 
     count: Count = 1
+    """The number of members to add."""
     duration: Duration | None = None
     """By default, the new members are guaranteed for as long as the others."""
 
@@ -83,6 +85,7 @@ class Shrinking(Why):
     count: Count | None = None
     """Members that are not running are removed first, then those with the highest numbers."""
     members: list[MemberName] | None = Field(default=None, min_length=1, max_length=MOST_MEMBERS)
+    """The names of the members to remove."""
     purge: bool = False
     """Delete their disks permanently, instead of moving them to the trash."""
 

@@ -43,7 +43,7 @@ class ClusterView(BaseModel):
     """`running` means that all members do, and `partial` that only some do."""
     detail: str
     size: int
-    """Without the members that are being deleted."""
+    """The number of members, without those that are being deleted."""
     layout: Layout
     same_cpu_level: bool
     cpu_level: str | None

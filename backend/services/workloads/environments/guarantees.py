@@ -28,6 +28,7 @@ class Extension(Zoned):
     duration: Duration | None = None
     """How much time to add."""
     until: TypedTime | None = None
+    """The new end of the guarantee."""
 
     def must_name_one_end(self) -> None:
         if self.duration and self.until is not None:

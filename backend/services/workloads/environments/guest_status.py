@@ -14,8 +14,11 @@ from backend.services.workloads.environments.records import Record
 
 class UsageView(BaseModel):
     cpus: float
+    """The number of CPUs in use."""
     memory_bytes: int
+    """The memory in use."""
     disk_bytes: int
+    """The disk space in use."""
 
 
 class CardView(BaseModel):
@@ -28,10 +31,12 @@ class CardView(BaseModel):
 
 class InsideView(BaseModel):
     cards: list[CardView]
+    """Its GPUs."""
     home: Literal["lab", "own"] | None
     """Whether its home is the lab's shared one, or is on its own disk."""
     datasets: list[Mounted]
     usage: UsageView | None
+    """What its programs and files use now."""
     notices: list[Notice]
 
 

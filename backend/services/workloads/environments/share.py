@@ -54,6 +54,7 @@ _GUEST_LOGINS = (
 class NewShare(Request):
     person: str = Field(max_length=256)
     duration: Duration | None = None
+    """How long the access lasts. The default is 8h, unless they already have it for longer."""
     understood: bool = False
     """If this is false, nothing is shared and the response is a warning."""
 

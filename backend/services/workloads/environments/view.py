@@ -25,15 +25,18 @@ from backend.store.tables import Disk, Environment, Machine, Person
 
 class GuaranteeView(BaseModel):
     guaranteed_until: datetime | None = None
+    """Until this time, it cannot be stopped for someone else."""
     guarantee: str = ""
     """The guarantee in words, with the reason for its end."""
     borrowed: bool = False
     """True if it runs without a guarantee."""
     renews: bool = False
+    """Whether the guarantee is renewed while the environment is busy."""
     idle: bool = False
     stops_at: datetime | None = None
     """Set once its owner has been warned that it will be stopped."""
     reservation: str | None = None
+    """The name of the reservation that it runs in."""
     expected_start: datetime | None = None
     queue_place: int | None = None
     priority: int | None = None
@@ -113,8 +116,9 @@ class StartupView(BaseModel):
     secrets: list[str] = []
     """The names of the secrets that it gets."""
     on_start: str = ""
+    """The shell command that runs after each start."""
     needs_restart: bool = False
-    """True if the three above have changed since it started."""
+    """True if `variables`, `secrets` or `on_start` have changed since it started."""
 
 
 def _startup_of(actor: Actor, record: Record) -> StartupView:
@@ -145,7 +149,7 @@ class EnvironmentView(InsideView, GuaranteeView, StartupView, specs.SpecView):
     detail: str
     """What it is doing, or why it ended."""
     machine: str | None
-    """None until it has been placed on a machine."""
+    """The machine's name. None until it has been placed on a machine."""
     placement: str
     """Why it is on that machine."""
     resizing: bool
@@ -155,7 +159,7 @@ class EnvironmentView(InsideView, GuaranteeView, StartupView, specs.SpecView):
     rights: list[Right]
     """What the caller may do with it."""
     ssh: SshAddress | None
-    """Only for those who may enter."""
+    """How to connect. None unless the caller may enter."""
 
 
 def show(

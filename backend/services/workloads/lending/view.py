@@ -195,12 +195,12 @@ def _loan_view(loan: Loan, start: Start, name: str, machine: str, ending: str | 
     )
 
 
-class LogView(BaseModel):
+class LentLogView(BaseModel):
     environment: str
     text: str
 
 
-def read_log(lab: Lab, actor: Actor, name: str, environment: str | None = None) -> LogView:
+def read_log(lab: Lab, actor: Actor, name: str, environment: str | None = None) -> LentLogView:
     """By default, read the last failed environment if the template is failing, else the newest."""
     actor.must_be_admin("read the logs of what is lent")
     with lab.database.read() as session:
@@ -215,7 +215,7 @@ def read_log(lab: Lab, actor: Actor, name: str, environment: str | None = None) 
             ):
                 task = session.get(Task, lent.loan.command_id)
                 text = _text(session, task, _secrets(template)) if task else ""
-                return LogView(environment=lent.environment.name, text=text)
+                return LentLogView(environment=lent.environment.name, text=text)
     which = f"named {quoted(environment)}" if environment else "yet"
     raise NotFound(f'Template "{template.name}" has no environment {which}.')
 

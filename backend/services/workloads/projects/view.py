@@ -42,8 +42,9 @@ class SetupView(BaseModel):
     """The stage is the program's, and can begin."""
     plan: Plan | None
     variables: list[str]
+    """The names of the variables that the owner has given the environment."""
     secrets: list[str]
-    """These two are the names of what the owner has given the environment."""
+    """The names of the secrets that the owner has given the environment."""
     has_image: bool
     """The owner has chosen the image."""
     is_built: bool

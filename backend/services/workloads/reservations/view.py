@@ -44,14 +44,18 @@ class ReservationView(TimeView, specs.SpecView):
     name: str
     owner: str
     group: str | None
+    """The group whose members can use it."""
     environment: str | None
+    """The environment that is started when it begins."""
     starting_point: str | None
     """The snapshot of which each seat gets a copy, as OWNER/ENV@SNAPSHOT."""
     time_zone: str
     times: list[TimeView]
     """The remaining occurrences."""
     revision: int
+    """A number that increases with each change."""
     may_change: bool
+    """Whether the caller can change or cancel it."""
     may_use: bool
     """The caller owns the reservation, or is in its group."""
     opens_at: datetime

@@ -103,6 +103,7 @@ class NewRun(SpecFields, FromSnapshot, Zoned):
     reads them. The default is the image's CMD."""
     name: ShortName = "run"
     variables: Variables = Field(default_factory=dict)
+    """The environment variables to set, by name."""
     secrets: SecretNames = Field(default_factory=list)
     """The names of the caller's secrets to set as variables. Their values are hidden in the log."""
     folder: Folder | None = None
@@ -128,6 +129,7 @@ class NewRun(SpecFields, FromSnapshot, Zoned):
     time_limit: Duration | None = None
     """The run is stopped after this long. This is also its guarantee, unless `duration` is set."""
     duration: Duration | None = None
+    """How long it is guaranteed. The default is `time_limit`."""
     queue: bool = True
     priority: Priority = 0
     start: TypedTime | None = None
@@ -139,3 +141,4 @@ class NewRun(SpecFields, FromSnapshot, Zoned):
     array: Annotated[str, Field(max_length=8000), AfterValidator(_check_array)] | None = None
     """Such as 0-99, 1,5,7 or 0-98:2. Each task has its number in LABYARD_INDEX."""
     at_once: Annotated[Whole, Field(ge=1, le=MOST_TASKS)] | None = None
+    """The maximum number of the array's tasks that run at the same time."""

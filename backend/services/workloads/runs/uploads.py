@@ -56,7 +56,7 @@ class NewUpload(Request):
     """The SHA-256 and the size of each piece of a tar archive, in order."""
 
 
-class UploadView(BaseModel):
+class RunUploadView(BaseModel):
     id: str
     missing: list[str]
     """The digests of the pieces that are still to be sent."""
@@ -70,7 +70,7 @@ def limits(lab: Lab, _: Actor) -> LimitsView:
     return LimitsView(largest_bytes=lab.settings.runs.upload_size)
 
 
-def begin(lab: Lab, actor: Actor, request: NewUpload) -> UploadView:
+def begin(lab: Lab, actor: Actor, request: NewUpload) -> RunUploadView:
     digests, sizes = (list(column) for column in zip(*request.pieces, strict=True))
     if sum(sizes) > (largest := lab.settings.runs.upload_size):
         raise TooLarge(f"An upload can be up to {show_size(largest)}, not {show_size(sum(sizes))}.")
@@ -90,7 +90,7 @@ def begin(lab: Lab, actor: Actor, request: NewUpload) -> UploadView:
         session.flush()
         if missing := _missing(session, upload):
             _make_space(lab, session, upload)
-        return UploadView(id=upload.id, missing=missing)
+        return RunUploadView(id=upload.id, missing=missing)
 
 
 def add_pieces(lab: Lab, actor: Actor, upload_id: str, body: bytes) -> None:

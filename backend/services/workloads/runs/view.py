@@ -52,7 +52,7 @@ class AttemptView(BaseModel):
 
 class RunView(specs.SpecView):
     id: str
-    """Such as 12, or 12.3 for a task of an array."""
+    """The run's ID, such as 12, or 12.3 for a task of an array."""
     name: str
     owner: str
     state: State
@@ -61,7 +61,7 @@ class RunView(specs.SpecView):
     exit_status: int | None
     """The command's exit status, once it has ended. For an array, the highest."""
     command: list[str] | None
-    """Only the owner sees this, `folder`, `variables` and `files`."""
+    """The program and its arguments. Only the owner sees it, `folder`, `variables` and `files`."""
     folder: str | None
     """Its working folder. Until `folder_source` is set, the one that was asked for."""
     folder_source: FolderSource | None
@@ -74,6 +74,7 @@ class RunView(specs.SpecView):
     image_id: str | None
     """The version of the image that it is pinned to."""
     keep: Keep
+    """What is kept of its disk after it has ended."""
     files: str
     """What is kept of what it wrote on its own disk, and how to get at it."""
     has_files: bool
@@ -82,6 +83,7 @@ class RunView(specs.SpecView):
     has_archive: bool
     """The files are small enough for `/runs/RUN/files` too."""
     retries: int
+    """How many times it may be started again."""
     earlier_attempts: list[AttemptView]
     attempt_began_at: datetime | None
     """When the latest attempt began."""
@@ -95,14 +97,20 @@ class RunView(specs.SpecView):
     missing_output: str
     """Why its log is not whole, and where the rest is. Empty if the log is whole."""
     array: str | None
+    """For an array, the numbers of its tasks, such as 0-99."""
     at_once: int | None
+    """For an array, the maximum number of tasks that run at the same time."""
     tasks: dict[str, int] | None
     """For an array, the number of tasks in each state."""
     priority: int
     start: datetime | None
+    """It does not ask for resources before this time."""
     after: list[str]
+    """The runs that must succeed first."""
     after_any: list[str]
+    """The runs that must end first, whether they succeed or fail."""
     time_limit_seconds: int | None
+    """It is stopped after this long."""
     created_at: datetime
     began_at: datetime | None
     ended_at: datetime | None
