@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from backend.protocol.id_ranges import FIRST_MOVED
 from backend.protocol.vms import NO_LIBVIRT
 from labyard import DidNotStart
 from tests.support.lab.waiting import until
@@ -62,7 +63,7 @@ def test_reading_from_nfs_counts_as_use_also_once_the_reader_has_ended(guest, wi
     joy.create("x", datasets=[])
 
     def disk_bytes():
-        return int(guest.with_its_container("print(running.work().disk_bytes)"))
+        return int(guest.with_its_container("print(running.read_activity().disk_bytes)"))
 
     joy.output("x", "cat thesis")
     before = disk_bytes()
@@ -109,18 +110,18 @@ def test_an_unresponsive_nfs_server_is_marked_and_does_not_hang_the_agent(lab, g
     assert dee.output("x", "cat thesis") == "draft"
 
 
-def test_doctor_warns_of_no_root_squash_and_no_nosuid(lab, with_home):
-    for name, source in (("open", "/auto/open"), ("data", f"{lab.files.name}:/data")):
-        lab.admin.add_dataset(name, source, writers=["admin"])
-    until(
-        lambda: all(dataset.machines["guest"] == "ok" for dataset in lab.admin.datasets()),
-        seconds=120,
-    )
-    said = lab.hub.operator("doctor")
-    assert "/auto/open is exported without root squash" in said
-    assert "/auto/open is mounted without nosuid" in said
-    assert ":/data is" not in said
-    assert list((lab.files.folder / "open").iterdir()) == []
+def test_root_inside_is_not_root_on_an_export_without_root_squash(lab, with_home):
+    kim, _ = with_home("kim", "/homes")
+    (folder := lab.files.folder / "open/anyones").mkdir()
+    folder.chmod(0o777)
+    (folder / "roots").write_text("private")
+    (folder / "roots").chmod(0o600)
+    lab.admin.add_dataset("open", f"{lab.files.name}:/open", writers=["kim"])
+    kim.create("x", datasets=["open"])
+    there = "cd /datasets/open/anyones"
+    assert "Permission denied" in kim.ssh("x", f"{there} && sudo cat roots").stderr
+    kim.output("x", f"{there} && sudo install -m 4755 /bin/sh shell")
+    assert (folder / "shell").stat().st_uid >= FIRST_MOVED
 
 
 def test_a_home_that_autofs_cannot_mount_is_not_replaced_by_an_empty_one(with_home):
