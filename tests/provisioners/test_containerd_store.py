@@ -11,6 +11,8 @@ from contextlib import closing
 import pytest
 
 from backend.protocol.quantities import MIB
+from backend.provisioners.docker.engine import is_present, pull
+from backend.provisioners.interface import ProvisionError
 from tests.support.lab.dockerd import Dockerd
 from tests.support.lab.hosts import Host
 from tests.support.lab.sandbox import Sandbox
@@ -83,6 +85,17 @@ def test_a_pull_stops_when_containerds_drive_is_nearly_full_and_leaves_nothing(h
     assert "does not have enough disk space for the image" in refused.stderr
     assert api.images() == []
     assert used_bytes(host) < 5 * MIB
+
+
+@pytest.mark.usefixtures("registry")
+def test_a_pull_that_is_refused_at_its_last_moment_leaves_no_image(api):
+    def refuse_once_docker_has_it(_):
+        if is_present(api, IMAGE):
+            raise ProvisionError("Too large.")
+
+    with pytest.raises(ProvisionError, match="Too large"):
+        pull(api, IMAGE, lambda _: None, refuse_once_docker_has_it)
+    assert api.images() == []
 
 
 def test_dockers_copy_is_dropped_and_the_image_is_not_fetched_again(host, api, registry):

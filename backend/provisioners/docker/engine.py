@@ -1,7 +1,7 @@
 """Connects to the machine's Docker, and pulls images with it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import docker
@@ -121,13 +121,18 @@ def pull(
         with closing(api.pull(image, stream=True, decode=True, auth_config=credentials)) as events:
             for event in events:
                 if problem := error_in(event):
-                    raise ProvisionError(f'The image "{image}" could not be fetched: {problem}')
+                    raise APIError(problem, explanation=problem)
                 if event.get("status") == "Downloading":
                     layers[event["id"]] = event["progressDetail"].get("current", 0)
                     progress(
                         f'Fetching the image "{image}": {show_size(sum(layers.values()))} so far'
                     )
                 check(sum(layers.values()))
+    except ProvisionError:
+        # Docker may have finished the refused pull. The image would count as the machine's own.
+        with suppress(APIError):
+            api.remove_image(image)
+        raise
     except APIError as error:
         raise ProvisionError(
             f'The image "{image}" could not be fetched: {error.explanation}'
