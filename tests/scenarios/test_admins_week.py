@@ -58,7 +58,9 @@ def adding_a_machine(walk, spare):
 
 
 def setting_rules(walk, lab, ada, shared):
-    walk.follow("People", ada.name)
+    walk.follow("People")
+    walk.search(ada.name)  # The shared lab may have more than a page of people.
+    walk.follow(ada.name)
     walk.arrives("No quota limits them")
     walk.follow("Set a quota or an exception")
     walk.fill({"Until": "in 1w", "Longest lease": "2h"})

@@ -49,9 +49,10 @@ if os.environ.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
 END
 
 for program in "$kit"/ssh/* $kit/python/bin/python3; do
-    patchelf --set-interpreter "$loader" "$program"
-    # An RPATH, unlike a RUNPATH, also holds for the libraries' own libraries.
+    # An RPATH, unlike a RUNPATH, also holds for the libraries' own libraries. In the other order,
+    # patchelf 0.18 gives Debian 13's Python overlapping segments, and it crashes.
     patchelf --force-rpath --set-rpath $kit/lib "$program"
+    patchelf --set-interpreter "$loader" "$program"
 done
 
 # sshd executes itself anew for each connection, with -R. This wrapper then starts an audit session,

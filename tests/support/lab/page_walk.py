@@ -14,6 +14,11 @@ class Walk:
             self.page.get_by_role("link", name=name, exact=True).first.click()
             self.page.wait_for_load_state()
 
+    def search(self, text):
+        self.page.get_by_role("searchbox").fill(text)
+        with self.page.expect_navigation():
+            self.page.get_by_role("searchbox").press("Enter")
+
     def press(self, name):
         self.page.get_by_role("button", name=name).first.click()
 

@@ -14,7 +14,7 @@ CHECKSUMS = "cd /scratch && sha256sum *"
 
 def test_a_running_vm_is_copied_cloned_and_restored(vm_lab):
     ada, _ = vm_lab.ada, vm_lab.running("vm")
-    ada.output("vm", "rm -rf /scratch/*; head -c 100M /dev/urandom >/scratch/large")
+    ada.output("vm", "sudo rm -rf /scratch/* && head -c 100M /dev/urandom >/scratch/large")
     labyard(ada, "snapshots", "create", "vm", "first")
     before, boot, key = store_bytes(vm_lab.lab), *ada.output("vm", f"{BOOT_ID}; {HOST_KEY}").split()
 

@@ -1,4 +1,4 @@
-"""OpenSSH 9.8 and later ban an address whose connections fail, and all come from the gateway."""
+"""The default images that a Debian 13 machine builds, and the tools that it takes from them."""
 
 from contextlib import closing
 from functools import partial
@@ -10,6 +10,7 @@ from backend.provisioners import apt
 from backend.provisioners.docker import default_image
 from backend.provisioners.libvirt import default_image as default_vm_image
 from tests.support.lab.build_cache import cached
+from tests.support.lab.dev_tools import supply_dev_tools
 from tests.support.lab.sandbox import Sandbox
 from tests.support.lab.vm_lab import SIZE, VmLab
 
@@ -41,6 +42,7 @@ def vm_lab():
         vm_lab.machine.agent.end()
         with closing(vm_lab.machine.dockerd.api()) as api:
             default_image.import_archive(api, archive)
+        supply_dev_tools(vm_lab.machine.state_folder, "debian trixie", archive)
         vm_lab.machine.start_agent()
         vm_lab.until_vms()
         vm_lab.lab.admin.add_image("trixie", str(disk))
@@ -48,8 +50,24 @@ def vm_lab():
         vm_lab.lab.assert_no_errors_logged()
 
 
+def test_the_client_and_the_development_tools_work(vm_lab):
+    ada = vm_lab.ada
+    ada.create("tools", memory="1G")
+    assert ada.output("tools", ". /etc/os-release; echo $VERSION_CODENAME") == "trixie"
+    assert "tools" in ada.output("tools", "labyard list").split()
+    assert "JOBID" in ada.output("tools", "squeue")
+    for suffix, compiler in (("c", "gcc"), ("cpp", "g++")):
+        ada.ssh("tools", f"cat >a.{suffix}", stdin='#include <stdio.h>\nint main() { puts("42"); }')
+        building = f"make -sB a && ./a && {compiler} -static -O2 -flto a.{suffix} && ./a.out"
+        assert ada.output("tools", f"{building} && rm a.{suffix}").split() == ["42", "42"]
+    for program in ("uv", "buildah", "crun", "objdump", "readelf", "jupyter lab"):
+        assert ada.output("tools", f"{program} --version")
+    ada.settle(ada.client.delete("tools", purge=True))
+
+
 @pytest.mark.parametrize(("kind", "image"), [("container", None), ("vm", "trixie")])
 def test_cancelled_connections_do_not_shut_the_gateway_out(vm_lab, kind, image):
+    """OpenSSH 9.8 and later ban an address whose connections fail, and all are the gateway's."""
     vm_lab.ada.create(kind, image=image, **SIZE)
     address = vm_lab.ada.output(kind, "echo $SSH_CONNECTION").split()[2]
     done = vm_lab.machine.host.run("python3", "-", address, stdin=CANCELLED_CONNECTIONS)
