@@ -87,7 +87,9 @@ def upgrade_under_a_shell(guest, repository):
 
     assert guest.play(repository, GROUPS, **VARIABLES) > 0
     assert guest.run("labyard --version").stdout.strip() == "99.0.0"
-    releases = "ps -eo args | grep -oE '^/opt/labyard/releases/[^/]+' | sort | uniq -c"
+    # The old gateway stays for the shell. The portal, another gateway and the agent are new.
+    services = "ps -eo args | grep -E '/[l]abyard-(server|agent) '"
+    releases = f"{services} | grep -oE '^/opt/labyard/releases/[^/]+' | sort | uniq -c"
     assert sorted(int(n) for n in guest.run(releases).stdout.split()[::2]) == [1, 3]
     guest.until("ssh admin@lab touch done")
     assert (shell.wait(), shell.output) == (0, "it has lasted\n")
