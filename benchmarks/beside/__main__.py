@@ -33,7 +33,10 @@ _ALL = {
     "project": projects.create,
     "save": saving.save,
     "sweep": sweeps.short_runs,
-    "features": features.each,
+    "features": features.own_work,
+    "group-features": features.together,
+    "admin-features": features.administration,
+    "vm-features": features.vms,
     "command": command.respond,
 }
 

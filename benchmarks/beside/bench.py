@@ -64,6 +64,11 @@ class Bench:
     """A registry and package mirrors, which the lab is set up to use."""
 
     @property
+    def admin(self) -> Person:
+        """The admin has no SSH key."""
+        return Person("admin", Path(), self.lab.admin_token, self.lab.admin)
+
+    @property
     def machine(self) -> Any:
         return self.lab.machines["large"]
 

@@ -1,66 +1,26 @@
-"""Each feature through each of its interfaces, at a usual size and at ten times that."""
+"""The features that a member uses for their own work."""
 
-import itertools
 import os
 import shutil
 import subprocess
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-import httpx
-
 from benchmarks.beside import ssh
-from benchmarks.beside.bench import URL, Bench, bench
-from benchmarks.deadline import step
-from benchmarks.turns import seconds
-
-Ways = Iterator[tuple[str, Callable[[], object]]]
-"""A feature prepares its input, and then yields each way to use it."""
-
-_names = (f"n{number}" for number in itertools.count())
+from benchmarks.beside.bench import Bench, Person
+from benchmarks.beside.features.measuring import Feature, Features, Ways, get, new_name
 
 
-def each(rounds: int = 3) -> None:
-    with bench() as lab, closing(lab.browser(lab.people[0])) as pages:
-        headers = {"Authorization": f"Bearer {lab.people[0].token}"}
-        with httpx.Client(base_url=f"{URL}/api/v1", headers=headers, trust_env=False) as api:
-            features = _Features(lab, api, pages)
-            print(f"Median of {rounds}, in seconds. The last column is the portal's added memory.")
-            for title, size, feature in features.all():
-                _measure(lab, title, size, feature, rounds)
-
-
-def _measure(
-    lab: Bench, title: str, size: int, feature: Callable[[int], Ways], rounds: int
-) -> None:
-    times, portal = defaultdict(list), lab.lab.hub.portal.process
-    for amount in (size, 10 * size):
-        Path(f"/proc/{portal.pid}/clear_refs").write_text("5")  # This resets its peak.
-        before = portal.memory_info().rss
-        for way, work in feature(amount):
-            with step(f"{title.format(amount)}, {way}"):
-                times[way].append(median(seconds(work) for _ in range(rounds)))
-    status = Path(f"/proc/{portal.pid}/status").read_text()
-    added = int(status.partition("VmHWM:")[2].split()[0]) * 1024 - before
-    print(f"{title.format(f'{size:,} and {10 * size:,}'):72}{added / 1e6:+6.0f} MB")
-    for way, (small, large) in times.items():
-        print(f"  {way:44}{small:8.3f}{large:8.3f}{large / small:6.1f} times", flush=True)
-
-
-class _Features:
-    def __init__(self, lab: Bench, api: httpx.Client, pages: httpx.Client) -> None:
-        [self._person] = lab.people
-        self._lab, self._api, self._pages = lab, api, pages
-        self._client, self._command = self._person.client, self._person.command
+class OwnWork(Features):
+    def __init__(self, lab: Bench, person: Person) -> None:
+        super().__init__(lab, person)
         self._line = self._person.start("work", cpus=2, memory="2G", disk="8G")
         self._local: Path = lab.lab.sandbox.folder / "local"
 
-    def all(self) -> list[tuple[str, int, Callable[[int], Ways]]]:
+    def all(self) -> list[Feature]:
         return [
             ("A file of {} MiB", 30, self._large_file),
             ("A folder of {} files", 400, self._small_files),
@@ -76,24 +36,24 @@ class _Features:
         (file := self._empty_folder() / "large").write_bytes(os.urandom(mebibytes << 20))
         yield from self._copies(file, "/scratch/large")
         path = "/environments/work/files/content?path=/scratch/large"
-        yield "down, API", partial(_get, self._api, path)
-        yield "down, page", partial(_get, self._pages, path)
+        yield "down, API", partial(get, self._api, path)
+        yield "down, page", partial(get, self._pages, path)
 
     def _small_files(self, count: int) -> Ways:
         yield from self._copies(self._files(count), "/scratch/small")
         path = "/environments/work/files?path=/scratch/small"
         yield "list, command", partial(self._command, "files", "work:/scratch/small")
         yield "list, client", lambda: list(self._client.files("work", "/scratch/small"))
-        yield "list, page", partial(_get, self._pages, path)
+        yield "list, page", partial(get, self._pages, path)
 
     def _copies(self, source: Path, inside: str) -> Ways:
         """Each copy goes to a new name, and is removed after the rounds."""
 
         def there() -> str:
-            return f"/scratch/copy-{next(_names)}"
+            return f"/scratch/copy-{new_name()}"
 
         def here() -> Path:
-            return self._local / f"copy-{next(_names)}"
+            return self._local / f"copy-{new_name()}"
 
         *options, login = (word.replace("-p2222", "-P2222") for word in self._line[1:])
         scp, client = ["scp", "-rq", *options], self._client
@@ -118,7 +78,7 @@ class _Features:
         run = self._last_run()
         yield "log, command", partial(self._command, "runs", "logs", run)
         yield "log, client", lambda: deque(self._client.run_output(run), 0)
-        yield "log, page", partial(_get, self._pages, f"/runs/{run}")
+        yield "log, page", partial(get, self._pages, f"/runs/{run}")
 
     def _run_files(self, count: int) -> Ways:
         folder = self._files(count)
@@ -129,15 +89,15 @@ class _Features:
         run, fetch = self._last_run(), self._client.download_run_files
         yield (
             "results, command",
-            lambda: self._command("runs", "files", run, "--into", self._local / next(_names)),
+            lambda: self._command("runs", "files", run, "--into", self._local / new_name()),
         )
-        yield "results, client", lambda: fetch(run, self._local / next(_names))
-        yield "results, page", partial(_get, self._pages, f"/runs/{run}")
+        yield "results, client", lambda: fetch(run, self._local / new_name())
+        yield "results, page", partial(get, self._pages, f"/runs/{run}")
 
     def _snapshot(self, mebibytes: int) -> Ways:
         def take(create: Callable[[str], object]) -> None:
             ssh.run(self._line, f"head -c {mebibytes}M /dev/urandom >~/data")
-            create(next(_names))
+            create(new_name())
 
         ssh.run(self._line, "rm -rf /scratch/*")
         take(partial(self._client.create_snapshot, "work"))  # The first one stores the image.
@@ -145,11 +105,11 @@ class _Features:
             "write and take, command",
             partial(take, partial(self._command, "snapshots", "create", "work")),
         )
-        self._client.create_snapshot("work", name := next(_names))
+        self._client.create_snapshot("work", name := new_name())
         clones = []
 
         def clone() -> None:
-            clones.append(next(_names))
+            clones.append(new_name())
             self._command("create", clones[-1], "--from", f"work@{name}")
 
         yield "clone, command", clone
@@ -166,13 +126,13 @@ class _Features:
         run = submit().id
         yield "tasks, command", partial(self._command, "runs", "show", run)
         yield "tasks, client", lambda: list(self._client.run_tasks(run))
-        yield "tasks, API", partial(_get, self._api, f"/runs/{run}/tasks")
-        yield "tasks, page", partial(_get, self._pages, f"/runs/{run}")
+        yield "tasks, API", partial(get, self._api, f"/runs/{run}/tasks")
+        yield "tasks, page", partial(get, self._pages, f"/runs/{run}")
         self._client.cancel_run(run)
 
     def _reservation(self, weeks: int) -> Ways:
         def book() -> str:
-            name = next(_names)
+            name = new_name()
             return self._client.reserve(
                 name, start="tomorrow 9:00", duration="2h", weeks=weeks
             ).name
@@ -180,19 +140,19 @@ class _Features:
         yield "book and cancel, client", lambda: self._client.cancel_reservation(book())
         name = book()
         yield "list, command", partial(self._command, "reservations", "list")
-        yield "show, API", partial(_get, self._api, f"/reservations/{name}")
-        yield "show, page", partial(_get, self._pages, f"/reservations/{name}")
-        yield "calendar, page", partial(_get, self._pages, "/calendar")
+        yield "show, API", partial(get, self._api, f"/reservations/{name}")
+        yield "show, page", partial(get, self._pages, f"/reservations/{name}")
+        yield "calendar, page", partial(get, self._pages, "/calendar")
         self._client.cancel_reservation(name)
 
     def _environments(self, count: int) -> Ways:
         client = self._client
         for _ in range(count - len(list(client.environments()))):
-            self._person.start(next(_names), cpus=0.25, memory="64M", disk="64M")
+            self._person.start(new_name(), cpus=0.25, memory="64M", disk="64M")
         yield "list, command", partial(self._command, "list")
         yield "list, client", lambda: list(client.environments())
-        yield "list, API", partial(_get, self._api, "/environments")
-        yield "home, page", partial(_get, self._pages, "/")
+        yield "list, API", partial(get, self._api, "/environments")
+        yield "home, page", partial(get, self._pages, "/")
         yield "true, SSH", partial(ssh.run, self._line, "true")
 
         def restart() -> None:
@@ -222,8 +182,3 @@ class _Features:
         shutil.rmtree(self._local, ignore_errors=True)
         self._local.mkdir()
         return self._local
-
-
-def _get(http: httpx.Client, path: str) -> None:
-    with http.stream("GET", path) as response:
-        deque(response.raise_for_status().iter_raw(1 << 20), 0)
