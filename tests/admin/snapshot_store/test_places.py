@@ -97,6 +97,7 @@ def test_a_store_that_is_gone_gives_a_clear_error_and_loses_nothing(stage, disk,
     disk.assert_holds(kept)
 
 
+@pytest.mark.timeout(900)  # MinIO may take 5 minutes to free the space of a deleted file.
 def test_a_full_store_gives_a_clear_error_and_cleaning_frees_it(stage, disk, drive, place):
     old, kept = disk.take(gone=30 * MIB), disk.take(kept=MIB)
     store_servers.fill(drive)

@@ -128,7 +128,6 @@ class S3Server(_Server):
             MINIO_ROOT_USER=self.secrets[0],
             MINIO_ROOT_PASSWORD=self.secrets[1],
             MINIO_UPDATE="off",
-            MINIO_API_DELETE_CLEANUP_INTERVAL="1s",  # Deleted files otherwise stay for minutes.
             MINIO_BROWSER="off",
         )
 

@@ -41,6 +41,7 @@ _MARKER_TEXT = "This folder holds a Labyard lab's snapshots. Do not delete this 
 _SPARE, _SPARE_BYTES = "spare-space", 16 * MIB
 _LARGEST_PROBE = 32 * MIB
 _SECONDS_FOR_A_CHECK = 10
+_SECONDS_UNTIL_FREED = 600
 _SECONDS_UNTIL_ABANDONED = 15 * 60
 
 
@@ -209,11 +210,24 @@ class Store:
 
     async def make_space_for_cleaning(self) -> bool:
         """Return whether the store is full. If so, free the spare space for a new index."""
-        is_full = self._is_short(await self.space()) or self._failed_write_bytes > 0
-        if is_full:
-            with self._failures():
+        space = await self.space()
+        if is_full := self._is_short(space) or self._failed_write_bytes > 0:
+            with self._failures(), suppress(FileNotFoundError):
+                await self._storage.read(_SPARE, 0, 1)
                 await self._storage.delete(_SPARE)
+                if not space:
+                    await self._wait_until_writable()
         return is_full
+
+    async def _wait_until_writable(self) -> None:
+        """An S3 server may free a deleted file's space only later: MinIO within 5 minutes."""
+        path, deadline = f"{PARTIAL}/probe-{new_id()}", time.monotonic() + _SECONDS_UNTIL_FREED
+        while time.monotonic() < deadline:
+            with suppress(OSError):
+                await self._storage.write(path, _noise(KIB), KIB)
+                await self._storage.delete(path)
+                return
+            await asyncio.sleep(1)
 
     def least_free(self, space: Space) -> int:
         return self._least_free or min(space.total // 20, 10 * GIB)
