@@ -19,4 +19,4 @@ def test_schemathesis_finds_no_fault_and_no_reply_outside_the_schema(tmp_path):
             if min(stage.fuzz(operation, examples=150)) >= 300:
                 never_succeeded.add(operation.label)
     # A few need a directory, someone who has left, or an environment that answers.
-    assert len(never_succeeded) < 10, never_succeeded
+    assert len(never_succeeded) < 10, "\n".join(sorted(never_succeeded))

@@ -11,6 +11,7 @@ from schemathesis.specs.openapi import checks
 
 from tests.support.portal.api import gpu, ok
 from tests.support.portal.runs import finish, submit, zipped
+from tests.support.portal.snapshots import finish_snapshots
 from tests.support.portal.stage import KEY, Stage
 
 CHECKS = [
@@ -44,6 +45,8 @@ LIKELY = {
         "array": ["0-2"],
         "after": [["thing"]],
     },
+    **{"snapshot": ["thing"], "secret_name": ["THING"], "port": [8080], "people": [["ada"]]},
+    **{"roster": ["Name;Username\nAda;ada\n"], "date": ["9 May"]},
     **{"size": [1, 3], "count": [1, 2], "members": [["thing-1"]]},
     **{"password": ["long enough"], "datasets": [["thing"], []], "readers": [["ada", "@ada"]]},
 }
@@ -52,13 +55,19 @@ _NEEDED = {
     **dict.fromkeys(("reservations", "maintenance"), ("start", "duration")),
     **{"shares": ("understood",), "override": ("reason",)},
 }
+_IN_CERTAIN_PATHS = {
+    "/trash": {"name": ["trashed"]},
+    "/setup": {"name": ["project"]},
+    "/local-groups": {"group": ["thing"]},
+}
+_PROJECT = "https://git.example.org/thing.git"
 _SMALL = {"cpus": 0.1, "memory": "64M", "disk": "64M"}
 
 
 class FuzzedStage(Stage):
     def __init__(self, folder):
         super().__init__(folder, datasets={"roots": ["/data"]})
-        self.machine(cpus=8, cards=[gpu("GPU-a")], vms={"accelerator": "kvm"})
+        self.machine(cpus=8, cards=[gpu("GPU-a")], vms={"accelerator": "kvm"}, takes_snapshots=True)
         self.person("ada")
         ended = submit(self.admin, name="ended", **_SMALL)["environment"]
         self._start, self._strays = self.agents[0].start_of(ended), itertools.count(1)
@@ -102,9 +111,17 @@ class FuzzedStage(Stage):
             ("/maintenance", {"machine": "m1", "start": "1 June", "duration": "1h"}),
             ("/lending/templates", {"name": "thing", "command": ["true"], "most": 1}),
             ("/reservations", {"name": "thing", **booking}),
+            ("/secrets", {"name": "THING", "value": "long enough"}),
+            ("/local-groups", {"name": "thing"}),
+            ("/local-groups/thing/members", {"people": ["ada"]}),
+            ("/environments", {"name": "project", "project": _PROJECT, **_SMALL}),
         ):
             assert self.admin.post(path, json=body).status_code < 500
         self.settle()
+        self.admin.post("/environments/thing/ports", json={"port": 8080, "people": ["ada"]})
+        self.admin.post("/environments/thing/snapshots", json={"name": "thing"})
+        finish_snapshots(self.agents[0])
+        self.admin.post("/environments/thing/snapshots/thing/shares", json={"people": ["ada"]})
         self.admin.delete("/environments/trashed")
         self.settle()
         self._in_paths = LIKELY | {
@@ -136,7 +153,9 @@ class FuzzedStage(Stage):
     def fuzz(self, operation, examples):
         """Fuzz one operation, and return the HTTP statuses of its answers."""
         statuses = set()
-        in_paths = self._in_paths | ({"name": ["trashed"]} if "/trash" in operation.path else {})
+        in_paths = self._in_paths.copy()
+        for part, names in _IN_CERTAIN_PATHS.items():
+            in_paths |= names if part in operation.path else {}
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode])
 
         @settings(
